@@ -1,0 +1,62 @@
+cmake_minimum_required(VERSION 3.20)
+project(octavo LANGUAGES CXX)
+
+option(OCTAVO_PYTHON "Build the Python module as well as the custom-op library" ON)
+option(OCTAVO_EVEX_AVXVNNI "For tests: encode the AVX-VNNI kernels so that a CPU with only AVX-512 VNNI runs them" OFF)
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(FATAL_ERROR "Octavo needs GCC or Clang, not ${CMAKE_CXX_COMPILER_ID}")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# The kernels unroll what they need. -O3 would only lengthen the build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+include_directories(csrc)
+# A multiply and an add fuse only where the source says so, which keeps the bits the same on every CPU.
+add_compile_options(-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno)
+
+# One unit for each instruction set. Only these get wider flags than the baseline.
+add_library(octavo_kernels OBJECT)
+function(add_kernel_unit name)
+  target_sources(octavo_kernels PRIVATE csrc/kernels/units/${name}.cpp)
+  set_source_files_properties(csrc/kernels/units/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+add_kernel_unit(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernel_unit(avx2 -mavx2 -mfma)
+  add_kernel_unit(avxvnni -mavx2 -mfma -mavxvnni)
+  add_kernel_unit(avx512vnni -mfma -mbmi2 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+endif()
+# GCC 12 takes its own intrinsics' placeholder registers for uninitialized.
+target_compile_options(octavo_kernels PRIVATE -fno-exceptions -falign-loops=32 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+if(OCTAVO_EVEX_AVXVNNI)
+  add_compile_definitions(OCTAVO_EVEX_AVXVNNI)
+endif()
+
+file(GLOB operator_sources CONFIGURE_DEPENDS csrc/ops/*.cpp)
+add_library(octavo_ops OBJECT ${operator_sources})
+target_compile_options(octavo_ops PRIVATE -fno-exceptions)
+
+find_package(Threads REQUIRED)
+add_library(octavo_core STATIC csrc/host/isa.cpp csrc/host/scratch_pool.cpp $<TARGET_OBJECTS:octavo_kernels> $<TARGET_OBJECTS:octavo_ops>)
+target_link_libraries(octavo_core PUBLIC Threads::Threads)
+
+add_library(octavo SHARED csrc/ort/kernel.cpp csrc/ort/library.cpp)
+target_link_libraries(octavo PRIVATE octavo_core)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # onnxruntime unloads the library with the options that loaded it, which a session can outlive.
+  target_link_options(octavo PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/ort/exports.map LINKER:-z,nodelete)
+endif()
+install(TARGETS octavo LIBRARY DESTINATION octavo RUNTIME DESTINATION octavo)
+
+if(OCTAVO_PYTHON)
+  set(PYBIND11_FINDPYTHON ON)
+  find_package(pybind11 CONFIG REQUIRED)
+  pybind11_add_module(_native NO_EXTRAS csrc/bindings/array_operator.cpp csrc/bindings/module.cpp)
+  target_link_libraries(_native PRIVATE octavo_core)
+  install(TARGETS _native LIBRARY DESTINATION octavo)
+endif()

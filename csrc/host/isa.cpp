@@ -1,0 +1,93 @@
+#include "host/isa.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <stdexcept>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace octavo {
+
+extern const KernelTable kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512VnniKernels;
+
+namespace {
+
+// In order of speed. A name from another architecture caps nothing but its own.
+constexpr const char* kNames[] = {"portable", "avx2", "avxvnni", "avx512vnni", "neon"};
+
+struct Cpu {
+  std::vector<const KernelTable*> tables{&kPortableKernels};
+  const char* matrix_extension = "";
+};
+
+#ifdef __x86_64__
+
+struct Leaf {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  Leaf(unsigned leaf, unsigned subleaf) { __get_cpuid_count(leaf, subleaf, &eax, &ebx, &ecx, &edx); }
+};
+
+constexpr bool has(unsigned bits, std::initializer_list<int> wanted) {
+  return std::ranges::all_of(wanted, [bits](int bit) { return (bits >> bit & 1) != 0; });
+}
+
+Cpu detect() {
+  Cpu cpu;
+  const Leaf basic(1, 0), extended(7, 0), more(7, 1);
+  if (!has(basic.ecx, {12, 27, 28})) return cpu;  // FMA, OSXSAVE, AVX
+  unsigned saved = 0, high = 0;                   // The registers that the operating system saves.
+  asm("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
+  if (!has(saved, {1, 2}) || !has(extended.ebx, {5})) return cpu;  // XMM, YMM; AVX2
+  cpu.tables.push_back(&kAvx2Kernels);
+  // Masks and ZMM; BMI2, AVX-512 F, DQ, BW, VL; VNNI
+  const bool avx512 = has(saved, {5, 6, 7}) && has(extended.ebx, {8, 16, 17, 30, 31}) && has(extended.ecx, {11});
+#ifdef OCTAVO_EVEX_AVXVNNI
+  if (avx512) cpu.tables.push_back(&kAvxVnniKernels);
+#else
+  if (extended.eax >= 1 && has(more.eax, {4})) cpu.tables.push_back(&kAvxVnniKernels);
+#endif
+  if (avx512) cpu.tables.push_back(&kAvx512VnniKernels);
+  if (has(extended.edx, {25})) cpu.matrix_extension = "AMX";
+  return cpu;
+}
+
+#else
+
+Cpu detect() { return {}; }
+
+#endif
+
+const Cpu& this_cpu() {
+  static const Cpu cpu = detect();
+  return cpu;
+}
+
+std::ptrdiff_t position_of(const std::string& name) { return std::ranges::find(kNames, name) - std::begin(kNames); }
+
+}  // namespace
+
+std::vector<const KernelTable*> supported_kernels() { return this_cpu().tables; }
+
+const KernelTable& kernels_up_to(const std::string& cap) {
+  if (!cap.empty() && position_of(cap) == std::ssize(kNames)) {
+    std::string known;
+    for (const char* name : kNames) known += (known.empty() ? "" : ", ") + std::string(name);
+    throw std::invalid_argument("OCTAVO_ISA must be one of " + known + ", not '" + cap + "'");
+  }
+  const KernelTable* best = &kPortableKernels;
+  for (const KernelTable* table : this_cpu().tables) {
+    if (position_of(table->name) <= position_of(cap)) best = table;
+  }
+  return *best;
+}
+
+const KernelTable& default_kernels() {
+  const char* cap = std::getenv("OCTAVO_ISA");
+  return kernels_up_to(cap ? cap : "");
+}
+
+const char* unused_matrix_extension() { return this_cpu().matrix_extension; }
+
+}  // namespace octavo

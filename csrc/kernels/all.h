@@ -1,0 +1,38 @@
+// Every kernel, for the ISA whose vector layer was included first.
+#pragma once
+
+#include "kernels/float_gemm.h"
+#include "kernels/int8_gemm.h"
+#include "kernels/norm.h"
+#include "kernels/peak.h"
+#include "kernels/softmax.h"
+
+namespace octavo {
+namespace {
+
+consteval KernelTable make_table(const char* name) {
+  return {
+      .name = name,
+      .int8_gemm = int8_gemm,
+      .sum_rows = sum_rows,
+      .pack_int8 = pack_int8,
+      .float_gemm = float_gemm,
+      .pack_float = pack_float,
+      .quantize = quantize,
+      .dequantize = dequantize,
+      .copy_codes = copy_codes,
+      .find_range = find_range,
+      .fit_grid = fit_grid,
+      .quantize_rows = quantize_rows,
+      .norm_rows = norm_rows,
+      .moments = moments,
+      .standardize = standardize,
+      .softmax_block = softmax_block,
+      .divide_rows = divide_rows,
+      .int8_peak = int8_peak,
+      .float_peak = float_peak,
+  };
+}
+
+}  // namespace
+}  // namespace octavo

@@ -1,0 +1,118 @@
+// Between floats and 8-bit codes. Included by an ISA's unit, after its vector layer, like every kernel here.
+#pragma once
+
+#include "kernels/table.h"
+#include "simd/vector.h"
+
+namespace octavo {
+namespace {
+
+constexpr int kVectorBytes = 4 * kLanes;
+
+// How many of `left` items the next vector takes.
+OCTAVO_INLINE int up_to(Index left, int most) { return static_cast<int>(lesser<Index>(left, most)); }
+
+// Calls body(start, count) on pieces of `Size`. Whole pieces have a constant count, so their masks compile away.
+template <int Size, class Body>
+OCTAVO_INLINE void for_pieces(Index total, Body body) {
+  Index start = 0;
+  for (; start + Size <= total; start += Size) body(start, Size);
+  if (start < total) body(start, static_cast<int>(total - start));
+}
+#define OCTAVO_PIECE(...) [&](__VA_ARGS__) __attribute__((always_inline))
+
+// A grid's ends, in steps from its zero.
+struct Bounds {
+  float low, high;
+};
+OCTAVO_INLINE Bounds bounds_of(Grid grid) {
+  return {static_cast<float>(grid.low - grid.zero), static_cast<float>(grid.high - grid.zero)};
+}
+
+// NaN goes to the lowest code, as in onnxruntime.
+OCTAVO_INLINE F32 clamp(F32 steps, Bounds bounds) { return min(max(steps, splat(bounds.low)), splat(bounds.high)); }
+OCTAVO_INLINE I32 nearest(F32 steps, Bounds bounds) { return round_to_int(clamp(steps, bounds)); }
+OCTAVO_INLINE F32 nearest_as_float(F32 steps, Bounds bounds) {
+  return (clamp(steps, bounds) + splat(0x1.8p23F)) - splat(0x1.8p23F);
+}
+OCTAVO_INLINE F32 steps_from_zero(I32 codes, int zero) { return to_float(codes - splat_int(zero)); }
+OCTAVO_INLINE I32 splat_byte(uint8_t byte) { return splat_int(static_cast<int32_t>(byte * 0x01010101U)); }
+
+// The bytes of up to 64 codes, where steps(offset, count) gives 16 values in steps from the grid's zero.
+template <class Steps>
+OCTAVO_INLINE I32 encode(int count, Grid grid, Steps steps) {
+  I32 codes[4];
+  OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
+    codes[i] = i * kLanes < count ? nearest(steps(i * kLanes, count - i * kLanes), bounds_of(grid)) : splat_int(0);
+  }
+  return narrow(codes[0], codes[1], codes[2], codes[3], grid.zero);
+}
+
+OCTAVO_INLINE void quantize_inline(const float* x, Index total, Grid grid, uint8_t flip, uint8_t* codes) {
+  for_pieces<kVectorBytes>(total, OCTAVO_PIECE(Index start, int count) {
+    const auto steps = OCTAVO_PIECE(int offset, int left) { return load(x + start + offset, left) / splat(grid.scale); };
+    store_bytes(codes + start, encode(count, grid, steps) ^ splat_byte(flip), count);
+  });
+}
+void quantize(const float* x, Index total, Grid grid, uint8_t flip, uint8_t* codes) {
+  quantize_inline(x, total, grid, flip, codes);
+}
+
+void dequantize(const uint8_t* codes, Index total, Grid grid, uint8_t flip, float* y) {
+  for_pieces<kLanes>(total, OCTAVO_PIECE(Index start, int count) {
+    const I32 code = load_codes(codes + start, count) ^ splat_int(flip);
+    store(y + start, steps_from_zero(code, grid.zero) * splat(grid.scale), count);
+  });
+}
+
+void copy_codes(const uint8_t* from, Index from_stride, Index rows, Index width, uint8_t flip, uint8_t* to, Index to_stride) {
+  for (Index row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+    for_pieces<kVectorBytes>(width, OCTAVO_PIECE(Index at, int count) {
+      store_bytes(to + at, load_bytes(from + at, count) ^ splat_byte(flip), count);
+    });
+  }
+}
+
+// As signed integers, the bits of floats order the positive ones; as unsigned, the negative ones. NaN lies beyond
+// infinity in both, so it is caught for free.
+struct RangeFinder {
+  I32 high = splat_int(0), low = splat_int(INT32_MIN);
+
+  OCTAVO_INLINE void include(F32 v) {
+    high = max(high, bits_of(v));
+    low = max_unsigned(low, bits_of(v));
+  }
+  [[nodiscard]] OCTAVO_INLINE Range range() const {
+    return {reduce(from_bits(low), [](F32 a, F32 b) { return from_bits(max_unsigned(bits_of(a), bits_of(b))); }),
+            reduce(from_bits(high), [](F32 a, F32 b) { return from_bits(max(bits_of(a), bits_of(b))); })};
+  }
+};
+
+Range find_range(const float* x, Index total) {
+  RangeFinder finder;
+  for_pieces<kLanes>(total, OCTAVO_PIECE(Index start, int count) { finder.include(load(x + start, count)); });
+  return finder.range();
+}
+
+// DynamicQuantizeLinear's grid. A range that is not finite gives a scale that is not, which spoils what it scales.
+Grid fit_grid(Range range) {
+  const float scale = range.high == range.low ? 1.F : (range.high - range.low) / 255.F;
+  const float zero = lesser(greater(0.F - range.low / scale, 0.F), 255.F);
+  return {scale, static_cast<int>((zero + 0x1.8p23F) - 0x1.8p23F), 0, 255};
+}
+
+void quantize_rows(const float* x, Index rows, Index width, uint8_t* codes, Index codes_stride, float* scales,
+                   uint8_t* zeros) {
+  // Each row's grid is found one turn early, so that its reduction and divisions hide behind the row before.
+  Grid next = rows > 0 ? fit_grid(find_range(x, width)) : Grid{};
+  for (Index row = 0; row < rows; ++row) {
+    const Grid grid = next;
+    if (row + 1 < rows) next = fit_grid(find_range(x + (row + 1) * width, width));
+    scales[row] = grid.scale;
+    zeros[row] = static_cast<uint8_t>(grid.zero);
+    quantize_inline(x + row * width, width, grid, 0, codes + row * codes_stride);
+  }
+}
+
+}  // namespace
+}  // namespace octavo

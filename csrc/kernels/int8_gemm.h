@@ -1,0 +1,198 @@
+// Unsigned rows times packed signed weights, with exact int32 sums.
+//
+// A tile runs the whole depth with its sums in registers: 64 columns of weights stay in L2 up to a depth of thousands,
+// and a tile reads them more slowly than L2 delivers. Zero points cost no pass of their own, because
+//   sum((a - za)(w - zw)) = sum(a w) - za * sum(w - zw) - zw * sum(a)
+// and the sums start from the last two terms.
+#pragma once
+
+#include "kernels/requantize.h"
+
+namespace octavo {
+namespace {
+
+#ifdef OCTAVO_WIDENS_QUADS
+constexpr int kDotSums = kTileSums * 2 / 3;  // Widened operands take twice the registers.
+#else
+constexpr int kDotSums = kTileSums;
+#endif
+
+OCTAVO_INLINE const uint8_t* row_start(const CodeRows& left, Index row) {
+  return left.codes + (left.row_offsets ? left.row_offsets[row] : row * left.stride);
+}
+
+class Int8Tiles {
+ public:
+  Int8Tiles(const Int8Product& product, const Epilogue& epilogue)
+      : product_(product),
+        floats_(epilogue),
+        codes_(epilogue, !product.row_scales),
+        run_bytes_((product.left.depth + kQuad - 1) / kQuad * kQuad),
+        panel_bytes_(product.left.segments * run_bytes_ * kPanel) {}
+
+  template <int Vecs>
+  void start_group(Index column, Index rows) {
+    const Int8Product& p = product_;
+    weights_ = p.weights + column / kPanel * panel_bytes_;
+    constexpr int kFull = full_rows(kDotSums, Vecs);
+    ahead_ = Lookahead(weights_ + Vecs * panel_bytes_, Index{Vecs} * kVectorBytes, (rows + kFull - 1) / kFull);
+    for (int v = 0; v < Vecs; ++v) {
+      const Index at = column + Index{v} * kLanes;
+      start_[v] = load_words(p.column_sums + at) * splat_int(p.row_zeros ? -1 : -p.zero);
+      if (!p.column_scales) continue;
+      factor_[v] = load(p.column_scales + at) * splat(p.row_scales ? 1 : p.scale * codes_.to_steps);
+      bias_[v] = p.bias ? load(p.bias + at) * splat(codes_.to_steps) : splat(0);
+    }
+  }
+
+  template <int Rows, int Vecs>
+  __attribute__((noinline)) void run(const Strip strip) {
+    for (Index row = strip.row; row < strip.row + strip.tiles * Rows; row += Rows) {
+      if (codes_.applies) {
+        codes_.prefetch<Rows>(row, strip.column);
+      } else {
+        floats_.prefetch<Rows, Vecs>(row, strip.column);
+      }
+      I32 sums[Rows][Vecs];
+      start_sums(sums, row, strip.column);
+      multiply(sums, row);
+      finish(sums, strip, row);
+    }
+  }
+
+ private:
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void start_sums(I32 (&sums)[Rows][Vecs], Index row, Index column) const {
+    const Int8Product& p = product_;
+    if (p.row_zeros) {
+      OCTAVO_FOR_TILE(r, v) sums[r][v] = start_[v] * splat_int(p.row_zeros[row + r]);
+    } else {
+      OCTAVO_FOR_TILE(r, v) sums[r][v] = start_[v];
+    }
+    if (p.column_zeros) {
+      OCTAVO_FOR_TILE(r, v) {
+        sums[r][v] = sums[r][v] - load_words(p.column_zeros + column + v * kLanes) * splat_int(p.row_sums[row + r]);
+      }
+    }
+  }
+
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], Index row) {
+    const CodeRows& left = product_.left;
+    const uint8_t* rows[Rows];
+    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = row_start(left, row + r); }
+    const int8_t* weights = weights_;
+    const Index panel_bytes = panel_bytes_;
+    Lookahead ahead = ahead_;
+    for (Index segment = 0; segment < left.segments; ++segment) {
+      const Index first = left.segment_offsets[segment], end = first + run_bytes_;
+      for (Index k = first; k != end; k += kQuad, weights += kVectorBytes) {
+        ahead.advance();
+        const auto codes = OCTAVO_PIECE(int r) { return unsigned_quads(splat_int(read<int32_t>(rows[r] + k))); };
+        const auto panel = OCTAVO_PIECE(int v) { return signed_quads(load_words(weights + v * panel_bytes)); };
+        // Hold whichever side is smaller, and stream the other past it.
+        if constexpr (Rows < Vecs) {
+          UnsignedQuads held[Rows];
+          OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { held[r] = codes(r); }
+          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
+            const SignedQuads b = panel(v);
+            OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { sums[r][v] = dot(sums[r][v], held[r], b); }
+          }
+        } else {
+          SignedQuads held[Vecs];
+          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { held[v] = panel(v); }
+          OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+            const UnsignedQuads a = codes(r);
+            OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { sums[r][v] = dot(sums[r][v], a, held[v]); }
+          }
+        }
+      }
+    }
+    ahead_.address = ahead.address;
+  }
+
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void finish(I32 (&sums)[Rows][Vecs], const Strip& strip, Index row) const {
+    F32 y[Rows][Vecs];
+    if (floats_.epilogue.store == Store::kSums) {
+      OCTAVO_FOR_TILE(r, v) y[r][v] = from_bits(sums[r][v]);
+    } else if (const float* scales = product_.row_scales) {
+      OCTAVO_FOR_TILE(r, v) y[r][v] = fma(to_float(sums[r][v]), factor_[v] * splat(scales[row + r]), bias_[v]);
+    } else {
+      OCTAVO_FOR_TILE(r, v) y[r][v] = fma(to_float(sums[r][v]), factor_[v], bias_[v]);
+    }
+    if (codes_.applies) return codes_.finish(y, strip, row);
+    floats_.finish(y, strip, row);
+  }
+
+  I32 start_[kMostVecs];
+  F32 factor_[kMostVecs], bias_[kMostVecs];
+  const Int8Product& product_;
+  const FloatFinish floats_;
+  const CodeFinish codes_;
+  const Index run_bytes_, panel_bytes_;
+  const int8_t* weights_ = nullptr;
+  Lookahead ahead_{nullptr, 0, 1};
+};
+
+void int8_gemm(const Int8Product& product, const Epilogue& epilogue, Index rows, Index columns) {
+  Int8Tiles tiles(product, epilogue);
+  cover_columns<kDotSums>(rows, columns, OCTAVO_PIECE(auto vecs, Index column, int last_lanes) {
+    tiles.start_group<vecs>(column, rows);
+    cover_rows<kDotSums, vecs>(tiles, rows, column, last_lanes);
+  });
+}
+
+void sum_rows(const CodeRows& left, Index rows, int32_t* sums) {
+  const SignedQuads ones = signed_quads(splat_byte(1));
+  for (Index row = 0; row < rows; ++row) {
+    I32 total = splat_int(0);
+    for (Index segment = 0; segment < left.segments; ++segment) {
+      const uint8_t* run = row_start(left, row) + left.segment_offsets[segment];
+      for_pieces<kVectorBytes>(left.depth, OCTAVO_PIECE(Index at, int count) {
+        total = dot(total, unsigned_quads(load_bytes(run + at, count)), ones);
+      });
+    }
+    sums[row] = sum_lanes(total);
+  }
+}
+
+// One step of a panel: rows k to k + 3 of `lanes` columns, as a quad in each lane.
+OCTAVO_INLINE I32 gather_quads(const Unpacked& matrix, Index k, Index column, int lanes) {
+  const auto* origin = static_cast<const uint8_t*>(matrix.data) + k * matrix.depth_stride + column * matrix.column_stride;
+  const int depth = up_to(matrix.depth - k, kQuad);
+  if (matrix.column_stride == 1) {
+    I32 quads = splat_int(0);
+    for (int i = 0; i < depth; ++i) quads = quads | (load_codes(origin + i * matrix.depth_stride, lanes) << (8 * i));
+    return quads;
+  }
+  uint8_t bytes[kLanes][kQuad] = {};
+  for (int lane = 0; lane < lanes; ++lane) {
+    const uint8_t* from = origin + lane * matrix.column_stride;
+    if (matrix.depth_stride == 1 && depth == kQuad) {
+      write(bytes[lane], read<int32_t>(from));
+    } else {
+      for (int i = 0; i < depth; ++i) bytes[lane][i] = from[i * matrix.depth_stride];
+    }
+  }
+  return load_words(bytes);
+}
+
+void pack_int8(const Unpacked& matrix, bool is_unsigned, int8_t* packed, int32_t* sums) {
+  const UnsignedQuads ones = unsigned_quads(splat_byte(1));
+  for (Index column = 0; column < matrix.columns; column += kPanel) {
+    const int lanes = up_to(matrix.columns - column, kPanel);
+    const I32 flip = splat_byte(is_unsigned ? 0x80 : 0) & first_lanes(lanes);
+    I32 total = splat_int(0);
+    for (Index k = 0; k < matrix.depth; k += kQuad, packed += kVectorBytes) {
+      const uint32_t present = ~0U >> (8 * (kQuad - up_to(matrix.depth - k, kQuad)));
+      const I32 quads = gather_quads(matrix, k, column, lanes) ^ (flip & splat_int(static_cast<int32_t>(present)));
+      store_words(packed, quads);
+      total = dot(total, ones, signed_quads(quads));
+    }
+    store_words(sums + column, total);
+  }
+}
+
+}  // namespace
+}  // namespace octavo

@@ -1,0 +1,93 @@
+// Normalization. The mean is taken first and the squares around it, so a large mean costs no accuracy.
+#pragma once
+
+#include "kernels/steps.h"
+
+namespace octavo {
+namespace {
+
+// Sums term(at, count, sum) over a row. Four chains hide the adder's latency, in one order on every ISA.
+template <class Term>
+OCTAVO_INLINE float sum_over(Index total, Term term) {
+  F32 sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+  for_pieces<4 * kLanes>(total, OCTAVO_PIECE(Index start, int count) {
+    OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
+      if (i * kLanes < count) sums[i] = term(start + i * kLanes, count - i * kLanes, sums[i]);
+    }
+  });
+  return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+OCTAVO_INLINE F32 deviation(const float* x, int count, float mean) {
+  const F32 difference = load(x, count) - splat(mean);
+  return count >= kLanes ? difference : select(first_lanes(count), difference, splat(0));
+}
+OCTAVO_INLINE float sum_of(const float* x, Index total) {
+  return sum_over(total, OCTAVO_PIECE(Index at, int count, F32 sum) { return sum + load(x + at, count); });
+}
+OCTAVO_INLINE float squares_around(const float* x, Index total, float mean) {
+  return sum_over(total, OCTAVO_PIECE(Index at, int count, F32 sum) {
+    const F32 difference = deviation(x + at, count, mean);
+    return fma(difference, difference, sum);
+  });
+}
+
+void norm_rows(const RowNorm& arguments, Index rows) {
+  const RowNorm norm = arguments;
+  const Index width = norm.width;
+  // Each stage runs over several rows, so that one row's reduction, root and division overlap the next row's loads.
+  constexpr int kTogether = 4;
+  for (Index first = 0; first < rows; first += kTogether) {
+    const int together = up_to(rows - first, kTogether);
+    const float* x = (norm.residual ? norm.sum : norm.x) + first * width;
+    if (norm.residual) {
+      for_pieces<kLanes>(together * width, OCTAVO_PIECE(Index offset, int count) {
+        const Index at = first * width + offset;
+        store(norm.sum + at, load(norm.x + at, count) + load(norm.residual + at, count), count);
+      });
+    }
+    float means[kTogether], factors[kTogether];
+    for (int r = 0; r < together; ++r) means[r] = norm.centered ? sum_of(x + r * width, width) / static_cast<float>(width) : 0;
+    for (int r = 0; r < together; ++r) {
+      const float variance = squares_around(x + r * width, width, means[r]) / norm.divisor;
+      factors[r] = 1 / (__builtin_sqrtf(variance + norm.inner_epsilon) + norm.outer_epsilon);
+    }
+    for (int r = 0; r < together; ++r) {
+      const float* in = x + r * width;
+      float* out = norm.y + (first + r) * width;
+      const F32 mean = splat(means[r]), factor = splat(factors[r]);
+      for_pieces<kLanes>(width, OCTAVO_PIECE(Index at, int count) {
+        const F32 gain = norm.gain ? load(norm.gain + at, count) : splat(1);
+        const F32 bias = norm.bias ? load(norm.bias + at, count) : splat(0);
+        store(out + at, fma((load(in + at, count) - mean) * factor, gain, bias), count);
+      });
+    }
+  }
+}
+
+Moments moments(const float* x, Index total) {
+  const float pivot = sum_of(x, total) / static_cast<float>(total);
+  const float sum = sum_over(total, OCTAVO_PIECE(Index at, int count, F32 before) { return before + deviation(x + at, count, pivot); });
+  return {pivot, sum, squares_around(x, total, pivot)};
+}
+
+void standardize(const float* x, Index total, float mean, float factor, float shift, const Epilogue& epilogue) {
+  constexpr int kChunk = 256;
+  const Index out_size = epilogue.store == Store::kFloats ? sizeof(float) : 1;
+  const auto in = reinterpret_cast<uintptr_t>(x), out = reinterpret_cast<uintptr_t>(epilogue.out);
+  alignas(64) float values[kChunk];
+  for (Index start = 0; start < total; start += kChunk) {
+    const int size = up_to(total - start, kChunk);
+    for_pieces<kLanes>(size, OCTAVO_PIECE(Index at, int count) {
+      // The steps touch no memory for a while, so ask now for what comes after them.
+      const Index later = start + at + Index{2} * kChunk;
+      prefetch_to_l2(in + later * sizeof(float));
+      prefetch_to_l2(out + later * out_size);
+      store(values + at, fma(load(x + start + at, count) - splat(mean), splat(factor), splat(shift)));
+    });
+    run_epilogue(epilogue, {values, kChunk, 0, start, 1, size});
+  }
+}
+
+}  // namespace
+}  // namespace octavo

@@ -1,0 +1,43 @@
+// Linear: rows times constant int8 weights. Float rows are quantized first, each on a grid of its own.
+#include "ops/code_matrix.h"
+#include "ops/int8_weights.h"
+#include "ops/projections.h"
+
+namespace octavo {
+namespace {
+
+class Linear {
+ public:
+  static constexpr const char* kName = "Linear";
+  static constexpr const char* kInputs[] = {"x", "x_scale", "x_zero", OCTAVO_WEIGHT_NAMES, OCTAVO_OPERAND_NAMES};
+  enum Input : uint8_t { kX, kWeight = 3, kOperands = kWeight + Int8Weights::kInputCount };
+
+  explicit Linear(Attributes& attributes) : projections_(attributes) {}
+
+  Status run(Call& call) const {
+    const bool scaled = !projections_.stores_sums();
+    Int8Weights weights;
+    BoundChain outputs[kMaxChains];
+    OCTAVO_TRY(projections_.check_input(call, kX));
+    OCTAVO_TRY(CodeMatrix::check(call, kX, scaled));
+    OCTAVO_TRY(weights.bind(call, kWeight, projections_.panels(), ceil_div(projections_.depth(), kQuad), scaled));
+    OCTAVO_TRY(projections_.bind(call, kOperands, call[kX].shape, outputs));
+
+    CodeMatrix left;
+    if (projections_.panels() == 0 || !left.prepare(call, kX, weights.has_zeros())) return {};
+    projections_.run(call, outputs, call[kX].shape.rows(), projections_.depth(),
+                     [&](Index row, Index rows, Index column, Index columns, const Epilogue& epilogue) {
+                       call.kernels.int8_gemm(weights.times(left.from_row(row), column), epilogue, rows, columns);
+                     });
+    return {};
+  }
+
+ private:
+  Projections projections_;
+};
+
+}  // namespace
+
+extern constinit const OperatorDefinition kLinear = define_operator<Linear>();
+
+}  // namespace octavo

@@ -1,0 +1,147 @@
+#include "ort/kernel.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "host/isa.h"
+
+namespace octavo::ort {
+namespace {
+
+bool succeeded(const Functions& api, Status* status) {
+  if (status) api.ReleaseStatus(status);
+  return status == nullptr;
+}
+
+class NodeAttributes final : public AttributeSource {
+ public:
+  NodeAttributes(const Functions& api, const KernelInfo* info) : api_(api), info_(info) {}
+
+  Index get_int(const char* name, int64_t* value) const override {
+    return succeeded(api_, api_.KernelInfoGetAttribute_int64(info_, name, value)) ? 1 : -1;
+  }
+  Index get_float(const char* name, float* value) const override {
+    return succeeded(api_, api_.KernelInfoGetAttribute_float(info_, name, value)) ? 1 : -1;
+  }
+  Index get_ints(const char* name, int64_t* values, Index capacity) const override {
+    return get_array(api_.KernelInfoGetAttributeArray_int64, name, values, capacity);
+  }
+  Index get_floats(const char* name, float* values, Index capacity) const override {
+    return get_array(api_.KernelInfoGetAttributeArray_float, name, values, capacity);
+  }
+  Index get_text(const char* name, char* text, Index capacity) const override {
+    const Index with_terminator = get_array(api_.KernelInfoGetAttribute_string, name, text, capacity);
+    return with_terminator < 0 ? -1 : with_terminator - 1;
+  }
+
+ private:
+  template <class Getter, class T>
+  Index get_array(Getter getter, const char* name, T* values, Index capacity) const {
+    size_t count = 0;
+    if (!succeeded(api_, getter(info_, name, nullptr, &count))) return -1;
+    if (count > 0 && count <= static_cast<size_t>(capacity)) check(api_, getter(info_, name, values, &count));
+    return static_cast<Index>(count);
+  }
+
+  const Functions& api_;
+  const KernelInfo* info_;
+};
+
+Tensor view(const Functions& api, const Value* value) {
+  TensorInfo* raw = nullptr;
+  check(api, api.GetTensorTypeAndShape(value, &raw));
+  const std::unique_ptr<TensorInfo, Pointer<void(TensorInfo*)>> info(raw, api.ReleaseTensorTypeAndShapeInfo);
+  ElementType type{};
+  size_t rank = 0;
+  int64_t dims[kMaxRank];
+  void* data = nullptr;
+  check(api, api.GetTensorElementType(raw, &type));
+  check(api, api.GetDimensionsCount(raw, &rank));
+  if (rank > kMaxRank) throw std::invalid_argument("Octavo takes tensors of at most " + std::to_string(kMaxRank) + " axes");
+  check(api, api.GetDimensions(raw, dims, rank));
+  check(api, api.GetTensorMutableData(const_cast<Value*>(value), &data));
+  Tensor tensor{static_cast<Type>(type), {}, data};
+  tensor.shape.rank = static_cast<int>(rank);
+  std::copy_n(dims, rank, tensor.shape.dims);
+  return tensor;
+}
+
+// Its methods are called from operators, which are built without exceptions, so none may throw.
+class ContextHost final : public Host {
+ public:
+  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool) : api_(api), context_(context), pool_(pool) {}
+
+  octavo::Status make_output(int index, Type type, const Shape& shape, void** data) override try {
+    size_t outputs = 0;
+    check(api_, api_.KernelContext_GetOutputCount(context_, &outputs));
+    int64_t dims[kMaxRank];
+    std::copy_n(shape.dims, shape.rank, dims);
+    Value* value = nullptr;
+    if (static_cast<size_t>(index) < outputs) check(api_, api_.KernelContext_GetOutput(context_, index, dims, shape.rank, &value));
+    if (!value) return fail("output ", index, " is missing");
+    const Tensor tensor = view(api_, value);
+    if (tensor.type != type) return fail("output ", index, " must be declared ", type, ", not ", tensor.type);
+    *data = const_cast<void*>(tensor.data);
+    return {};
+  } catch (const std::exception& error) {
+    return fail(error.what());
+  }
+
+  void parallel_for(Index tasks, Task task, void* context) override {
+    pool_failed = pool_failed || !succeeded(api_, api_.KernelContext_ParallelFor(context_, task, tasks, 0, context));
+  }
+  void* lease(Index bytes) override { return pool_.lease(bytes); }
+  void release(void* memory) override { pool_.release(memory); }
+
+  bool pool_failed = false;
+
+ private:
+  const Functions& api_;
+  KernelContext* context_;
+  ScratchPool& pool_;
+};
+
+std::string node_name(const Functions& api, const KernelInfo* info) {
+  size_t size = 0;
+  check(api, api.KernelInfo_GetNodeName(info, nullptr, &size));
+  std::vector<char> name(size + 1);
+  check(api, api.KernelInfo_GetNodeName(info, name.data(), &size));
+  return name.data();
+}
+
+}  // namespace
+
+void check(const Functions& api, Status* status) {
+  if (!status) return;
+  const std::unique_ptr<Status, Pointer<void(Status*)>> owner(status, api.ReleaseStatus);
+  throw std::runtime_error(api.GetErrorMessage(status));
+}
+
+Kernel::Kernel(const OperatorDefinition& definition, const Functions& api, const KernelInfo* info)
+    : definition_(definition),
+      api_(api),
+      kernels_(default_kernels()),
+      label_(std::string("Octavo ") + definition.name + " '" + node_name(api, info) + "': "),
+      state_(definition.state_bytes / sizeof(std::max_align_t) + 1) {
+  raise_if_failed(configure(definition, NodeAttributes(api, info), state_.data()));
+}
+
+void Kernel::compute(KernelContext* context) const {
+  ContextHost host(api_, context, *pool_);
+  Call call(definition_, kernels_, host);
+  size_t count = 0;
+  check(api_, api_.KernelContext_GetInputCount(context, &count));
+  for (size_t i = 0; i < std::min<size_t>(count, definition_.input_count); ++i) {
+    const Value* value = nullptr;
+    check(api_, api_.KernelContext_GetInput(context, i, &value));
+    if (value) call.inputs[i] = view(api_, value);
+  }
+  raise_if_failed(call.run(state_.data()));
+  if (host.pool_failed) raise_if_failed(fail("onnxruntime's thread pool refused the work"));
+}
+
+void Kernel::raise_if_failed(const octavo::Status& status) const {
+  if (!status.ok()) throw std::invalid_argument(label_ + status.message());
+}
+
+}  // namespace octavo::ort

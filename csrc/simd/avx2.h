@@ -1,0 +1,110 @@
+// The vector layer on AVX2 with FMA, and with AVX-VNNI where the unit is compiled for it. A vector is two registers.
+// portable.h says what each function means.
+#pragma once
+
+#include <immintrin.h>
+
+#define OCTAVO_REGISTER_BYTES 32
+#include "simd/unmasked.h"
+
+namespace octavo {
+namespace {
+
+// 12 registers of sums, 2 of weights and a broadcast leave 1 of the 16.
+constexpr int kTileSums = 6;
+constexpr int kTileWidth = 1;
+
+OCTAVO_INLINE __m256i native(I32 v, int p) { return __m256i(v.part[p]); }
+
+OCTAVO_INLINE F32 fma(F32 a, F32 b, F32 c) { OCTAVO_EACH_PART(F32, _mm256_fmadd_ps(a.part[p], b.part[p], c.part[p])); }
+OCTAVO_INLINE F32 min(F32 a, F32 b) { OCTAVO_EACH_PART(F32, _mm256_min_ps(a.part[p], b.part[p])); }
+OCTAVO_INLINE F32 max(F32 a, F32 b) { OCTAVO_EACH_PART(F32, _mm256_max_ps(a.part[p], b.part[p])); }
+OCTAVO_INLINE I32 round_to_int(F32 v) { OCTAVO_EACH_PART(I32, IntRegister(_mm256_cvtps_epi32(v.part[p]))); }
+
+OCTAVO_INLINE I32 load_codes(const uint8_t* from) {
+  OCTAVO_EACH_PART(I32, IntRegister(_mm256_cvtepu8_epi32(_mm_loadu_si64(from + 8 * p))));
+}
+
+OCTAVO_INLINE IntRegister narrow(I32 a, I32 b, int zero) {
+  const __m256i offset = _mm256_set1_epi16(static_cast<int16_t>(zero));
+  const __m256i low = _mm256_add_epi16(_mm256_packs_epi32(native(a, 0), native(a, 1)), offset);
+  const __m256i high = _mm256_add_epi16(_mm256_packs_epi32(native(b, 0), native(b, 1)), offset);
+  const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+  return IntRegister(_mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high), order));
+}
+OCTAVO_INLINE I32 narrow(I32 a, I32 b, I32 c, I32 d, int zero) { return {narrow(a, b, zero), narrow(c, d, zero)}; }
+
+OCTAVO_INLINE I32 max_bytes(I32 a, I32 b) {
+  OCTAVO_EACH_PART(I32, IntRegister(_mm256_max_epu8(native(a, p), native(b, p))));
+}
+
+// Sixteen shuffles of 16 entries. The saturating add sets the top bit, which selects 0, for codes outside each one.
+OCTAVO_INLINE I32 look_up(const uint8_t* table, I32 codes) {
+  I32 result = splat_int(0);
+  for (int first = 0; first < 256; first += 16) {
+    const __m256i entries = _mm256_broadcastsi128_si256(read<__m128i>(table + first));
+    OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
+      const __m256i index = _mm256_adds_epu8(native(codes, p), _mm256_set1_epi8(0x70));
+      result.part[p] |= IntRegister(_mm256_shuffle_epi8(entries, index));
+      codes.part[p] = IntRegister(_mm256_sub_epi8(native(codes, p), _mm256_set1_epi8(16)));
+    }
+  }
+  return result;
+}
+
+#ifdef __AVXVNNI__
+
+struct UnsignedQuads {
+  I32 bytes;
+};
+struct SignedQuads {
+  I32 bytes;
+};
+OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) { return {bytes}; }
+OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) { return {bytes}; }
+
+// Assembly, for the reason given in avx512.h. Tests on a CPU that has only the EVEX encoding build with that one.
+#ifdef OCTAVO_EVEX_AVXVNNI
+#define OCTAVO_VNNI_ENCODING ""
+#else
+#define OCTAVO_VNNI_ENCODING "%{vex%} "
+#endif
+OCTAVO_INLINE IntRegister dot(IntRegister sums, IntRegister a, IntRegister b) {
+  asm(OCTAVO_VNNI_ENCODING "vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+  return sums;
+}
+OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
+  OCTAVO_EACH_PART(I32, dot(sums.part[p], a.bytes.part[p], b.bytes.part[p]));
+}
+
+#else
+
+// vpmaddubsw saturates, so the even and the odd bytes are widened to 16 bits for vpmaddwd, which is exact.
+#define OCTAVO_WIDENS_QUADS
+struct UnsignedQuads {
+  I32 even, odd;
+};
+struct SignedQuads {
+  I32 even, odd;
+};
+OCTAVO_INLINE I32 unsigned_high_bytes(I32 v) { OCTAVO_EACH_PART(I32, IntRegister(_mm256_srli_epi16(native(v, p), 8))); }
+OCTAVO_INLINE I32 signed_high_bytes(I32 v) { OCTAVO_EACH_PART(I32, IntRegister(_mm256_srai_epi16(native(v, p), 8))); }
+OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) {
+  return {bytes & splat_int(0x00FF00FF), unsigned_high_bytes(bytes)};
+}
+OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) { return {signed_high_bytes(bytes << 8), signed_high_bytes(bytes)}; }
+
+// Assembly keeps each product next to its add. Left to reassociate them, compilers run out of registers.
+OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister b) {
+  IntRegister products;
+  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
+  return sums;
+}
+OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
+  OCTAVO_EACH_PART(I32, add_pairs(add_pairs(sums.part[p], a.even.part[p], b.even.part[p]), a.odd.part[p], b.odd.part[p]));
+}
+
+#endif
+
+}  // namespace
+}  // namespace octavo

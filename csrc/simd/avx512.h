@@ -1,0 +1,91 @@
+// The vector layer on AVX-512 (F, BW, DQ, VL and VNNI). portable.h says what each function means.
+#pragma once
+
+#include <immintrin.h>
+
+#define OCTAVO_REGISTER_BYTES 64
+#include "simd/vector.h"
+
+namespace octavo {
+namespace {
+
+// 24 sums, 4 vectors of weights and a broadcast leave 3 of the 32 registers.
+constexpr int kTileSums = 24;
+constexpr int kTileWidth = 4;
+
+OCTAVO_INLINE __m512i native(I32 v) { return __m512i(v.part[0]); }
+OCTAVO_INLINE I32 wrap(__m512i v) { return {IntRegister(v)}; }
+OCTAVO_INLINE __mmask16 lane_mask(int count) { return _bzhi_u32(~0U, lesser(count, kLanes)); }
+OCTAVO_INLINE __mmask64 byte_mask(int count) { return _bzhi_u64(~0ULL, lesser(count, 64)); }
+
+OCTAVO_INLINE F32 fma(F32 a, F32 b, F32 c) { return {_mm512_fmadd_ps(a.part[0], b.part[0], c.part[0])}; }
+OCTAVO_INLINE F32 min(F32 a, F32 b) { return {_mm512_min_ps(a.part[0], b.part[0])}; }
+OCTAVO_INLINE F32 max(F32 a, F32 b) { return {_mm512_max_ps(a.part[0], b.part[0])}; }
+OCTAVO_INLINE I32 round_to_int(F32 v) { return wrap(_mm512_cvtps_epi32(v.part[0])); }
+
+// A count that is known to be full compiles to the plain instruction.
+OCTAVO_INLINE bool known_at_least(int count, int full) { return __builtin_constant_p(count) && count >= full; }
+
+OCTAVO_INLINE F32 load(const float* from, int count) {
+  return known_at_least(count, kLanes) ? load(from) : F32{_mm512_maskz_loadu_ps(lane_mask(count), from)};
+}
+OCTAVO_INLINE void store(float* to, F32 v, int count) {
+  if (known_at_least(count, kLanes)) return store(to, v);
+  _mm512_mask_storeu_ps(to, lane_mask(count), v.part[0]);
+}
+OCTAVO_INLINE I32 load_bytes(const void* from, int count) {
+  return known_at_least(count, 64) ? load_words(from) : wrap(_mm512_maskz_loadu_epi8(byte_mask(count), from));
+}
+OCTAVO_INLINE void store_bytes(void* to, I32 v, int count) {
+  if (known_at_least(count, 64)) return store_words(to, v);
+  _mm512_mask_storeu_epi8(to, byte_mask(count), native(v));
+}
+OCTAVO_INLINE I32 load_codes(const uint8_t* from) { return wrap(_mm512_cvtepu8_epi32(read<__m128i>(from))); }
+OCTAVO_INLINE I32 load_codes(const uint8_t* from, int count) {
+  if (known_at_least(count, kLanes)) return load_codes(from);
+  return wrap(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(lane_mask(count), from)));
+}
+
+OCTAVO_INLINE I32 narrow(I32 a, I32 b, I32 c, I32 d, int zero) {
+  const __m512i offset = _mm512_set1_epi16(static_cast<int16_t>(zero));
+  const __m512i low = _mm512_add_epi16(_mm512_packs_epi32(native(a), native(b)), offset);
+  const __m512i high = _mm512_add_epi16(_mm512_packs_epi32(native(c), native(d)), offset);
+  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  return wrap(_mm512_permutexvar_epi32(order, _mm512_packus_epi16(low, high)));
+}
+
+OCTAVO_INLINE I32 max_bytes(I32 a, I32 b) { return wrap(_mm512_max_epu8(native(a), native(b))); }
+
+// The table is read as 128 words, since Cascade Lake has VNNI but no byte permute. Gives each word's low byte's entry
+// in the low byte, with rubbish above it.
+OCTAVO_INLINE __m512i look_up_low_bytes(const uint8_t* table, __m512i words) {
+  const __m512i index = _mm512_srli_epi16(words, 1);
+  const __m512i low = _mm512_permutex2var_epi16(read<__m512i>(table), index, read<__m512i>(table + 64));
+  const __m512i high = _mm512_permutex2var_epi16(read<__m512i>(table + 128), index, read<__m512i>(table + 192));
+  const __m512i pair = _mm512_mask_blend_epi16(_mm512_test_epi16_mask(words, _mm512_set1_epi16(128)), low, high);
+  return _mm512_mask_srli_epi16(pair, _mm512_test_epi16_mask(words, _mm512_set1_epi16(1)), pair, 8);
+}
+OCTAVO_INLINE I32 look_up(const uint8_t* table, I32 codes) {
+  const __m512i even = look_up_low_bytes(table, native(codes));
+  const __m512i odd = look_up_low_bytes(table, _mm512_srli_epi16(native(codes), 8));
+  return wrap(_mm512_mask_blend_epi8(0xAAAAAAAAAAAAAAAAULL, even, _mm512_slli_epi16(odd, 8)));
+}
+
+struct UnsignedQuads {
+  I32 bytes;
+};
+struct SignedQuads {
+  I32 bytes;
+};
+OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) { return {bytes}; }
+OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) { return {bytes}; }
+
+// Around the intrinsic, GCC 12 copies every sum to another register and back, which halves the tile's speed.
+OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
+  IntRegister total = sums.part[0];
+  asm("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(a.bytes.part[0]), "v"(b.bytes.part[0]));
+  return {total};
+}
+
+}  // namespace
+}  // namespace octavo

@@ -1,0 +1,77 @@
+// The vector layer with no intrinsics. It is also the specification of what every other ISA's header provides.
+#pragma once
+
+#define OCTAVO_REGISTER_BYTES 16
+#include "simd/unmasked.h"
+
+// Builds a vector from an expression that gives lane `i` of register `p`.
+#define OCTAVO_EACH_LANE(Type, expression)                                 \
+  Type result;                                                             \
+  for (int p = 0; p < kParts; ++p) {                                       \
+    for (int i = 0; i < kRegisterLanes; ++i) result.part[p][i] = (expression); \
+  }                                                                        \
+  return result
+
+namespace octavo {
+namespace {
+
+// How many vectors of sums a tile may keep in registers, and how many of them lie side by side.
+constexpr int kTileSums = 2;
+constexpr int kTileWidth = 1;
+
+// a * b + c, rounded once.
+inline F32 fma(F32 a, F32 b, F32 c) { OCTAVO_EACH_LANE(F32, __builtin_fmaf(a.part[p][i], b.part[p][i], c.part[p][i])); }
+
+// Both give `b` when either is NaN, so the order of the arguments decides whether a NaN survives.
+OCTAVO_INLINE F32 min(F32 a, F32 b) { return select(a < b, a, b); }
+OCTAVO_INLINE F32 max(F32 a, F32 b) { return select(b < a, a, b); }
+
+// Ties to even. Valid below 2^22 in magnitude: clamp first.
+OCTAVO_INLINE I32 round_to_int(F32 v) { return bits_of(v + splat(0x1.8p23F)) - bits_of(splat(0x1.8p23F)); }
+
+// 16 unsigned bytes, one to a lane.
+OCTAVO_INLINE I32 load_codes(const uint8_t* from) { OCTAVO_EACH_LANE(I32, from[p * kRegisterLanes + i]); }
+
+// 64 bytes: each lane of the four vectors in turn, plus `zero`. Every sum must lie in 0..255.
+inline I32 narrow(I32 a, I32 b, I32 c, I32 d, int zero) {
+  const I32 vectors[4] = {a, b, c, d};
+  uint8_t bytes[64];
+  for (int i = 0; i < 64; ++i) {
+    bytes[i] = static_cast<uint8_t>(vectors[i / kLanes].part[i % kLanes / kRegisterLanes][i % kRegisterLanes] + zero);
+  }
+  return load_words(bytes);
+}
+
+// Bytewise operations on 64 bytes.
+using ByteRegister = uint8_t __attribute__((vector_size(OCTAVO_REGISTER_BYTES)));
+OCTAVO_INLINE ByteRegister larger(ByteRegister a, ByteRegister b) { return a > b ? a : b; }
+OCTAVO_INLINE I32 max_bytes(I32 a, I32 b) {
+  OCTAVO_EACH_PART(I32, IntRegister(larger(ByteRegister(a.part[p]), ByteRegister(b.part[p]))));
+}
+inline I32 look_up(const uint8_t* table, I32 codes) {
+  uint8_t bytes[64];
+  store_words(bytes, codes);
+  for (uint8_t& byte : bytes) byte = table[byte];
+  return load_words(bytes);
+}
+
+// The operands of `dot` in the form that the ISA multiplies. Each lane stands for four bytes.
+struct UnsignedQuads {
+  I32 bytes;
+};
+struct SignedQuads {
+  I32 bytes;
+};
+OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) { return {bytes}; }
+OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) { return {bytes}; }
+
+// Adds the four products of each lane to its sum, exactly.
+inline I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
+  for (int shift = 0; shift < 32; shift += 8) {
+    sums = sums + ((a.bytes >> shift) & splat_int(255)) * ((b.bytes << (24 - shift)) >> 24);
+  }
+  return sums;
+}
+
+}  // namespace
+}  // namespace octavo
