@@ -67,15 +67,9 @@ class ArrayHost final : public Host {
   Status make_output(int /*index*/, Type type, const Shape& shape, void** data) override {
     const py::gil_scoped_acquire gil;
     try {
-      // NumPy aligns to 16 bytes only, and a vector that straddles two cache lines costs twice.
-      const py::dtype dtype(std::ranges::find(kTypes, type, &TypeCode::type)->numpy);
-      Index bytes = size_of(type);
-      for (int axis = 0; axis < shape.rank; ++axis) {
-        if (__builtin_mul_overflow(bytes, shape[axis], &bytes) || bytes > PTRDIFF_MAX - 64) return fail("the result ", shape, " is too large");
-      }
-      py::array_t<char> room(bytes + 64);
-      *data = room.mutable_data() + (0 - reinterpret_cast<uintptr_t>(room.data())) % 64;
-      outputs.append(py::array(dtype, std::vector<Index>(shape.dims, shape.dims + shape.rank), *data, room));
+      py::array array = aligned_array(type, shape);
+      *data = array.mutable_data();
+      outputs.append(array);
       return {};
     } catch (const std::exception& error) {
       return fail(error.what());
@@ -135,6 +129,16 @@ void raise_if_failed(const Status& status) {
 }
 
 }  // namespace
+
+py::array aligned_array(Type type, const Shape& shape) {
+  Index bytes = size_of(type);
+  for (int axis = 0; axis < shape.rank; ++axis) {
+    if (__builtin_mul_overflow(bytes, shape[axis], &bytes) || bytes > PTRDIFF_MAX - 64) throw std::length_error("the result is too large");
+  }
+  py::array_t<char> room(bytes + 64);
+  return {py::dtype(std::ranges::find(kTypes, type, &TypeCode::type)->numpy), std::vector<Index>(shape.dims, shape.dims + shape.rank),
+          room.mutable_data() + (0 - reinterpret_cast<uintptr_t>(room.data())) % 64, room};
+}
 
 ArrayOperator::ArrayOperator(const std::string& name, const py::dict& attributes)
     : definition_(find_operator(name)), kernels_(default_kernels()), state_(definition_.state_bytes / sizeof(std::max_align_t) + 1) {

@@ -12,6 +12,9 @@
 
 namespace octavo {
 
+// NumPy aligns to 16 bytes only, and a vector that straddles two cache lines costs twice.
+pybind11::array aligned_array(Type type, const Shape& shape);
+
 // Wrong attributes or inputs throw std::invalid_argument, which Python sees as ValueError.
 class ArrayOperator {
  public:

@@ -12,27 +12,26 @@ namespace {
 
 template <class T>
 Unpacked matrix_of(const py::array_t<T>& array) {
-  constexpr auto kItem = static_cast<Index>(sizeof(T));
   if (array.ndim() != 2 || !(array.flags() & (py::array::c_style | py::array::f_style))) {
     throw std::invalid_argument("the matrix to pack must be two-dimensional and contiguous");
   }
   const bool by_rows = (array.flags() & py::array::c_style) != 0;
-  return {array.data(), array.shape(0), array.shape(1), by_rows ? array.shape(1) : 1, by_rows ? 1 : array.strides(1) / kItem};
+  return {array.data(), array.shape(0), array.shape(1), by_rows ? array.shape(1) : 1, by_rows ? 1 : array.shape(0)};
 }
 
 py::tuple pack_int8(const py::array_t<uint8_t>& bytes, bool is_unsigned) {
   const Unpacked matrix = matrix_of(bytes);
   const Index panels = ceil_div(matrix.columns, kPanel);
-  py::array_t<int8_t> packed({panels, ceil_div(matrix.depth, kQuad), Index{kPanel}, Index{kQuad}});
+  py::array packed = aligned_array(Type::kInt8, {panels, ceil_div(matrix.depth, kQuad), kPanel, kQuad});
   py::array_t<int32_t> sums(panels * kPanel);
-  default_kernels().pack_int8(matrix, is_unsigned, packed.mutable_data(), sums.mutable_data());
+  default_kernels().pack_int8(matrix, is_unsigned, static_cast<int8_t*>(packed.mutable_data()), sums.mutable_data());
   return py::make_tuple(packed, sums);
 }
 
-py::array_t<float> pack_float(const py::array_t<float>& floats) {
+py::array pack_float(const py::array_t<float>& floats) {
   const Unpacked matrix = matrix_of(floats);
-  py::array_t<float> packed({ceil_div(matrix.columns, kPanel), matrix.depth, Index{kPanel}});
-  default_kernels().pack_float(matrix, packed.mutable_data());
+  py::array packed = aligned_array(Type::kFloat, {ceil_div(matrix.columns, kPanel), matrix.depth, kPanel});
+  default_kernels().pack_float(matrix, static_cast<float*>(packed.mutable_data()));
   return packed;
 }
 

@@ -1,0 +1,9 @@
+"""Makes quantized ONNX models compute in integers, inside onnxruntime."""
+
+from octavo import kernels
+from octavo.errors import ModelError
+from octavo.library import library_path, register
+from octavo.optimizer import explain, optimize
+from octavo.session import InferenceSession
+
+__all__ = ["InferenceSession", "ModelError", "explain", "kernels", "library_path", "optimize", "register"]

@@ -1,0 +1,28 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FORMAT: int
+
+class Operator:
+    """An operator of docs/format.md. It keeps the kernels that OCTAVO_ISA allowed when it was made."""
+
+    def __init__(self, name: str, attributes: Mapping[str, object]) -> None: ...
+    def run(self, inputs: Sequence[NDArray[Any] | None], threads: int = 1) -> list[NDArray[Any]]: ...
+
+def pack_int8(codes: NDArray[np.uint8], is_unsigned: bool) -> tuple[NDArray[np.int8], NDArray[np.int32]]:
+    """The panels of a [depth, columns] matrix of bytes, and each column's sum as signed bytes."""
+
+def pack_float(matrix: NDArray[np.float32]) -> NDArray[np.float32]: ...
+def isa() -> str: ...
+def supported_isas() -> list[str]: ...
+def unused_matrix_extension() -> str: ...
+def scratch_usage() -> tuple[int, int]:
+    """The bytes that the kernels' scratch pool holds, and how many times it has allocated."""
+
+def int8_peak(rounds: int) -> float:
+    """Runs bare multiply-adds, and returns how many operations that was."""
+
+def float_peak(rounds: int) -> float: ...

@@ -1,0 +1,184 @@
+"""Octavo's kernels on NumPy arrays.
+
+Arrays may have any strides. A wrong dtype raises TypeError and a wrong shape ValueError, each naming the argument.
+Calls release the GIL, and give the same bits for any `threads`. Objects keep the kernels that OCTAVO_ISA allowed when
+they were made.
+"""
+
+import math
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from octavo import _native, packing
+from octavo._arguments import CODES, checked, codes_like, fitting, floats, matrix, per_column, scales
+from octavo.packing import Int8Matrix
+from octavo.steps import STORE, Step, encode
+
+__all__ = ["FloatLinear", "IntegerGemm", "Linear", "attention", "dequantize", "dynamic_quantize", "group_norm", "layer_norm", "matmul", "matmul_integer", "quantize", "rms_norm"]
+
+Floats = NDArray[np.float32]
+Codes = NDArray[np.uint8] | NDArray[np.int8]
+Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hard_swish"]
+
+
+def _operator(name: str, **attributes: object) -> _native.Operator:
+    return _native.Operator(name, {"format": _native.FORMAT, **attributes})
+
+
+def _steps(activation: Activation | None) -> list[Step]:
+    if activation is not None and activation not in get_args(Activation):
+        raise ValueError(f"activation must be None or one of {', '.join(get_args(Activation))}, not {activation!r}")
+    return [] if activation is None else [Step(activation)]
+
+
+def _first(operator: _native.Operator, inputs: list[NDArray[Any] | None], threads: int) -> NDArray[Any]:
+    return operator.run(inputs, threads)[0]
+
+
+def quantize(x: Floats, scale: ArrayLike, zero_point: ArrayLike | None = None, *, axis: int = 1, threads: int = 1) -> Codes:
+    """ONNX's QuantizeLinear. The codes have the dtype of `zero_point`, and are uint8 if that is absent or an int."""
+    scale = scales("scale", scale)
+    zero = codes_like("zero_point", zero_point, getattr(zero_point, "dtype", np.dtype(np.uint8)), scale.shape)
+    return _first(_operator("Quantize", axis=axis), [floats("x", x), scale, zero], threads)
+
+
+def dequantize(x: Codes, scale: ArrayLike, zero_point: ArrayLike | None = None, *, axis: int = 1, threads: int = 1) -> Floats:
+    """ONNX's DequantizeLinear."""
+    x, scale = checked("x", x, *CODES), scales("scale", scale)
+    return _first(_operator("Dequantize", axis=axis), [x, scale, codes_like("zero_point", zero_point, x.dtype, scale.shape)], threads)
+
+
+def dynamic_quantize(x: Floats, *, per_row: bool = False, threads: int = 1) -> tuple[NDArray[np.uint8], Floats, NDArray[np.uint8]]:
+    """ONNX's DynamicQuantizeLinear: codes, scale and zero point. With `per_row`, the last two have shape [..., 1]."""
+    codes, scale, zero = _operator("DynamicQuantize", per_row=per_row).run([floats("x", x)], threads)
+    return codes, scale, zero
+
+
+class IntegerGemm:
+    """Exact int32 products with a [K, N] matrix of int8 or uint8, which is packed once. Sums past int32 wrap."""
+
+    def __init__(self, b: Codes, b_zero_point: ArrayLike | None = None) -> None:
+        b = matrix("b", b, *CODES)
+        zero = per_column("b_zero_point", codes_like("b_zero_point", b_zero_point, b.dtype), b.shape[1])
+        self._depth = b.shape[0]
+        self._weights = packing.pack_int8([Int8Matrix.of(b, np.ones(1), zero)])
+        self._operator = _operator("Linear", depth=b.shape[0], columns=[b.shape[1]], steps="sums")
+
+    def __call__(self, a: Codes, a_zero_point: ArrayLike | None = None, *, threads: int = 1) -> NDArray[np.int32]:
+        """`a` is [..., K], with one zero point or one for each row."""
+        a = checked("a", a, *CODES)
+        zero = codes_like("a_zero_point", a_zero_point, a.dtype)
+        if a.shape[-1:] != (self._depth,):
+            raise ValueError(f"a must have a last axis of {self._depth}, not shape {list(a.shape)}")
+        if zero.size != 1 and zero.shape not in {a.shape[:-1], (*a.shape[:-1], 1)}:
+            raise ValueError(f"a_zero_point must be one value or one for each row of a, not of shape {list(zero.shape)}")
+        return _first(self._operator, [a, None, zero, *self._weights], threads)
+
+
+def matmul_integer(a: Codes, b: Codes, a_zero_point: ArrayLike | None = None, b_zero_point: ArrayLike | None = None, *, threads: int = 1) -> NDArray[np.int32]:
+    """ONNX's MatMulInteger for a matrix `b`. To use one `b` again, keep an `IntegerGemm`."""
+    return IntegerGemm(b, b_zero_point)(a, a_zero_point, threads=threads)
+
+
+class _Projection:
+    """activation(x @ weight + bias) + residual, with the leading axes of x folded into the rows."""
+
+    def __init__(self, name: str, shape: tuple[int, ...], bias: Floats | None, activation: Activation | None) -> None:
+        self._columns = shape[1]
+        given = None if bias is None else per_column("bias", floats("bias", bias), shape[1])
+        self._bias = packing.pack_bias([given], [shape[1]])
+        self._plain, self._adding = (
+            _operator(name, depth=shape[0], columns=[shape[1]], **encode([*_steps(activation), *more, STORE]))
+            for more in ([], [Step("add")])
+        )
+
+    def _run(self, x: Floats, inputs: list[NDArray[Any] | None], residual: Floats | None, threads: int) -> Floats:
+        if residual is None:
+            return _first(self._plain, [*inputs, self._bias], threads)
+        residual = fitting("residual", floats("residual", residual), (*x.shape[:-1], self._columns))
+        return _first(self._adding, [*inputs, self._bias, residual], threads)
+
+
+class Linear(_Projection):
+    """A float32 layer that computes in integers. `weight` is [K, N] int8 or uint8, and stands for
+    (weight - zero_point) * scale, with one of each or one for each column.
+
+    Each row of x is quantized on a grid of its own. With `strict`, the whole of x shares one, as in ONNX.
+    """
+
+    def __init__(self, weight: Codes, scale: ArrayLike, bias: Floats | None = None, *, zero_point: ArrayLike | None = None, activation: Activation | None = None, strict: bool = False) -> None:
+        weight = matrix("weight", weight, *CODES)
+        zero = per_column("zero_point", codes_like("zero_point", zero_point, weight.dtype), weight.shape[1])
+        weights = Int8Matrix.of(weight, per_column("scale", scales("scale", scale), weight.shape[1]), zero)
+        if weights.can_overflow():
+            raise ValueError(f"weight has {weight.shape[0]} rows, and a sum over them could overflow 32 bits")
+        super().__init__("Linear", weight.shape, bias, activation)
+        self._weights = packing.pack_int8([weights])
+        self._quantizer = _operator("DynamicQuantize") if strict else None
+
+    def __call__(self, x: Floats, residual: Floats | None = None, *, threads: int = 1) -> Floats:
+        x = floats("x", x)
+        left = [x, None, None] if self._quantizer is None else self._quantizer.run([x], threads)
+        return self._run(x, [*left, *self._weights], residual, threads)
+
+
+class FloatLinear(_Projection):
+    """The same layer in float32. `weight` is [K, N], and is packed once."""
+
+    def __init__(self, weight: Floats, bias: Floats | None = None, *, activation: Activation | None = None) -> None:
+        weight = matrix("weight", weight, np.float32)
+        super().__init__("FloatLinear", weight.shape, bias, activation)
+        self._weight = packing.pack_float([weight])
+
+    def __call__(self, x: Floats, residual: Floats | None = None, *, threads: int = 1) -> Floats:
+        x = floats("x", x)
+        return self._run(x, [x, self._weight], residual, threads)
+
+
+def matmul(a: Floats, b: Floats, *, threads: int = 1) -> Floats:
+    """a @ b in float32, for arrays of two axes or more."""
+    return _first(_operator("MatMul", steps="store"), [floats("a", a), None, None, floats("b", b)], threads)
+
+
+def _norm(x: Floats, residual: Floats | None, gain: Floats | None, bias: Floats | None, threads: int, **attributes: object) -> Floats:
+    given = {"x": x, "residual": residual, "gain": gain, "bias": bias}
+    inputs = [None if array is None else floats(name, array) for name, array in given.items()]
+    return _first(_operator("Norm", gives_floats=True, **attributes), inputs, threads)
+
+
+def layer_norm(x: Floats, gain: Floats | None = None, bias: Floats | None = None, *, epsilon: float = 1e-5, residual: Floats | None = None, threads: int = 1) -> Floats:
+    """LayerNorm of x + residual over the last axis."""
+    return _norm(x, residual, gain, bias, threads, centered=True, inner_epsilon=float(epsilon))
+
+
+def rms_norm(x: Floats, gain: Floats | None = None, *, epsilon: float = 1e-5, residual: Floats | None = None, threads: int = 1) -> Floats:
+    """RMSNorm of x + residual over the last axis."""
+    return _norm(x, residual, gain, None, threads, inner_epsilon=float(epsilon))
+
+
+def group_norm(x: Floats, groups: int, gain: Floats, bias: Floats, *, epsilon: float = 1e-5, activation: Activation | None = None, threads: int = 1) -> Floats:
+    """GroupNorm of [batch, channels, ...]. With a group for each channel it is InstanceNorm."""
+    operator = _operator("GroupNorm", groups=groups, epsilon=float(epsilon), **encode([*_steps(activation), STORE]))
+    return _first(operator, [floats("x", x), floats("gain", gain), floats("bias", bias)], threads)
+
+
+def attention(q: Floats, k: Floats, v: Floats, mask: Floats | NDArray[np.bool] | None = None, *, scale: float | None = None, causal: bool = False, threads: int = 1) -> Floats:
+    """Scaled dot-product attention on [batch, heads, tokens, depth]. k and v may have fewer heads, each shared by a group.
+
+    A float mask is added to the scores, and a boolean one keeps those where it is true. With `causal`, the last query
+    sees every key and each earlier one a key less. A row that sees no key gives zeros.
+    """
+    q, k, v = floats("q", q), floats("k", k), floats("v", v)
+    mask = None if mask is None else checked("mask", mask, np.float32, np.bool)
+    whole = q.ndim == k.ndim == 4 and q.size > 0 and k.size > 0
+    operator = _operator(
+        "Attention",
+        **dict.fromkeys(["q_axes", "k_axes", "v_axes"], (0, 1, 2, 3)),
+        group=max(1, q.shape[1] // k.shape[1]) if whole else 1,
+        scale=float(scale) if scale is not None else 1 / math.sqrt(q.shape[-1]) if whole else 1.0,
+        causal=2 * causal,
+        zeroes_masked_rows=True,
+    )
+    return _first(operator, [q, k, v, *((None, mask) if mask is not None and mask.dtype == np.bool else (mask,))], threads)

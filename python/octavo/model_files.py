@@ -1,0 +1,101 @@
+"""Reading and writing models."""
+
+import os
+import tempfile
+import uuid
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from octavo.errors import ModelError
+
+ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+# Protobuf cannot write a message of 2 GB, and the graph needs room too.
+_MOST_INLINE_BYTES = 1800 * 2**20
+
+
+def label(source: ModelSource) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
+
+
+def load(source: ModelSource) -> ir.Model:
+    """Never changes `source`. External data is left in its files until it is needed."""
+    if isinstance(source, str | os.PathLike):
+        model = _parse(Path(source).read_bytes(), label(source))
+        folder = Path(source).absolute().parent
+        for tensor in external_tensors(model):
+            tensor.base_dir = folder
+    elif isinstance(source, bytes | onnx.ModelProto):
+        model = _parse(source if isinstance(source, bytes) else source.SerializeToString(), label(source))
+    else:
+        raise TypeError(f"a model must be a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    for tensor in external_tensors(model):
+        _check_external(tensor, label(source))
+    return model
+
+
+def _parse(data: bytes, name: str) -> ir.Model:
+    if data.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{name} is a Git LFS pointer, not a model; fetch the model with 'git lfs pull'")
+    try:
+        proto = onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        raise ModelError(f"{name} is not an ONNX model, or is cut short") from error
+    if not proto.HasField("graph") or not proto.opset_import:
+        raise ModelError(f"{name} is not an ONNX model, or is cut short: it has no graph or no opset")
+    try:
+        return ir.from_proto(proto)
+    except ir.serde.SerdeError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise ModelError(f"{name} is not a valid ONNX model: {' '.join(str(cause).split())[:200]}") from error
+
+
+def tensors(model: ir.Model) -> list[ir.TensorProtocol]:
+    graphs = [*model.graphs(), *(graph for f in model.functions.values() for graph in (f.graph, *f.subgraphs()))]
+    found = [value.const_value for graph in graphs for value in graph.initializers.values() if value.const_value is not None]
+    attributes = (item for graph in graphs for node in graph for item in node.attributes.values())
+    return found + [item.value for item in attributes if item.type == ir.AttributeType.TENSOR and not item.is_ref()]
+
+
+def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
+    return [tensor for tensor in tensors(model) if isinstance(tensor, ir.ExternalTensor)]
+
+
+def _check_external(tensor: ir.ExternalTensor, name: str) -> None:
+    location = os.fspath(tensor.location)
+    if not tensor.base_dir:
+        raise ModelError(f"{name} keeps weights in {location!r}; give its path, so that they can be found")
+    if Path(location).is_absolute() or ".." in Path(location).parts:
+        raise ModelError(f"{name} names external data outside its folder: {location!r}")
+    path = Path(tensor.path)
+    if not path.is_file():
+        raise ModelError(f"{name} needs the external data file {location!r}, which is missing")
+    if path.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+        raise ModelError(f"{name} needs the external data file {location!r}, which is cut short")
+
+
+def write(model: ir.Model, path: Path, data_name: str | None) -> None:
+    """Aligned, since onnxruntime maps external data where it lies."""
+    if data_name is None:
+        ir.external_data.load_to_model(model)
+    ir.save(model, path, format="protobuf", external_data=data_name, size_threshold_bytes=1024, alignment=4096 if data_name else None, align_threshold=0)
+
+
+def save(model: ir.Model, destination: Path, external: bool) -> None:
+    """Writes the model whole or not at all. If `external`, or if they are too large, weights go in a file beside it."""
+    external = external or sum(tensor.nbytes for tensor in tensors(model)) > _MOST_INLINE_BYTES
+    data = destination.with_name(destination.name + ".data")
+    if external and data.exists():
+        # Two files cannot be replaced at once, and some model may still need the old one.
+        data = destination.with_name(f"{destination.name}.{uuid.uuid4().hex[:8]}.data")
+    with tempfile.TemporaryDirectory(prefix=".octavo-", dir=destination.parent) as folder:
+        staged = Path(folder, destination.name)
+        write(model, staged, data.name if external else None)
+        if staged.with_name(data.name).exists():
+            staged.with_name(data.name).replace(data)
+        staged.replace(destination)

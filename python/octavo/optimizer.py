@@ -1,0 +1,56 @@
+"""Rewriting ahead of time. The rewriter is imported on first use, which keeps `import octavo` quick."""
+
+from __future__ import annotations
+
+import errno
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from octavo.errors import ModelError
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from octavo.model_files import ModelSource
+    from octavo.report import NodeReport
+
+
+def rewrite_named(model: ir.Model, name: str, strict: bool) -> bool:
+    from octavo.rewrite import rewrite
+
+    try:
+        return rewrite(model, strict)
+    except ModelError as error:
+        raise ModelError(f"{name} is not a valid ONNX model: {error}") from error
+
+
+def optimize(source: ModelSource, destination: str | os.PathLike[str], *, strict: bool = False) -> list[NodeReport]:
+    """Saves a rewritten model, which any onnxruntime session can open once it has registered the library.
+
+    The destination is written whole or not at all, and the source is never changed. Returns what `explain` would.
+    """
+    from octavo import model_files, report
+
+    model, target = model_files.load(source), Path(destination)
+    needed = {tensor.path for tensor in model_files.external_tensors(model)}
+    inputs = [*needed, source] if isinstance(source, str | os.PathLike) else list(needed)
+    if target.exists() and any(target.samefile(path) for path in inputs):
+        raise ValueError(f"{target} is the model's own file; give another destination")
+    if target.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(target))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "No such directory", str(target.parent))
+    lowered = rewrite_named(model, model_files.label(source), strict)
+    reports = report.describe(model)
+    model_files.save(model if lowered else model_files.load(source), target, external=bool(needed))
+    return reports
+
+
+def explain(source: ModelSource, *, strict: bool = False) -> list[NodeReport]:
+    """Each heavy node: how it computes under Octavo, and if it is not in integers, why."""
+    from octavo import model_files, report
+
+    model = model_files.load(source)
+    rewrite_named(model, model_files.label(source), strict)
+    return report.describe(model)

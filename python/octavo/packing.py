@@ -1,0 +1,86 @@
+"""Constant weights, in the layouts that the operators read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from octavo import _native
+
+Array = NDArray[Any]
+PANEL = 16
+
+
+@dataclass(frozen=True)
+class Int8Matrix:
+    """Stands for (codes - zero) * scale."""
+
+    codes: Array  # [depth, columns], int8 or uint8
+    scale: Array  # [columns], float32
+    zero: Array  # [columns], int32
+
+    @classmethod
+    def of(cls, codes: Array, scale: Array, zero: Array) -> Self:
+        """`scale` and `zero` each hold one value, or one for each column."""
+        columns = codes.shape[1:]
+        scale, zero = (np.broadcast_to(x.reshape(-1), columns) for x in (scale, zero))
+        return cls(codes, scale.astype(np.float32), zero.astype(np.int32))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.codes.shape
+
+    def columns(self, which: slice) -> Self:
+        return replace(self, codes=self.codes[:, which], scale=self.scale[which], zero=self.zero[which])
+
+    def scaled(self, factor: Array | float) -> Self:
+        return replace(self, scale=(self.scale * factor).astype(np.float32))
+
+    def can_overflow(self) -> bool:
+        """Whether some row of 8-bit codes has a sum that does not fit in int32."""
+        if self.shape[0] * 255 * 255 < 2**31:
+            return False
+        reach = np.abs(self.codes.astype(np.int16) - self.zero.astype(np.int16)).sum(0, np.int64)
+        return bool(reach.max(initial=0) * 255 >= 2**31)
+
+
+def pad_columns(vector: Array) -> Array:
+    padded = np.zeros(-(-len(vector) // PANEL) * PANEL, vector.dtype)
+    padded[: len(vector)] = vector
+    return padded
+
+
+def dense(matrix: Array) -> Array:
+    """The packers read either order, so a transposed view needs no copy."""
+    return matrix if matrix.flags.f_contiguous and matrix.flags.aligned else np.require(matrix, requirements="CA")
+
+
+def join(parts: Sequence[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def pack_bias(biases: Sequence[Array | None], widths: Sequence[int]) -> Array | None:
+    if all(bias is None for bias in biases):
+        return None
+    filled = (np.zeros(n) if bias is None else bias for bias, n in zip(biases, widths, strict=True))
+    return join([pad_columns(bias.astype(np.float32)) for bias in filled])
+
+
+def pack_int8(matrices: Sequence[Int8Matrix]) -> list[Array | None]:
+    """The inputs weight, weight_scale, weight_sums and weight_zero, for matrices that lie side by side."""
+    panels, sums, zeros = [], [], []
+    for matrix in matrices:
+        unsigned = matrix.codes.dtype == np.uint8
+        packed, total = _native.pack_int8(dense(matrix.codes).view(np.uint8), unsigned)
+        zero = pad_columns(matrix.zero - np.int32(128 * unsigned))
+        panels.append(packed)
+        sums.append(total - zero * np.int32(matrix.shape[0]))
+        zeros.append(zero)
+    scales = join([pad_columns(matrix.scale) for matrix in matrices])
+    return [join(panels), scales, join(sums), join(zeros) if any(zero.any() for zero in zeros) else None]
+
+
+def pack_float(matrices: Sequence[Array]) -> Array:
+    return join([_native.pack_float(dense(matrix)) for matrix in matrices])

@@ -1,0 +1,51 @@
+"""The graph rewriter. docs/architecture.md describes its stages."""
+
+import onnx_ir as ir
+
+from octavo.rewrite.chains import is_new
+from octavo.rewrite.editor import Editor, Rule, RulePass, walk
+from octavo.rewrite.expand_attention import expand_attention
+from octavo.rewrite.expand_contrib import expand_contrib
+from octavo.rewrite.fuse_attention import fuse_attention
+from octavo.rewrite.fuse_epilogue import fuse_epilogue
+from octavo.rewrite.fuse_group_norm import fuse_group_norm
+from octavo.rewrite.fuse_norm import extend_norm, fuse_norm, fuse_residual
+from octavo.rewrite.lower_product import lower_product
+from octavo.rewrite.merge_projections import merge_gate, merge_projections
+from octavo.rewrite.normalize_dynamic import expand_contrib_dynamic, normalize_matmul_integer
+from octavo.rewrite.normalize_signs import normalize_signs
+from octavo.rewrite.pack import Packer
+from octavo.rewrite.share_quantization import share_quantization
+from octavo.rewrite.simplify import Simplify
+from octavo.rewrite.split_projection import split_projection
+from octavo.rewrite.tidy import make_uniform, tidy
+
+_EXPANSIONS: list[Rule] = [expand_contrib_dynamic, expand_contrib, expand_attention]
+
+# Each rule sees the whole model before the next one starts.
+_RULES: list[Rule] = [
+    normalize_matmul_integer,
+    normalize_signs,
+    fuse_norm,
+    extend_norm,
+    fuse_group_norm,
+    fuse_attention,
+    lower_product,
+    fuse_epilogue,
+    split_projection,
+    fuse_residual,
+    merge_gate,
+    merge_projections,
+    share_quantization,
+]
+
+
+def rewrite(model: ir.Model, strict: bool) -> bool:
+    """Rewrites the model in place. Returns whether any node became ours; if none did, use the original."""
+    make_uniform(model)
+    editor = Editor(model, strict)
+    ir.passes.Sequential(Simplify(editor, _EXPANSIONS), *(RulePass(editor, rule) for rule in _RULES))(model)
+    lowered = any(map(is_new, walk(model.graph)))
+    RulePass(editor, Packer())(model)
+    tidy(model)
+    return lowered

@@ -1,0 +1,56 @@
+"""Our nodes while they can still grow: their weights and epilogues stay Python objects until pack.py writes them."""
+
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from octavo.packing import Array, Int8Matrix
+from octavo.rewrite.editor import Editor, Operand
+from octavo.rewrite.graph import DOMAIN, present
+from octavo.steps import MAX_OPERANDS, MAX_STEPS, STORE, Step
+
+# Where the operands of steps begin among each operator's inputs. An operator that is not here takes none.
+FIRST_OPERAND = {"Linear": 8, "FloatLinear": 3, "MatMul": 6}
+
+
+@dataclass
+class Chain:
+    """How one output comes to be: a product with `weight`, if there is one, then `bias`, `steps` and `store`."""
+
+    weight: Int8Matrix | Array | None = None
+    bias: Array | None = None
+    steps: list[Step] = field(default_factory=list)
+    store: Step = STORE
+
+    @property
+    def columns(self) -> int:
+        assert self.weight is not None
+        return self.weight.shape[1]
+
+
+def is_new(node: ir.Node | None, *op_types: str) -> bool:
+    """Nodes of a model that was optimized before are packed already, and are left alone."""
+    return node is not None and node.domain == DOMAIN and "new" in node.meta and (not op_types or node.op_type in op_types)
+
+
+def chains_of(node: ir.Node) -> list[Chain]:
+    chains: list[Chain] = node.meta.get("chains", [])
+    return chains
+
+
+def with_chains(node: ir.Node, *chains: Chain) -> ir.Node:
+    node.meta["chains"] = list(chains)
+    return node
+
+
+def operands_of(node: ir.Node) -> list[ir.Value]:
+    return present(node.inputs[FIRST_OPERAND[node.op_type] :]) if node.op_type in FIRST_OPERAND else []
+
+
+def has_room(node: ir.Node, steps: int, operands: int = 0) -> bool:
+    limit = MAX_OPERANDS if node.op_type in FIRST_OPERAND else 0
+    return len(chains_of(node)[0].steps) + steps <= MAX_STEPS and len(operands_of(node)) + operands <= limit
+
+
+def add_operand(editor: Editor, node: ir.Node, operand: Operand) -> None:
+    editor.set_input(node, FIRST_OPERAND[node.op_type] + len(operands_of(node)), operand)

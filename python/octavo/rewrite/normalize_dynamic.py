@@ -1,0 +1,111 @@
+"""Dynamic quantization, as onnxruntime's quantizer and its optimizer write it, becomes the Q/DQ form.
+
+    Cast(MatMulInteger(codes, weight, zero, weight_zero)) * scale * weight_scale
+        becomes  MatMul(DequantizeLinear(codes, scale, zero), DequantizeLinear(weight, weight_scale, weight_zero))
+
+A node is only rewritten if the lowering will take it, since the float form would be slower than the original.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.packing import Array
+from octavo.rewrite.dims import rank_of
+from octavo.rewrite.editor import Builder, Editor
+from octavo.rewrite.graph import FLOAT, MICROSOFT, attribute, constant, kind, operand, other_operand, producer, sole_consumer, source
+from octavo.rewrite.lower_product import product_matrix
+from octavo.rewrite.quantized import Refusal, Weight, make_weight
+
+
+def dequantized_weight(build: Builder, weight: Weight, axis: int) -> ir.Value:
+    size = max(weight.scale.size, weight.zero.size)
+    scale, zero = (np.broadcast_to(x.reshape(-1), size).copy() for x in (weight.scale, weight.zero))
+    return build.op("DequantizeLinear", weight.codes, scale, zero.astype(weight.codes.dtype), axis=axis)
+
+
+def matmul_weight(codes: ir.Value | None, scale: Array | None, zero: ir.Value | None) -> Weight | Refusal:
+    weight = make_weight(codes, scale, zero, axis=-1)
+    matrix = product_matrix(weight) if isinstance(weight, Weight) else weight
+    return matrix if isinstance(matrix, Refusal) else weight
+
+
+def _quantizer_of(codes: ir.Value, zero: ir.Value | None) -> ir.Node | None:
+    quantizer = producer(codes, "DynamicQuantizeLinear")
+    return quantizer if quantizer is not None and (codes, zero) == (quantizer.outputs[0], quantizer.outputs[2]) else None
+
+
+def _factors(value: ir.Value, scale: ir.Value) -> tuple[int, Array] | None:
+    """A product of constants and `scale`: how often the scale occurs, and the rest."""
+    if value is scale:
+        return 1, np.ones((), np.float32)
+    if (array := constant(value)) is not None:
+        return 0, array
+    if (node := producer(value, "Mul")) is None:
+        return None
+    a, b = _factors(source(node, 0), scale), _factors(source(node, 1), scale)
+    return None if a is None or b is None else (a[0] + b[0], a[1] * b[1])
+
+
+def read_scaling(sums: ir.Value, scale: ir.Value, channel_axis: int) -> tuple[ir.Node, Array] | None:
+    """Follows integer sums until they are scaled. Returns the last node, and the factor of each output channel."""
+    cast = sole_consumer(sums, "Cast")
+    if cast is None or attribute(cast, "to") != FLOAT:
+        return None
+    found, value, power, factor = None, cast.outputs[0], 0, np.ones((), np.float32)
+    while (node := sole_consumer(value, "Mul")) and (more := _factors(other_operand(node, value), scale)):
+        shape = more[1].shape
+        along_channels = all(size == 1 for axis, size in enumerate(shape, -len(shape)) if axis != channel_axis)
+        if not along_channels or len(shape) > (rank_of(sums) or 1) or len({1, factor.size, more[1].size}) > 2:
+            break
+        value, power, factor = node.outputs[0], power + more[0], factor * more[1].reshape(-1)
+        if power == 1:
+            found = node, factor
+    return found
+
+
+def normalize_matmul_integer(editor: Editor, node: ir.Node) -> bool:
+    if kind(node) != "MatMulInteger":
+        return False
+    quantizer = _quantizer_of(source(node), operand(node, 2))
+    if quantizer is None:
+        return editor.refuse(node, "its input does not come from a DynamicQuantizeLinear")
+    scaling = read_scaling(node.outputs[0], quantizer.outputs[1], channel_axis=-1)
+    if scaling is None:
+        return editor.refuse(node, "its integer sums are used for more than scaling them to float")
+    last, scale = scaling
+    weight = matmul_weight(node.inputs[1], scale, operand(node, 3))
+    if isinstance(weight, Refusal):
+        return editor.refuse(node, weight.reason)
+    build = editor.before(last)
+    product = build.node("MatMul", build.op("DequantizeLinear", *quantizer.outputs), dequantized_weight(build, weight, -1))
+    product.name = node.name or product.name
+    editor.replace(last.outputs[0], product.outputs[0])
+    return True
+
+
+def expand_contrib_dynamic(editor: Editor, node: ir.Node) -> bool:
+    """DynamicQuantizeMatMul, and MatMulIntegerToFloat behind a DynamicQuantizeLinear."""
+    if node.domain != MICROSOFT or node.op_type not in {"DynamicQuantizeMatMul", "MatMulIntegerToFloat"}:
+        return False
+    x, codes, *rest = (operand(node, i) for i in range(7))
+    quantizer = None
+    if node.op_type == "DynamicQuantizeMatMul":
+        scale, zero, bias = rest[:3]
+    else:
+        x_scale, scale, x_zero, zero, bias = rest
+        quantizer = None if x is None else _quantizer_of(x, x_zero)
+        if quantizer is not None and scale is quantizer.outputs[1]:
+            x_scale, scale = scale, x_scale
+        if quantizer is None or x_scale is not quantizer.outputs[1]:
+            return editor.refuse(node, "its input does not come from a DynamicQuantizeLinear")
+    weight = matmul_weight(codes, constant(scale), zero)
+    if isinstance(weight, Refusal):
+        return editor.refuse(node, weight.reason)
+    if x is None or editor.model.opset_imports.get("", 11) < 11:
+        return editor.refuse(node, "the model's opset is older than 11")
+    build = editor.before(node)
+    quantizer = quantizer or build.node("DynamicQuantizeLinear", x, outputs=3)
+    product = build.node("MatMul", build.op("DequantizeLinear", *quantizer.outputs), dequantized_weight(build, weight, -1))
+    product.name = node.name or product.name
+    editor.replace(node.outputs[0], product.outputs[0] if bias is None else build.op("Add", product.outputs[0], bias))
+    return True

@@ -1,0 +1,52 @@
+"""Writes our nodes as they are saved: packed weights, encoded steps, the format, and the types of their outputs."""
+
+import hashlib
+
+import onnx_ir as ir
+
+from octavo import _native, packing, steps
+from octavo.packing import Array, Int8Matrix
+from octavo.rewrite.chains import Chain, chains_of, is_new
+from octavo.rewrite.dims import dims_of
+from octavo.rewrite.editor import Editor
+
+
+def weight_inputs(chains: list[Chain]) -> list[Array | None]:
+    """The inputs from weight to bias."""
+    integers = [chain.weight for chain in chains if isinstance(chain.weight, Int8Matrix)]
+    floats = [chain.weight for chain in chains if chain.weight is not None and not isinstance(chain.weight, Int8Matrix)]
+    bias = packing.pack_bias([chain.bias for chain in chains], [chain.columns for chain in chains])
+    return [*packing.pack_int8(integers), bias] if integers else [packing.pack_float(floats), bias]
+
+
+class Packer:
+    """A rule. Equal constants are stored once, as weights that branches or layers share were."""
+
+    def __init__(self) -> None:
+        self.stored: dict[tuple[object, ...], ir.Value] = {}
+
+    def __call__(self, editor: Editor, node: ir.Node) -> bool:
+        if not is_new(node):
+            return False
+        attributes: dict[str, object] = {"format": _native.FORMAT}
+        if chains := chains_of(node):
+            attributes |= steps.encode(step for chain in chains for step in (*chain.steps, chain.store))
+        if chains and chains[0].weight is not None:
+            attributes |= {"depth": chains[0].weight.shape[0], "columns": [chain.columns for chain in chains]}
+            for index, array in enumerate(weight_inputs(chains), 3 if node.op_type == "Linear" else 1):
+                editor.set_input(node, index, None if array is None else self.store(editor, array))
+            for chain in chains:
+                chain.weight = None
+        node.attributes.update({item.name: item for item in ir.convenience.convert_attributes(attributes)})  # type: ignore[arg-type]
+        while node.inputs[-1] is None:
+            node.resize_inputs(len(node.inputs) - 1)
+        for value in node.outputs:
+            if not value.is_graph_output() and (dims := dims_of(value)) is not None:
+                value.shape = ir.Shape([size if isinstance(size, int) else None for size in dims])
+        return True
+
+    def store(self, editor: Editor, array: Array) -> ir.Value:
+        key = (array.dtype, array.shape, hashlib.sha256(array).digest())
+        if key not in self.stored:
+            self.stored[key] = editor.constant(array)
+        return self.stored[key]

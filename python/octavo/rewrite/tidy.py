@@ -1,0 +1,37 @@
+"""The first and the last step of a rewrite."""
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from octavo.errors import ModelError
+from octavo.rewrite.graph import DOMAIN
+
+
+def make_uniform(model: ir.Model) -> None:
+    """Afterwards nodes are in order, no local function hides any, and every value has a name of its own."""
+    imports = model.opset_imports
+    if "ai.onnx" in imports:
+        imports.setdefault("", imports.pop("ai.onnx"))
+    if model.ir_version < 4:
+        # Back then every initializer had to be listed as an input, and was constant all the same.
+        common.RemoveInitializersFromInputsPass()(model)
+        model.ir_version = 4
+    try:
+        if model.functions:
+            common.InlinePass()(model)
+        model.graph.sort()
+    except ValueError as error:
+        raise ModelError(" ".join(str(error).split())) from error
+    common.NameFixPass()(model)
+
+
+def tidy(model: ir.Model) -> None:
+    """onnxruntime refuses two nodes of one name."""
+    for graph in model.graphs():
+        names: set[str] = set()
+        for index, node in enumerate(graph):
+            if node.name in names:
+                node.name = f"{node.name}/{index}"
+            names.add(node.name or "")
+    if not any(node.domain == DOMAIN for node in model.graph.all_nodes()):
+        model.opset_imports.pop(DOMAIN, None)
