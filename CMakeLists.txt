@@ -31,8 +31,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernel_unit(avxvnni -mavx2 -mfma -mavxvnni)
   add_kernel_unit(avx512vnni -mfma -mbmi2 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
 endif()
-# GCC 12 takes its own intrinsics' placeholder registers for uninitialized.
-target_compile_options(octavo_kernels PRIVATE -fno-exceptions -falign-loops=32 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+target_compile_options(octavo_kernels PRIVATE -fno-exceptions -falign-loops=32)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC would put chains that we interleave back one after another, and takes its own intrinsics' placeholder
+  # registers for uninitialized.
+  target_compile_options(octavo_kernels PRIVATE -fno-tree-ter -Wno-maybe-uninitialized -Wno-uninitialized)
+endif()
 if(OCTAVO_EVEX_AVXVNNI)
   add_compile_definitions(OCTAVO_EVEX_AVXVNNI)
 endif()

@@ -35,7 +35,9 @@ class DictAttributes final : public AttributeSource {
   Index get_floats(const char* name, float* values, Index capacity) const override {
     return get_many<std::vector<float>>(name, values, capacity);
   }
-  Index get_text(const char* name, char* text, Index capacity) const override { return get_many<std::string>(name, text, capacity); }
+  Index get_text(const char* name, char* text, Index capacity) const override {
+    return get_many<std::string>(name, text, capacity);
+  }
 
  private:
   template <class T>
@@ -114,7 +116,8 @@ Tensor view(const py::array& array, const std::string& name) {
     return dtype.kind() == code.numpy[0] && dtype.itemsize() == code.numpy[1] - '0' && dtype.byteorder() != '>';
   });
   if (known == std::end(kTypes)) throw py::type_error(name + " cannot be " + std::string(py::str(dtype)));
-  if (array.ndim() > kMaxRank) throw std::invalid_argument(name + " has more than " + std::to_string(kMaxRank) + " axes");
+  if (array.ndim() > kMaxRank)
+    throw std::invalid_argument(name + " has more than " + std::to_string(kMaxRank) + " axes");
   if (!(array.flags() & py::array::c_style) || reinterpret_cast<uintptr_t>(array.data()) % dtype.itemsize() != 0) {
     throw std::invalid_argument(name + " must be contiguous and aligned");
   }
@@ -133,15 +136,19 @@ void raise_if_failed(const Status& status) {
 py::array aligned_array(Type type, const Shape& shape) {
   Index bytes = size_of(type);
   for (int axis = 0; axis < shape.rank; ++axis) {
-    if (__builtin_mul_overflow(bytes, shape[axis], &bytes) || bytes > PTRDIFF_MAX - 64) throw std::length_error("the result is too large");
+    if (__builtin_mul_overflow(bytes, shape[axis], &bytes) || bytes > PTRDIFF_MAX - 64)
+      throw std::length_error("the result is too large");
   }
   py::array_t<char> room(bytes + 64);
-  return {py::dtype(std::ranges::find(kTypes, type, &TypeCode::type)->numpy), std::vector<Index>(shape.dims, shape.dims + shape.rank),
+  return {py::dtype(std::ranges::find(kTypes, type, &TypeCode::type)->numpy),
+          std::vector<Index>(shape.dims, shape.dims + shape.rank),
           room.mutable_data() + (0 - reinterpret_cast<uintptr_t>(room.data())) % 64, room};
 }
 
 ArrayOperator::ArrayOperator(const std::string& name, const py::dict& attributes)
-    : definition_(find_operator(name)), kernels_(default_kernels()), state_(definition_.state_bytes / sizeof(std::max_align_t) + 1) {
+    : definition_(find_operator(name)),
+      kernels_(default_kernels()),
+      state_(definition_.state_bytes / sizeof(std::max_align_t) + 1) {
   raise_if_failed(configure(definition_, DictAttributes(attributes), state_.data()));
 }
 

@@ -19,7 +19,6 @@ OCTAVO_INLINE void for_pieces(Index total, Body body) {
   for (; start + Size <= total; start += Size) body(start, Size);
   if (start < total) body(start, static_cast<int>(total - start));
 }
-#define OCTAVO_PIECE(...) [&](__VA_ARGS__) __attribute__((always_inline))
 
 // A grid's ends, in steps from its zero.
 struct Bounds {
@@ -48,26 +47,41 @@ OCTAVO_INLINE I32 encode(int count, Grid grid, Steps steps) {
   return narrow(codes[0], codes[1], codes[2], codes[3], grid.zero);
 }
 
-OCTAVO_INLINE void quantize_inline(const float* x, Index total, Grid grid, uint8_t flip, uint8_t* codes) {
-  for_pieces<kVectorBytes>(total, OCTAVO_PIECE(Index start, int count) {
-    const auto steps = OCTAVO_PIECE(int offset, int left) { return load(x + start + offset, left) / splat(grid.scale); };
+void quantize(const float* x, Index total, Grid grid, uint8_t flip, uint8_t* codes) {
+  for_pieces<kVectorBytes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
+    const auto steps = [&](int offset, int left)
+                           OCTAVO_ALWAYS { return load(x + start + offset, left) / splat(grid.scale); };
     store_bytes(codes + start, encode(count, grid, steps) ^ splat_byte(flip), count);
   });
 }
-void quantize(const float* x, Index total, Grid grid, uint8_t flip, uint8_t* codes) {
-  quantize_inline(x, total, grid, flip, codes);
+
+// The same codes, for a grid that was fitted to these very values: they need no clamp, and nothing can overflow. A
+// product with the reciprocal, corrected once by its exact remainder, is then the correctly rounded quotient.
+OCTAVO_INLINE void quantize_in_range(const float* x, Index total, Grid grid, uint8_t* codes) {
+  if (!(grid.scale > 1e-20F && grid.scale < 1e20F)) return quantize(x, total, grid, 0, codes);
+  const F32 reciprocal = splat(1 / grid.scale), minus_scale = splat(-grid.scale);
+  for_pieces<kVectorBytes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
+    I32 steps[4];
+    OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
+      const F32 value = i * kLanes < count ? load(x + start + i * kLanes, count - i * kLanes) : splat(0);
+      const F32 guess = value * reciprocal;
+      steps[i] = round_to_int(fma(fma(guess, minus_scale, value), reciprocal, guess));
+    }
+    store_bytes(codes + start, narrow(steps[0], steps[1], steps[2], steps[3], grid.zero), count);
+  });
 }
 
 void dequantize(const uint8_t* codes, Index total, Grid grid, uint8_t flip, float* y) {
-  for_pieces<kLanes>(total, OCTAVO_PIECE(Index start, int count) {
+  for_pieces<kLanes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
     const I32 code = load_codes(codes + start, count) ^ splat_int(flip);
     store(y + start, steps_from_zero(code, grid.zero) * splat(grid.scale), count);
   });
 }
 
-void copy_codes(const uint8_t* from, Index from_stride, Index rows, Index width, uint8_t flip, uint8_t* to, Index to_stride) {
+void copy_codes(const uint8_t* from, Index from_stride, Index rows, Index width, uint8_t flip, uint8_t* to,
+                Index to_stride) {
   for (Index row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
-    for_pieces<kVectorBytes>(width, OCTAVO_PIECE(Index at, int count) {
+    for_pieces<kVectorBytes>(width, [&](Index at, int count) OCTAVO_ALWAYS {
       store_bytes(to + at, load_bytes(from + at, count) ^ splat_byte(flip), count);
     });
   }
@@ -89,9 +103,13 @@ struct RangeFinder {
 };
 
 Range find_range(const float* x, Index total) {
-  RangeFinder finder;
-  for_pieces<kLanes>(total, OCTAVO_PIECE(Index start, int count) { finder.include(load(x + start, count)); });
-  return finder.range();
+  RangeFinder even, odd;
+  for_pieces<4 * kLanes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
+    OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
+      if (i * kLanes < count) (i % 2 ? odd : even).include(load(x + start + i * kLanes, count - i * kLanes));
+    }
+  });
+  return RangeFinder{max(even.high, odd.high), max_unsigned(even.low, odd.low)}.range();
 }
 
 // DynamicQuantizeLinear's grid. A range that is not finite gives a scale that is not, which spoils what it scales.
@@ -110,7 +128,7 @@ void quantize_rows(const float* x, Index rows, Index width, uint8_t* codes, Inde
     if (row + 1 < rows) next = fit_grid(find_range(x + (row + 1) * width, width));
     scales[row] = grid.scale;
     zeros[row] = static_cast<uint8_t>(grid.zero);
-    quantize_inline(x + row * width, width, grid, 0, codes + row * codes_stride);
+    quantize_in_range(x + row * width, width, grid, codes + row * codes_stride);
   }
 }
 

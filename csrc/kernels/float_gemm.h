@@ -25,8 +25,9 @@ class FloatTiles {
     right_ = p.right + column / kPanel * p.panel_stride;
     const Index rows_at_once = p.depth > kPassDepth ? kPassRows : rows;
     // Only packed panels follow each other in memory.
-    ahead_ = p.right_stride == kPanel ? Lookahead(right_ + Vecs * p.panel_stride, Index{Vecs} * kVectorBytes, (rows + kFull - 1) / kFull)
-                                      : Lookahead(right_, 0, 1);
+    ahead_ = p.right_stride == kPanel
+                 ? Lookahead(right_ + Vecs * p.panel_stride, Index{Vecs} * kVectorBytes, (rows + kFull - 1) / kFull)
+                 : Lookahead(right_, 0, 1);
     for (first_row_ = 0; first_row_ < rows; first_row_ += rows_at_once) {
       begin_ = 0;
       do {
@@ -50,16 +51,16 @@ class FloatTiles {
         const Index stop = lesser(end_, k + kSumRun);
         multiply(y, row, k, stop);
         if (k > 0) {
-          OCTAVO_FOR_TILE(r, v) y[r][v] = y[r][v] + totals[r * Vecs + v];
+          OCTAVO_FOR_TILE (r, v) y[r][v] = y[r][v] + totals[r * Vecs + v];
         }
         if (stop < p.depth) {
-          OCTAVO_FOR_TILE(r, v) totals[r * Vecs + v] = y[r][v];
+          OCTAVO_FOR_TILE (r, v) totals[r * Vecs + v] = y[r][v];
         }
         k = stop;
       } while (k < end_);
       if (end_ < p.depth) continue;
       if (p.bias) {
-        OCTAVO_FOR_TILE(r, v) y[r][v] = y[r][v] + load(p.bias + strip.column + v * kLanes);
+        OCTAVO_FOR_TILE (r, v) y[r][v] = y[r][v] + load(p.bias + strip.column + v * kLanes);
       }
       finish_.finish(y, strip, row);
     }
@@ -71,7 +72,7 @@ class FloatTiles {
     const Index right_stride = product_.right_stride, panel_stride = product_.panel_stride;
     const float* rows[Rows];
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = product_.left + (row + r) * product_.left_stride; }
-    OCTAVO_FOR_TILE(r, v) sums[r][v] = splat(0);
+    OCTAVO_FOR_TILE (r, v) sums[r][v] = splat(0);
     Lookahead ahead = ahead_;
     Index at = begin * right_stride;
     const float* right = right_;
@@ -79,7 +80,7 @@ class FloatTiles {
       ahead.advance();
       F32 held[Vecs];
       OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { held[v] = load(right + at + v * panel_stride); }
-      OCTAVO_FOR_TILE(r, v) sums[r][v] = fma(splat(rows[r][k]), held[v], sums[r][v]);
+      OCTAVO_FOR_TILE (r, v) sums[r][v] = fma(splat(rows[r][k]), held[v], sums[r][v]);
     }
     ahead_.address = ahead.address;
   }
@@ -94,7 +95,7 @@ class FloatTiles {
 
 void float_gemm(const FloatProduct& product, const Epilogue& epilogue, Index rows, Index columns) {
   FloatTiles tiles(product, epilogue);
-  cover_columns<kTileSums>(rows, columns, OCTAVO_PIECE(auto vecs, Index column, int last_lanes) {
+  cover_columns<kTileSums>(rows, columns, [&](auto vecs, Index column, int last_lanes) OCTAVO_ALWAYS {
     tiles.run_group<vecs>(rows, column, last_lanes);
   });
 }
@@ -102,16 +103,18 @@ void float_gemm(const FloatProduct& product, const Epilogue& epilogue, Index row
 // One of the two strides must be 1.
 void pack_float(const Unpacked& matrix, float* packed) {
   const Index depth = matrix.depth, depth_stride = matrix.depth_stride, column_stride = matrix.column_stride;
-  for_pieces<kPanel>(matrix.columns, OCTAVO_PIECE(Index column, int lanes) {
+  for_pieces<kPanel>(matrix.columns, [&](Index column, int lanes) OCTAVO_ALWAYS {
     const float* origin = static_cast<const float*>(matrix.data) + column * column_stride;
     float* panel = packed + column * depth;
     if (column_stride == 1) {
       for (Index k = 0; k < depth; ++k) store(panel + k * kPanel, load(origin + k * depth_stride, lanes));
       return;
     }
-    for_pieces<kLanes>(depth, OCTAVO_PIECE(Index k, int count) {
+    for_pieces<kLanes>(depth, [&](Index k, int count) OCTAVO_ALWAYS {
       F32 block[kLanes];
-      OCTAVO_UNROLL for (int i = 0; i < kLanes; ++i) { block[i] = i < lanes ? load(origin + i * column_stride + k, count) : splat(0); }
+      OCTAVO_UNROLL for (int i = 0; i < kLanes; ++i) {
+        block[i] = i < lanes ? load(origin + i * column_stride + k, count) : splat(0);
+      }
       transpose(block);
       OCTAVO_UNROLL for (int i = 0; i < kLanes; ++i) {
         if (i < count) store(panel + (k + i) * kPanel, block[i]);

@@ -65,12 +65,12 @@ class Int8Tiles {
   OCTAVO_INLINE void start_sums(I32 (&sums)[Rows][Vecs], Index row, Index column) const {
     const Int8Product& p = product_;
     if (p.row_zeros) {
-      OCTAVO_FOR_TILE(r, v) sums[r][v] = start_[v] * splat_int(p.row_zeros[row + r]);
+      OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[v] * splat_int(p.row_zeros[row + r]);
     } else {
-      OCTAVO_FOR_TILE(r, v) sums[r][v] = start_[v];
+      OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[v];
     }
     if (p.column_zeros) {
-      OCTAVO_FOR_TILE(r, v) {
+      OCTAVO_FOR_TILE (r, v) {
         sums[r][v] = sums[r][v] - load_words(p.column_zeros + column + v * kLanes) * splat_int(p.row_sums[row + r]);
       }
     }
@@ -88,8 +88,8 @@ class Int8Tiles {
       const Index first = left.segment_offsets[segment], end = first + run_bytes_;
       for (Index k = first; k != end; k += kQuad, weights += kVectorBytes) {
         ahead.advance();
-        const auto codes = OCTAVO_PIECE(int r) { return unsigned_quads(splat_int(read<int32_t>(rows[r] + k))); };
-        const auto panel = OCTAVO_PIECE(int v) { return signed_quads(load_words(weights + v * panel_bytes)); };
+        const auto codes = [&](int r) OCTAVO_ALWAYS { return unsigned_quads(splat_int(read<int32_t>(rows[r] + k))); };
+        const auto panel = [&](int v) OCTAVO_ALWAYS { return signed_quads(load_words(weights + v * panel_bytes)); };
         // Hold whichever side is smaller, and stream the other past it.
         if constexpr (Rows < Vecs) {
           UnsignedQuads held[Rows];
@@ -115,11 +115,11 @@ class Int8Tiles {
   OCTAVO_INLINE void finish(I32 (&sums)[Rows][Vecs], const Strip& strip, Index row) const {
     F32 y[Rows][Vecs];
     if (floats_.epilogue.store == Store::kSums) {
-      OCTAVO_FOR_TILE(r, v) y[r][v] = from_bits(sums[r][v]);
+      OCTAVO_FOR_TILE (r, v) y[r][v] = from_bits(sums[r][v]);
     } else if (const float* scales = product_.row_scales) {
-      OCTAVO_FOR_TILE(r, v) y[r][v] = fma(to_float(sums[r][v]), factor_[v] * splat(scales[row + r]), bias_[v]);
+      OCTAVO_FOR_TILE (r, v) y[r][v] = fma(to_float(sums[r][v]), factor_[v] * splat(scales[row + r]), bias_[v]);
     } else {
-      OCTAVO_FOR_TILE(r, v) y[r][v] = fma(to_float(sums[r][v]), factor_[v], bias_[v]);
+      OCTAVO_FOR_TILE (r, v) y[r][v] = fma(to_float(sums[r][v]), factor_[v], bias_[v]);
     }
     if (codes_.applies) return codes_.finish(y, strip, row);
     floats_.finish(y, strip, row);
@@ -137,7 +137,7 @@ class Int8Tiles {
 
 void int8_gemm(const Int8Product& product, const Epilogue& epilogue, Index rows, Index columns) {
   Int8Tiles tiles(product, epilogue);
-  cover_columns<kDotSums>(rows, columns, OCTAVO_PIECE(auto vecs, Index column, int last_lanes) {
+  cover_columns<kDotSums>(rows, columns, [&](auto vecs, Index column, int last_lanes) OCTAVO_ALWAYS {
     tiles.start_group<vecs>(column, rows);
     cover_rows<kDotSums, vecs>(tiles, rows, column, last_lanes);
   });
@@ -149,7 +149,7 @@ void sum_rows(const CodeRows& left, Index rows, int32_t* sums) {
     I32 total = splat_int(0);
     for (Index segment = 0; segment < left.segments; ++segment) {
       const uint8_t* run = row_start(left, row) + left.segment_offsets[segment];
-      for_pieces<kVectorBytes>(left.depth, OCTAVO_PIECE(Index at, int count) {
+      for_pieces<kVectorBytes>(left.depth, [&](Index at, int count) OCTAVO_ALWAYS {
         total = dot(total, unsigned_quads(load_bytes(run + at, count)), ones);
       });
     }
@@ -159,7 +159,8 @@ void sum_rows(const CodeRows& left, Index rows, int32_t* sums) {
 
 // One step of a panel: rows k to k + 3 of `lanes` columns, as a quad in each lane.
 OCTAVO_INLINE I32 gather_quads(const Unpacked& matrix, Index k, Index column, int lanes) {
-  const auto* origin = static_cast<const uint8_t*>(matrix.data) + k * matrix.depth_stride + column * matrix.column_stride;
+  const auto* origin =
+      static_cast<const uint8_t*>(matrix.data) + k * matrix.depth_stride + column * matrix.column_stride;
   const int depth = up_to(matrix.depth - k, kQuad);
   if (matrix.column_stride == 1) {
     I32 quads = splat_int(0);

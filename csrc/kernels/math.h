@@ -1,12 +1,13 @@
 // Elementary functions built from FMA alone, so that they give the same bits on every ISA. NaN gives NaN.
 //
-// They work on a bunch of vectors in step: one vector's chain is too long for the CPU to overlap with the next by itself.
+// They work on a bunch of vectors in step: one vector's chain is too long for the CPU to overlap with the next by
+// itself.
 #pragma once
 
 #include "simd/vector.h"
 
-#define OCTAVO_EACH_VECTOR(expression) \
-  Bunch<N> result;                     \
+#define OCTAVO_EACH_VECTOR(expression)                                      \
+  Bunch<N> result;                                                          \
   OCTAVO_UNROLL for (int i = 0; i < N; ++i) { result.v[i] = (expression); } \
   return result
 
@@ -79,12 +80,10 @@ OCTAVO_INLINE Bunch<N> polynomial(Bunch<N> x, float highest, float next, Rest...
 // Adding this rounds to a whole number n, and leaves n's biased exponent in the low bits.
 constexpr float kExponentMagic = 0x1.8p23F + 127;
 
-// 2^(n + fraction) for `rounded` = n + kExponentMagic, n in -127..128 and |fraction| <= 1/2. Within 1e-7, relative,
-// before rounding. The ends give exactly 0 and infinity.
+// 2^fraction for |fraction| <= 1/2. Within 1e-7, relative, before rounding.
 template <int N>
-OCTAVO_INLINE Bunch<N> power_of_two(Bunch<N> rounded, Bunch<N> fraction) {
-  const Bunch<N> p = polynomial(fraction, 0.00132647296F, 0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.F);
-  OCTAVO_EACH_VECTOR(p.v[i] * from_bits(bits_of(rounded.v[i]) << 23));
+OCTAVO_INLINE Bunch<N> small_power_of_two(Bunch<N> fraction) {
+  return polynomial(fraction, 0.00132647296F, 0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.F);
 }
 
 // e^x for x <= 88.5. It is exactly 0 below -87.7, and infinite above 88.4.
@@ -93,7 +92,8 @@ OCTAVO_INLINE Bunch<N> exp(Bunch<N> x) {
   constexpr float kLog2E = 1.44269504F;
   x = at_least(-88.F, x);
   const Bunch<N> rounded = fma(x, kLog2E, kExponentMagic);
-  return power_of_two(rounded, fma(x, kLog2E, kExponentMagic - rounded));
+  const Bunch<N> mantissa = small_power_of_two(fma(x, kLog2E, kExponentMagic - rounded));
+  OCTAVO_EACH_VECTOR(mantissa.v[i] * from_bits(bits_of(rounded.v[i]) << 23));
 }
 
 // numerator / (1 + e^exponent). Past 88.4 the divisor is infinite, so that the result is 0 whatever the numerator.
@@ -120,18 +120,24 @@ OCTAVO_INLINE Bunch<N> gelu_tanh(Bunch<N> x) {
 // Past t = 6 the second term is below 1e-8 and is held there.
 template <int N>
 OCTAVO_INLINE Bunch<N> gelu(Bunch<N> x) {
-  const Bunch<N> t = at_most(6.F, abs(x));
+  // The multipliers are the limit, so the clamp and the power's exponent are done on the bits.
+  Bunch<N> t;
+  OCTAVO_UNROLL for (int i = 0; i < N; ++i) { t.v[i] = from_bits(min(bits_of(abs(x.v[i])), bits_of(splat(6)))); }
   const Bunch<N> log_tail = polynomial(t, 6.4643491e-06F, -3.61578932e-05F, -0.000479551032F, 0.00747767789F,
                                        -0.0527530313F, -0.459136218F, -1.15111172F, -1.F);
-  const Bunch<N> rounded = log_tail + kExponentMagic;
-  return fma(0.F - t, power_of_two(rounded, log_tail + (kExponentMagic - rounded)), at_least(0.F, x));
+  constexpr float kMagic = 0x1.8p23F + 256;  // The 256 reaches the sign bit, and negates the power.
+  const Bunch<N> rounded = log_tail + kMagic;
+  const Bunch<N> mantissa = small_power_of_two(log_tail + (kMagic - rounded));
+  OCTAVO_EACH_VECTOR(
+      fma(t.v[i], from_bits(bits_of(mantissa.v[i]) + (bits_of(rounded.v[i]) << 23)), max(splat(0), x.v[i])));
 }
 
 // An odd polynomial near 0, where 1 - 2 / (1 + e^2t) would cancel.
 template <int N>
 OCTAVO_INLINE Bunch<N> tanh(Bunch<N> x) {
   const Bunch<N> t = abs(x), square = t * t;
-  const Bunch<N> series = polynomial(square, -0.00570497569F, 0.0206390768F, -0.0537397116F, 0.133314416F, -0.333332807F);
+  const Bunch<N> series =
+      polynomial(square, -0.00570497569F, 0.0206390768F, -0.0537397116F, 0.133314416F, -0.333332807F);
   return with_sign_of(x, if_below(t, 0.625F, fma(series * square, t, t), 1.F - logistic(2.F, t + t)));
 }
 

@@ -10,7 +10,7 @@ namespace {
 template <class Term>
 OCTAVO_INLINE float sum_over(Index total, Term term) {
   F32 sums[4] = {splat(0), splat(0), splat(0), splat(0)};
-  for_pieces<4 * kLanes>(total, OCTAVO_PIECE(Index start, int count) {
+  for_pieces<4 * kLanes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
     OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
       if (i * kLanes < count) sums[i] = term(start + i * kLanes, count - i * kLanes, sums[i]);
     }
@@ -23,10 +23,10 @@ OCTAVO_INLINE F32 deviation(const float* x, int count, float mean) {
   return count >= kLanes ? difference : select(first_lanes(count), difference, splat(0));
 }
 OCTAVO_INLINE float sum_of(const float* x, Index total) {
-  return sum_over(total, OCTAVO_PIECE(Index at, int count, F32 sum) { return sum + load(x + at, count); });
+  return sum_over(total, [&](Index at, int count, F32 sum) OCTAVO_ALWAYS { return sum + load(x + at, count); });
 }
 OCTAVO_INLINE float squares_around(const float* x, Index total, float mean) {
-  return sum_over(total, OCTAVO_PIECE(Index at, int count, F32 sum) {
+  return sum_over(total, [&](Index at, int count, F32 sum) OCTAVO_ALWAYS {
     const F32 difference = deviation(x + at, count, mean);
     return fma(difference, difference, sum);
   });
@@ -41,13 +41,14 @@ void norm_rows(const RowNorm& arguments, Index rows) {
     const int together = up_to(rows - first, kTogether);
     const float* x = (norm.residual ? norm.sum : norm.x) + first * width;
     if (norm.residual) {
-      for_pieces<kLanes>(together * width, OCTAVO_PIECE(Index offset, int count) {
+      for_pieces<kLanes>(together * width, [&](Index offset, int count) OCTAVO_ALWAYS {
         const Index at = first * width + offset;
         store(norm.sum + at, load(norm.x + at, count) + load(norm.residual + at, count), count);
       });
     }
     float means[kTogether], factors[kTogether];
-    for (int r = 0; r < together; ++r) means[r] = norm.centered ? sum_of(x + r * width, width) / static_cast<float>(width) : 0;
+    for (int r = 0; r < together; ++r)
+      means[r] = norm.centered ? sum_of(x + r * width, width) / static_cast<float>(width) : 0;
     for (int r = 0; r < together; ++r) {
       const float variance = squares_around(x + r * width, width, means[r]) / norm.divisor;
       factors[r] = 1 / (__builtin_sqrtf(variance + norm.inner_epsilon) + norm.outer_epsilon);
@@ -56,7 +57,7 @@ void norm_rows(const RowNorm& arguments, Index rows) {
       const float* in = x + r * width;
       float* out = norm.y + (first + r) * width;
       const F32 mean = splat(means[r]), factor = splat(factors[r]);
-      for_pieces<kLanes>(width, OCTAVO_PIECE(Index at, int count) {
+      for_pieces<kLanes>(width, [&](Index at, int count) OCTAVO_ALWAYS {
         const F32 gain = norm.gain ? load(norm.gain + at, count) : splat(1);
         const F32 bias = norm.bias ? load(norm.bias + at, count) : splat(0);
         store(out + at, fma((load(in + at, count) - mean) * factor, gain, bias), count);
@@ -67,7 +68,8 @@ void norm_rows(const RowNorm& arguments, Index rows) {
 
 Moments moments(const float* x, Index total) {
   const float pivot = sum_of(x, total) / static_cast<float>(total);
-  const float sum = sum_over(total, OCTAVO_PIECE(Index at, int count, F32 before) { return before + deviation(x + at, count, pivot); });
+  const float sum = sum_over(
+      total, [&](Index at, int count, F32 before) OCTAVO_ALWAYS { return before + deviation(x + at, count, pivot); });
   return {pivot, sum, squares_around(x, total, pivot)};
 }
 
@@ -78,7 +80,7 @@ void standardize(const float* x, Index total, float mean, float factor, float sh
   alignas(64) float values[kChunk];
   for (Index start = 0; start < total; start += kChunk) {
     const int size = up_to(total - start, kChunk);
-    for_pieces<kLanes>(size, OCTAVO_PIECE(Index at, int count) {
+    for_pieces<kLanes>(size, [&](Index at, int count) OCTAVO_ALWAYS {
       // The steps touch no memory for a while, so ask now for what comes after them.
       const Index later = start + at + Index{2} * kChunk;
       prefetch_to_l2(in + later * sizeof(float));

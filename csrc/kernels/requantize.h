@@ -48,7 +48,7 @@ struct CodeFinish {
     if (residual) {
       const Index stride = residual->stride;
       const auto* other = element(static_cast<const uint8_t*>(residual->operand), stride, row, strip.column);
-      OCTAVO_FOR_TILE(r, v) {
+      OCTAVO_FOR_TILE (r, v) {
         const I32 codes = load_codes(other + r * stride + v * kLanes, strip.lanes<Vecs>(v));
         const F32 summand = steps_from_zero(codes, residual->grid.zero) * splat(residual_factor);
         y[r][v] = fma(nearest_as_float(y[r][v], first), splat(own_factor), summand);
@@ -61,7 +61,9 @@ struct CodeFinish {
     uint8_t* out = element(static_cast<uint8_t*>(epilogue.out), stride, row, strip.column);
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
       I32 codes[kMostVecs];
-      OCTAVO_UNROLL for (int v = 0; v < kMostVecs; ++v) { codes[v] = v < Vecs ? nearest(y[r][v % Vecs], bounds) : codes[0]; }
+      OCTAVO_UNROLL for (int v = 0; v < kMostVecs; ++v) {
+        codes[v] = v < Vecs ? nearest(y[r][v % Vecs], bounds) : codes[0];
+      }
       const I32 bytes = narrow(codes[0], codes[1], codes[2], codes[3], zero);
       if (kParts > 1 && columns == Vecs * kLanes) {
         store_bytes(out + r * stride, bytes, Vecs * kLanes);
@@ -72,8 +74,10 @@ struct CodeFinish {
     if (table) look_up_rows(table, out, stride, Rows, columns);
   }
 
-  __attribute__((noinline)) static void look_up_rows(const uint8_t* table, uint8_t* codes, Index stride, int rows, int columns) {
-    for (int r = 0; r < rows; ++r, codes += stride) store_bytes(codes, look_up(table, load_bytes(codes, columns)), columns);
+  __attribute__((noinline)) static void look_up_rows(const uint8_t* table, uint8_t* codes, Index stride, int rows,
+                                                     int columns) {
+    for (int r = 0; r < rows; ++r, codes += stride)
+      store_bytes(codes, look_up(table, load_bytes(codes, columns)), columns);
   }
 };
 

@@ -38,7 +38,8 @@ OCTAVO_INLINE void map_values(const Block& block, Destination to, Function funct
       x = function(x);
       OCTAVO_UNROLL for (int i = 0; i < kBunch; ++i) { store(out + at + i * kLanes, x.v[i]); }
     }
-    for (; at < columns; at += kLanes) store(out + at, function(Bunch<1>{load(in + at)}).v[0], up_to(columns - at, kLanes));
+    for (; at < columns; at += kLanes)
+      store(out + at, function(Bunch<1>{load(in + at)}).v[0], up_to(columns - at, kLanes));
   }
 }
 
@@ -47,9 +48,10 @@ template <class Operand, class Function>
 OCTAVO_INLINE void map_pairs(const Block& block, Destination to, const Step& step, Function function) {
   for (Index row = 0; row < block.rows; ++row) {
     const float* in = block.values + row * block.stride;
-    const Operand* other = element(static_cast<const Operand*>(step.operand), step.stride, block.row + row, block.column);
+    const Operand* other =
+        element(static_cast<const Operand*>(step.operand), step.stride, block.row + row, block.column);
     float* out = to.values + row * to.stride;
-    for_pieces<kLanes>(block.columns, OCTAVO_PIECE(Index at, int count) {
+    for_pieces<kLanes>(block.columns, [&](Index at, int count) OCTAVO_ALWAYS {
       store(out + at, function(load(in + at), other + at, count), count);
     });
   }
@@ -65,35 +67,38 @@ void run_step(const Step& step, const Block& block, Destination to) {
   const Grid grid = step.grid;
   switch (step.kind) {
     case StepKind::kRelu:
-      return map_values(block, to, OCTAVO_PIECE(auto x) { return at_least(0.F, x); });
+      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return at_least(0.F, x); });
     case StepKind::kClip:
-      return map_values(block, to, OCTAVO_PIECE(auto x) { return at_most(b, at_least(a, x)); });
+      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return at_most(b, at_least(a, x)); });
     case StepKind::kLeakyRelu:
-      return map_values(block, to, OCTAVO_PIECE(auto x) { return if_below(x, 0.F, x * a, x); });
+      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return if_below(x, 0.F, x * a, x); });
     case StepKind::kHardSigmoid:
-      return map_values(block, to, OCTAVO_PIECE(auto x) { return at_most(1.F, at_least(0.F, fma(x, a, b))); });
+      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return at_most(1.F, at_least(0.F, fma(x, a, b))); });
     case StepKind::kHardSwish:
-      return map_values(block, to, OCTAVO_PIECE(auto x) { return x * at_most(1.F, at_least(0.F, fma(x, 1.F / 6, 0.5F))); });
+      return map_values(block, to,
+                        [&](auto x) OCTAVO_ALWAYS { return x * at_most(1.F, at_least(0.F, fma(x, 1.F / 6, 0.5F))); });
     case StepKind::kGelu:
-      return map_values(block, to, OCTAVO_PIECE(auto x) { return gelu(x); });
+      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return gelu(x); });
     case StepKind::kGeluTanh:
-      return map_values(block, to, OCTAVO_PIECE(auto x) { return gelu_tanh(x); });
+      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return gelu_tanh(x); });
     case StepKind::kSilu:
-      return map_values(block, to, OCTAVO_PIECE(auto x) { return silu(x); });
+      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return silu(x); });
     case StepKind::kSigmoid:
-      return map_values(block, to, OCTAVO_PIECE(auto x) { return sigmoid(x); });
+      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return sigmoid(x); });
     case StepKind::kTanh:
-      return map_values(block, to, OCTAVO_PIECE(auto x) { return tanh(x); });
+      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return tanh(x); });
     case StepKind::kAffine:
-      return map_values(block, to, OCTAVO_PIECE(auto x) { return fma(x, a, b); });
+      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return fma(x, a, b); });
     case StepKind::kRound:
-      return map_values(block, to, OCTAVO_PIECE(auto x) { return round_to_grid(x, grid); });
+      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return round_to_grid(x, grid); });
     case StepKind::kAdd:
-      return map_pairs<float>(block, to, step, OCTAVO_PIECE(F32 x, const float* y, int n) { return x + load(y, n); });
+      return map_pairs<float>(block, to, step,
+                              [&](F32 x, const float* y, int n) OCTAVO_ALWAYS { return x + load(y, n); });
     case StepKind::kMul:
-      return map_pairs<float>(block, to, step, OCTAVO_PIECE(F32 x, const float* y, int n) { return x * load(y, n); });
+      return map_pairs<float>(block, to, step,
+                              [&](F32 x, const float* y, int n) OCTAVO_ALWAYS { return x * load(y, n); });
     case StepKind::kAddCodes:
-      return map_pairs<uint8_t>(block, to, step, OCTAVO_PIECE(F32 x, const uint8_t* y, int n) {
+      return map_pairs<uint8_t>(block, to, step, [&](F32 x, const uint8_t* y, int n) OCTAVO_ALWAYS {
         return x + steps_from_zero(load_codes(y, n), grid.zero) * splat(grid.scale);
       });
   }
@@ -104,8 +109,9 @@ void store_block_as_codes(const Epilogue& epilogue, const Block& block) {
   for (Index row = 0; row < block.rows; ++row) {
     const float* in = block.values + row * block.stride;
     uint8_t* out = element(static_cast<uint8_t*>(epilogue.out), epilogue.stride, block.row + row, block.column);
-    for_pieces<kVectorBytes>(block.columns, OCTAVO_PIECE(Index at, int count) {
-      const I32 codes = encode(count, grid, OCTAVO_PIECE(int offset, int) { return load(in + at + offset) / splat(grid.scale); });
+    for_pieces<kVectorBytes>(block.columns, [&](Index at, int count) OCTAVO_ALWAYS {
+      const I32 codes = encode(
+          count, grid, [&](int offset, int) OCTAVO_ALWAYS { return load(in + at + offset) / splat(grid.scale); });
       store_bytes(out + at, epilogue.table ? look_up(epilogue.table, codes) : codes, count);
     });
   }
@@ -119,9 +125,10 @@ __attribute__((noinline)) void run_epilogue(const Epilogue& epilogue, const Bloc
     if (last >= 0) run_step(epilogue.steps[last], block, in_place);
     return store_block_as_codes(epilogue, block);
   }
-  const Destination out{element(static_cast<float*>(epilogue.out), epilogue.stride, block.row, block.column), epilogue.stride};
+  const Destination out{element(static_cast<float*>(epilogue.out), epilogue.stride, block.row, block.column),
+                        epilogue.stride};
   if (last >= 0) return run_step(epilogue.steps[last], block, out);
-  map_values(block, out, OCTAVO_PIECE(auto x) { return x; });
+  map_values(block, out, [&](auto x) OCTAVO_ALWAYS { return x; });
 }
 
 }  // namespace

@@ -92,7 +92,7 @@ struct SoftmaxBlock {
   Index bias_stride, mask_stride;
   float fill;
   bool fills_where_true;
-  bool fills_first;  // Before the bias is added, rather than after.
+  bool fills_first;             // Before the bias is added, rather than after.
   Index visible, visible_step;  // Row r sees its first visible + r * visible_step keys.
   bool first;                   // If not, the arrays below hold the state after the earlier blocks.
   float* greatest;              // One for each row.
@@ -114,7 +114,8 @@ struct KernelTable {
   // These follow ONNX's operators bit for bit. `flip` is 0x80 for signed codes and 0 for unsigned ones.
   void (*quantize)(const float* x, Index count, Grid, uint8_t flip, uint8_t* codes);
   void (*dequantize)(const uint8_t* codes, Index count, Grid, uint8_t flip, float* y);
-  void (*copy_codes)(const uint8_t* from, Index from_stride, Index rows, Index width, uint8_t flip, uint8_t* to, Index to_stride);
+  void (*copy_codes)(const uint8_t* from, Index from_stride, Index rows, Index width, uint8_t flip, uint8_t* to,
+                     Index to_stride);
   Range (*find_range)(const float* x, Index count);
   Grid (*fit_grid)(Range);
   // Dynamic quantization of each row by itself.

@@ -97,17 +97,17 @@ struct FloatFinish {
   OCTAVO_INLINE void prefetch(Index row, Index column) const {
     if (epilogue.store == Store::kCodes) return;
     const float* out = element(static_cast<const float*>(epilogue.out), epilogue.stride, row, column);
-    OCTAVO_FOR_TILE(r, v) prefetch_to_l1(out + r * epilogue.stride + v * kLanes);
+    OCTAVO_FOR_TILE (r, v) prefetch_to_l1(out + r * epilogue.stride + v * kLanes);
     if (!add) return;
     const float* other = element(static_cast<const float*>(add->operand), add->stride, row, column);
-    OCTAVO_FOR_TILE(r, v) prefetch_to_l1(other + r * add->stride + v * kLanes);
+    OCTAVO_FOR_TILE (r, v) prefetch_to_l1(other + r * add->stride + v * kLanes);
   }
 
   template <int Rows, int Vecs>
   OCTAVO_INLINE void store_tile(F32 (&y)[Rows][Vecs], const Strip& strip, Index row) const {
     const Index stride = epilogue.stride;
     float* out = element(static_cast<float*>(epilogue.out), stride, row, strip.column);
-    OCTAVO_FOR_TILE(r, v) store(out + r * stride + v * kLanes, y[r][v], strip.lanes<Vecs>(v));
+    OCTAVO_FOR_TILE (r, v) store(out + r * stride + v * kLanes, y[r][v], strip.lanes<Vecs>(v));
   }
 
   template <int Rows, int Vecs>
@@ -115,16 +115,16 @@ struct FloatFinish {
     // Partial vectors are rare, and without masks they would cost every tile its registers.
     if (!in_registers || (kParts > 1 && strip.last_lanes < kLanes)) {
       alignas(64) float values[Rows * Vecs * kLanes];
-      OCTAVO_FOR_TILE(r, v) store(values + (r * Vecs + v) * kLanes, y[r][v]);
+      OCTAVO_FOR_TILE (r, v) store(values + (r * Vecs + v) * kLanes, y[r][v]);
       return run_epilogue(epilogue, {values, Index{Vecs} * kLanes, row, strip.column, Rows, strip.columns<Vecs>()});
     }
     const Strip whole{strip.row, strip.tiles, strip.column, kParts > 1 ? kLanes : strip.last_lanes};
     if (add) {
       const float* other = element(static_cast<const float*>(add->operand), add->stride, row, strip.column);
-      OCTAVO_FOR_TILE(r, v) y[r][v] = y[r][v] + load(other + r * add->stride + v * kLanes, whole.lanes<Vecs>(v));
+      OCTAVO_FOR_TILE (r, v) y[r][v] = y[r][v] + load(other + r * add->stride + v * kLanes, whole.lanes<Vecs>(v));
     }
     if (relu) {
-      OCTAVO_FOR_TILE(r, v) y[r][v] = max(splat(0), y[r][v]);
+      OCTAVO_FOR_TILE (r, v) y[r][v] = max(splat(0), y[r][v]);
     }
     store_tile(y, whole, row);
   }

@@ -38,13 +38,22 @@ Epilogue store_to(float* out, Index stride, bool accumulate) {
 class QueryTask {
  public:
   QueryTask(Call& call, const Problem& problem, const Settings& settings, Index batch, Index head, Index first)
-      : call_(call), p_(problem), settings_(settings), batch_(batch), head_(head), first_(first),
-        count_(min_of(kQueryBlock, problem.queries - first)), depth_(problem.q.sizes[kDepth]),
-        width_(problem.v.sizes[kDepth]), padded_width_(round_up(width_, kPanel)) {}
+      : call_(call),
+        p_(problem),
+        settings_(settings),
+        batch_(batch),
+        head_(head),
+        first_(first),
+        count_(min_of(kQueryBlock, problem.queries - first)),
+        depth_(problem.q.sizes[kDepth]),
+        width_(problem.v.sizes[kDepth]),
+        padded_width_(round_up(width_, kPanel)) {}
 
   void run() {
     const Index most_keys = round_up(min_of(kKeyBlock, p_.keys), kPanel);
-    const Index sizes[] = {most_keys * depth_, most_keys * padded_width_, most_keys * kScoreRows, count_ * padded_width_, kQueryBlock, kQueryBlock};
+    const Index sizes[] = {
+        most_keys * depth_, most_keys * padded_width_, most_keys * kScoreRows, count_ * padded_width_, kQueryBlock,
+        kQueryBlock};
     float** const arrays[] = {&keys_, &values_, &scores_, &context_, &greatest_, &total_};
     Index floats = 0;
     for (const Index size : sizes) floats += size;
@@ -55,7 +64,8 @@ class QueryTask {
       *array = next;
       next += sizes[i++];
     }
-    for (Index key = 0; key < keys_seen_before(count_); key += kKeyBlock) attend(key, min_of(kKeyBlock, keys_seen_before(count_) - key));
+    for (Index key = 0; key < keys_seen_before(count_); key += kKeyBlock)
+      attend(key, min_of(kKeyBlock, keys_seen_before(count_) - key));
     store();
   }
 
@@ -68,8 +78,10 @@ class QueryTask {
   void attend(Index key, Index keys) {
     const KernelTable& kernels = call_.kernels;
     const Index shared = head_ / p_.group, stride = round_up(keys, kPanel);
-    kernels.pack_float({p_.k.at<float>(batch_, shared, key), depth_, keys, p_.k.strides[kDepth], p_.k.strides[kToken]}, keys_);
-    FloatProduct weighted{scores_, stride, p_.v.at<float>(batch_, shared, key), p_.v.strides[kToken], kPanel, 0, nullptr};
+    kernels.pack_float({p_.k.at<float>(batch_, shared, key), depth_, keys, p_.k.strides[kDepth], p_.k.strides[kToken]},
+                       keys_);
+    FloatProduct weighted{scores_, stride, p_.v.at<float>(batch_, shared, key), p_.v.strides[kToken], kPanel,
+                          0,       nullptr};
     // Rows of v lie far apart and crowd a few cache sets, so they are copied unless each is read just once or twice.
     if (count_ > 8 || width_ != padded_width_ || p_.v.strides[kDepth] != 1) {
       kernels.pack_float({weighted.right, keys, width_, p_.v.strides[kToken], p_.v.strides[kDepth]}, values_);
@@ -78,22 +90,41 @@ class QueryTask {
     for (Index row = 0; row < count_; row += kScoreRows) {
       const Index rows = min_of(kScoreRows, count_ - row), seen = min_of(keys, keys_seen_before(row + rows) - key);
       if (seen <= 0) continue;
-      const FloatProduct scores{p_.q.at<float>(batch_, head_, first_ + row), p_.q.strides[kToken], keys_, kPanel, depth_ * kPanel, depth_, nullptr};
+      const FloatProduct scores{p_.q.at<float>(batch_, head_, first_ + row),
+                                p_.q.strides[kToken],
+                                keys_,
+                                kPanel,
+                                depth_ * kPanel,
+                                depth_,
+                                nullptr};
       kernels.float_gemm(scores, store_to(scores_, stride, false), rows, round_up(seen, kPanel));
       kernels.softmax_block(softmax_of(row, key, seen, stride), rows);
       weighted.depth = seen;
-      kernels.float_gemm(weighted, store_to(context_ + row * padded_width_, padded_width_, key > 0), rows, padded_width_);
+      kernels.float_gemm(weighted, store_to(context_ + row * padded_width_, padded_width_, key > 0), rows,
+                         padded_width_);
     }
   }
 
   [[nodiscard]] SoftmaxBlock softmax_of(Index row, Index key, Index keys, Index stride) const {
     const Index query = first_ + row;
-    return {.scores = scores_, .stride = stride, .keys = keys, .scale = settings_.scale,
-            .bias = p_.bias.at<float>(batch_, head_, query, key), .mask = p_.mask.at<uint8_t>(batch_, head_, query, key),
-            .bias_stride = p_.bias.strides[kToken], .mask_stride = p_.mask.strides[kToken], .fill = settings_.fill,
-            .fills_where_true = settings_.fills_where_true, .fills_first = settings_.fills_first,
-            .visible = p_.visible + query * p_.visible_step - key, .visible_step = p_.visible_step, .first = key == 0,
-            .greatest = greatest_ + row, .total = total_ + row, .context = context_ + row * padded_width_, .context_stride = padded_width_};
+    return {.scores = scores_,
+            .stride = stride,
+            .keys = keys,
+            .scale = settings_.scale,
+            .bias = p_.bias.at<float>(batch_, head_, query, key),
+            .mask = p_.mask.at<uint8_t>(batch_, head_, query, key),
+            .bias_stride = p_.bias.strides[kToken],
+            .mask_stride = p_.mask.strides[kToken],
+            .fill = settings_.fill,
+            .fills_where_true = settings_.fills_where_true,
+            .fills_first = settings_.fills_first,
+            .visible = p_.visible + query * p_.visible_step - key,
+            .visible_step = p_.visible_step,
+            .first = key == 0,
+            .greatest = greatest_ + row,
+            .total = total_ + row,
+            .context = context_ + row * padded_width_,
+            .context_stride = padded_width_};
   }
 
   void store() {
@@ -110,7 +141,8 @@ class QueryTask {
   const Problem& p_;
   const Settings& settings_;
   const Index batch_, head_, first_, count_, depth_, width_, padded_width_;
-  float *keys_ = nullptr, *values_ = nullptr, *scores_ = nullptr, *context_ = nullptr, *greatest_ = nullptr, *total_ = nullptr;
+  float *keys_ = nullptr, *values_ = nullptr, *scores_ = nullptr, *context_ = nullptr, *greatest_ = nullptr,
+        *total_ = nullptr;
 };
 
 class Attention {
@@ -120,13 +152,16 @@ class Attention {
   enum Input : uint8_t { kQ, kK, kV, kBias, kMask };
 
   explicit Attention(Attributes& attributes)
-      : q_(attributes, "q_axes"), k_(attributes, "k_axes"), v_(attributes, "v_axes"),
+      : q_(attributes, "q_axes"),
+        k_(attributes, "k_axes"),
+        v_(attributes, "v_axes"),
         rank_(static_cast<int>(attributes.integer("rank", 2, kHeadAxes, kHeadAxes))),
         tokens_first_(attributes.flag("tokens_first")),
         group_(attributes.integer("group", 1, kMaxSize, 1)),
         causal_(static_cast<Causal>(attributes.integer("causal", 0, 2, 0))),
-        settings_{attributes.real("scale", 1), attributes.real("fill", -__builtin_inff()), attributes.flag("fills_where_true"),
-                  attributes.flag("fills_first"), attributes.flag("zeroes_masked_rows")} {
+        settings_{attributes.real("scale", 1), attributes.real("fill", -__builtin_inff()),
+                  attributes.flag("fills_where_true"), attributes.flag("fills_first"),
+                  attributes.flag("zeroes_masked_rows")} {
     if (tokens_first_ && rank_ < 3) attributes.report(fail("attribute 'tokens_first' needs a 'rank' of 3 or 4"));
   }
 
@@ -146,7 +181,8 @@ class Attention {
     p.visible_step = causal_ == Causal::kNo ? 0 : 1;
     if (p.queries == 1 && p.group > 1) treat_group_as_queries(p);
     const Index blocks = ceil_div(p.queries, kQueryBlock);
-    const Index work = max_of(min_of(p.queries, kQueryBlock), 8) * (p.keys + kPanel) * (p.q.sizes[kDepth] + p.v.sizes[kDepth]);
+    const Index work =
+        max_of(min_of(p.queries, kQueryBlock), 8) * (p.keys + kPanel) * (p.q.sizes[kDepth] + p.v.sizes[kDepth]);
     constexpr Index kTaskWork = Index{1} << 19;
     call.for_ranges(p.batch * p.heads * blocks, ceil_div(kTaskWork, work), [&](Index first, Index count) {
       for (Index i = first; i < first + count; ++i) {
@@ -178,7 +214,8 @@ class Attention {
       return Shape{view.sizes[kBatch], view.sizes[kHead] * heads, queries, keys};
     };
     Shape all = scores_of(p.q, 1, p.q.sizes[kToken], 1);
-    bool fits = broadcast(all, scores_of(p.k, group_, 1, p.k.sizes[kToken]), all) && p.q.sizes[kDepth] == p.k.sizes[kDepth];
+    bool fits =
+        broadcast(all, scores_of(p.k, group_, 1, p.k.sizes[kToken]), all) && p.q.sizes[kDepth] == p.k.sizes[kDepth];
     for (const HeadView* mask : {&p.bias, &p.mask}) {
       fits = fits && broadcast(all, scores_of(*mask, 1, mask->sizes[kToken], mask->sizes[kDepth]), all);
     }
@@ -187,9 +224,12 @@ class Attention {
       return fail("the shapes of q ", call[kQ].shape, ", k ", call[kK].shape, ", v ", call[kV].shape, ", bias ",
                   call[kBias].shape, " and mask ", call[kMask].shape, " do not fit together");
     }
-    const auto dense = [](const HeadView& view, HeadAxis axis) { return view.strides[axis] == 1 || view.sizes[axis] <= 1; };
+    const auto dense = [](const HeadView& view, HeadAxis axis) {
+      return view.strides[axis] == 1 || view.sizes[axis] <= 1;
+    };
     const bool empty = all.size() == 0 || p.v.sizes[kDepth] == 0;
-    if (!empty && (!dense(p.q, kDepth) || !(dense(p.k, kDepth) || p.k.strides[kToken] == 1) || !(dense(p.v, kDepth) || p.v.strides[kToken] == 1))) {
+    if (!empty && (!dense(p.q, kDepth) || !(dense(p.k, kDepth) || p.k.strides[kToken] == 1) ||
+                   !(dense(p.v, kDepth) || p.v.strides[kToken] == 1))) {
       return fail("the last axis of q must be its depth, and that of k and v their depth or their tokens");
     }
     // Packing takes whichever stride is 1 for the dense one, and along an axis of size 1 any stride is right.
@@ -201,7 +241,8 @@ class Attention {
 
   Status make_output(Call& call, Problem& p) const {
     const Index width = p.v.sizes[kDepth];
-    const Shape full = tokens_first_ ? Shape{p.batch, p.queries, p.heads, width} : Shape{p.batch, p.heads, p.queries, width};
+    const Shape full =
+        tokens_first_ ? Shape{p.batch, p.queries, p.heads, width} : Shape{p.batch, p.heads, p.queries, width};
     Shape shape;
     for (int axis = kHeadAxes - rank_; axis < kHeadAxes; ++axis) shape.dims[shape.rank++] = full[axis];
     float* out = nullptr;

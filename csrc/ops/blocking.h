@@ -11,8 +11,8 @@ struct Blocking {
 
 // `depth_bytes` is the size of a row of the left side, which also measures the work for one result.
 inline Blocking choose_blocking(Index rows, Index depth_bytes) {
-  constexpr Index kRowUnit = 24;     // Every tile's height divides it.
-  constexpr Index kColumnUnit = 64;  // The widest tile.
+  constexpr Index kRowUnit = 24;                   // Every tile's height divides it.
+  constexpr Index kColumnUnit = 64;                // The widest tile.
   constexpr Index kLeftBytes = Index{256} * 1024;  // The left block stays in L2 while the weights pass through.
   constexpr Index kTaskWork = Index{1} << 21;      // About 10 microseconds.
   const Index depth = max_of(depth_bytes, 64);     // Below this, storing the result is the work.

@@ -77,7 +77,8 @@ class ChainReader {
         OCTAVO_TRY(take_constants(c, 4));
         return make_grid("attribute 'constants'", c[0], c[1], c[2], c[3], epilogue.grid);
       }
-      if (epilogue.step_count == kMaxSteps) return fail("attribute 'steps' has a chain of more than ", kMaxSteps, " steps");
+      if (epilogue.step_count == kMaxSteps)
+        return fail("attribute 'steps' has a chain of more than ", kMaxSteps, " steps");
       OCTAVO_TRY(read_step(word, has_gate, epilogue.steps[epilogue.step_count], chain.operand[epilogue.step_count]));
       ++epilogue.step_count;
     }
@@ -89,7 +90,9 @@ class ChainReader {
       float c[4] = {0, 0, 0, 255};
       OCTAVO_TRY(take_constants(c, syntax.constants));
       step = {.kind = syntax.kind, .a = c[0], .b = c[1], .grid = {}, .operand = nullptr, .stride = 0};
-      operand = syntax.reads == Reads::kOperand ? operands_used_++ : syntax.reads == Reads::kGate ? Chain::kGate : Chain::kNone;
+      operand = syntax.reads == Reads::kOperand ? operands_used_++
+                : syntax.reads == Reads::kGate  ? Chain::kGate
+                                                : Chain::kNone;
       const bool has_grid = step.kind == StepKind::kRound || step.kind == StepKind::kAddCodes;
       return has_grid ? make_grid("attribute 'constants'", c[0], c[1], c[2], c[3], step.grid) : Status{};
     }

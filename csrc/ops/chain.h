@@ -4,7 +4,8 @@
 #include "ops/operator.h"
 
 // The inputs that steps read, in the order of the steps. They close the list of an operator that has an epilogue.
-#define OCTAVO_OPERAND_NAMES "operand0", "operand1", "operand2", "operand3", "operand4", "operand5", "operand6", "operand7"
+#define OCTAVO_OPERAND_NAMES \
+  "operand0", "operand1", "operand2", "operand3", "operand4", "operand5", "operand6", "operand7"
 
 namespace octavo {
 
@@ -19,7 +20,11 @@ struct Chain {
   int table;               // Which operand is the table, or kNone.
   bool is_gate;            // Its result is no output, but the factor of the next chain's `gated` step.
 
-  [[nodiscard]] Type type() const { return epilogue.store == Store::kCodes ? Type::kUint8 : epilogue.store == Store::kSums ? Type::kInt32 : Type::kFloat; }
+  [[nodiscard]] Type type() const {
+    return epilogue.store == Store::kCodes  ? Type::kUint8
+           : epilogue.store == Store::kSums ? Type::kInt32
+                                            : Type::kFloat;
+  }
 };
 
 // Reads the `steps` and `constants` attributes, and returns the number of chains: from 1 to `most`.

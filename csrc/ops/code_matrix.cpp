@@ -72,9 +72,11 @@ bool CodeMatrix::prepare(Call& call, int first, bool needs_sums) {
 
   call.for_ranges(rows, rows_per_task(depth), [&](Index row, Index count) {
     if (is_float) {
-      call.kernels.quantize_rows(x.as<float>() + row * depth, count, depth, codes + row * stride, stride, scales + row, zeros + row);
+      call.kernels.quantize_rows(x.as<float>() + row * depth, count, depth, codes + row * stride, stride, scales + row,
+                                 zeros + row);
     } else if (!in_place) {
-      call.kernels.copy_codes(x.as<uint8_t>() + row * depth, depth, count, depth, flip_for(x.type), codes + row * stride, stride);
+      call.kernels.copy_codes(x.as<uint8_t>() + row * depth, depth, count, depth, flip_for(x.type),
+                              codes + row * stride, stride);
     }
     if (sums) call.kernels.sum_rows(from_row(row).left, count, sums + row);
   });

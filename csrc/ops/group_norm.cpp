@@ -7,7 +7,7 @@
 namespace octavo {
 namespace {
 
-constexpr Index kChunk = 4096;          // Read twice, from L1.
+constexpr Index kChunk = 4096;           // Read twice, from L1.
 constexpr Index kLongRow = 16 * kChunk;  // Longer rows are shared among tasks.
 
 struct Statistics {
@@ -21,7 +21,9 @@ class GroupNorm {
   enum Input : uint8_t { kX, kGain, kBias };
 
   explicit GroupNorm(Attributes& attributes)
-      : chain_(read_chain(attributes)), groups_(attributes.integer("groups", 1, kMaxSize)), epsilon_(attributes.real("epsilon", 0)) {
+      : chain_(read_chain(attributes)),
+        groups_(attributes.integer("groups", 1, kMaxSize)),
+        epsilon_(attributes.real("epsilon", 0)) {
     bool reads = chain_.table != Chain::kNone;
     for (int i = 0; i < chain_.epilogue.step_count; ++i) reads = reads || chain_.operand[i] != Chain::kNone;
     if (reads) attributes.report(fail("this operator's steps cannot read operands"));
@@ -98,7 +100,8 @@ class GroupNorm {
       const double factor = row.inverse_deviation * call[kGain].as<float>()[channel];
       // What rounding the mean to a float loses comes back in the shift.
       const double shift = call[kBias].as<float>()[channel] + (mean - row.mean) * factor;
-      call.kernels.standardize(call[kX].as<float>() + start, length, mean, static_cast<float>(factor), static_cast<float>(shift), output.at(0, start));
+      call.kernels.standardize(call[kX].as<float>() + start, length, mean, static_cast<float>(factor),
+                               static_cast<float>(shift), output.at(0, start));
       start += length;
     }
   }

@@ -16,7 +16,8 @@ struct HeadView {
   // The last axes of a tensor, in order.
   static HeadView of(const Tensor& tensor) {
     HeadView view{tensor.as<char>(), size_of(tensor.type)};
-    for (int axis = kDepth, own = tensor.shape.rank - 1; axis >= 0 && own >= 0; --axis, --own) view.adopt(axis, tensor.shape, own);
+    for (int axis = kDepth, own = tensor.shape.rank - 1; axis >= 0 && own >= 0; --axis, --own)
+      view.adopt(axis, tensor.shape, own);
     return view;
   }
   void adopt(int axis, const Shape& shape, int own) {
@@ -26,7 +27,8 @@ struct HeadView {
 
   template <class T>
   [[nodiscard]] const T* at(Index batch, Index head, Index token, Index depth = 0) const {
-    const Index offset = batch * strides[kBatch] + head * strides[kHead] + token * strides[kToken] + depth * strides[kDepth];
+    const Index offset =
+        batch * strides[kBatch] + head * strides[kHead] + token * strides[kToken] + depth * strides[kDepth];
     return data ? reinterpret_cast<const T*>(data + offset * item) : nullptr;
   }
 };
@@ -43,7 +45,8 @@ class ViewRecipe {
       seen |= 1U << min_of(numbers_[i], kMaxRank);
       ++rank_;
     }
-    if (count == kHeadAxes + 1 || seen + 1 != 1U << rank_ || numbers_[kToken] < 0 || numbers_[kDepth] < 0 || numbers_[kIndex] < 0) {
+    if (count == kHeadAxes + 1 || seen + 1 != 1U << rank_ || numbers_[kToken] < 0 || numbers_[kDepth] < 0 ||
+        numbers_[kIndex] < 0) {
       attributes.report(fail("attribute '", name, "' must name each axis of its input once"));
     }
   }
@@ -57,7 +60,8 @@ class ViewRecipe {
       if (numbers_[axis] >= 0) view.adopt(axis, shape, static_cast<int>(numbers_[axis]));
     }
     if (const auto picked = static_cast<int>(numbers_[kPicked]); picked >= 0) {
-      if (numbers_[kIndex] >= shape[picked]) return fail(call.name(input), " of shape ", shape, " has no part ", numbers_[kIndex]);
+      if (numbers_[kIndex] >= shape[picked])
+        return fail(call.name(input), " of shape ", shape, " has no part ", numbers_[kIndex]);
       if (shape.size() > 0) view.data += numbers_[kIndex] * shape.span(picked + 1, shape.rank) * view.item;
     }
     return {};

@@ -14,7 +14,8 @@ class Int8Weights {
   Status bind(const Call& call, int first, Index panels, Index quads, bool needs_scale) {
     const Shape columns{panels * kPanel};
     OCTAVO_TRY(call.expect(first, Type::kInt8, {panels, quads, kPanel, kQuad}));
-    OCTAVO_TRY(needs_scale ? call.expect(first + 1, Type::kFloat, columns) : call.allow(first + 1, Type::kFloat, columns));
+    OCTAVO_TRY(needs_scale ? call.expect(first + 1, Type::kFloat, columns)
+                           : call.allow(first + 1, Type::kFloat, columns));
     OCTAVO_TRY(call.expect(first + 2, Type::kInt32, columns));
     OCTAVO_TRY(call.allow(first + 3, Type::kInt32, columns));
     OCTAVO_TRY(call.allow(first + 4, Type::kFloat, columns));

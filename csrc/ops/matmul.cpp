@@ -14,7 +14,8 @@ class MatMul {
   static constexpr const char* kInputs[] = {"a", "a_scale", "a_zero", "b", "b_scale", "b_zero", OCTAVO_OPERAND_NAMES};
   enum Input : uint8_t { kA, kAScale, kAZero, kB, kBScale, kBZero, kOperands };
 
-  explicit MatMul(Attributes& attributes) : chain_(read_chain(attributes)), transposed_(attributes.flag("transpose_b")) {}
+  explicit MatMul(Attributes& attributes)
+      : chain_(read_chain(attributes)), transposed_(attributes.flag("transpose_b")) {}
 
   Status run(Call& call) const {
     const bool is_float = call[kB].type == Type::kFloat;
@@ -51,7 +52,8 @@ class MatMul {
       const Index a_row = (folds ? 0 : broadcast_source(a_batch, batch, matrix) * rows) + row;
       const Index depth_stride = transposed_ ? 1 : columns, column_stride = transposed_ ? depth : 1;
       const Index b_start = broadcast_source(b_batch, batch, matrix) * depth * columns + column * column_stride;
-      const Unpacked right{call[kB].as<char>() + b_start * item, depth, min_of(blocking.columns, columns - column), depth_stride, column_stride};
+      const Unpacked right{call[kB].as<char>() + b_start * item, depth, min_of(blocking.columns, columns - column),
+                           depth_stride, column_stride};
       const Epilogue epilogue = output.at(matrix * rows + row, column);
       if (is_float) return multiply_floats(call, call[kA].as<float>() + a_row * depth, height, right, epilogue);
       multiply_codes(call, left.from_row(a_row), height, right, b_zero, epilogue);
@@ -67,8 +69,10 @@ class MatMul {
     return call[kBZero] ? call.expect_one(kBZero, call[kB].type) : Status{};
   }
 
-  static void multiply_floats(Call& call, const float* left, Index rows, const Unpacked& right, const Epilogue& epilogue) {
-    FloatProduct product{left, right.depth, static_cast<const float*>(right.data), right.depth_stride, kPanel, right.depth, nullptr};
+  static void multiply_floats(Call& call, const float* left, Index rows, const Unpacked& right,
+                              const Epilogue& epilogue) {
+    FloatProduct product{left,        right.depth, static_cast<const float*>(right.data), right.depth_stride, kPanel,
+                         right.depth, nullptr};
     Lease scratch;
     // One tile of rows reads each element once, so a copy would only double the traffic.
     const bool in_place = rows <= 6 && right.column_stride == 1 && right.columns % kPanel == 0;
@@ -82,7 +86,8 @@ class MatMul {
   }
 
   // `zero` is the zero point of the packed, signed bytes.
-  static void multiply_codes(Call& call, Int8Product product, Index rows, const Unpacked& right, int zero, const Epilogue& epilogue) {
+  static void multiply_codes(Call& call, Int8Product product, Index rows, const Unpacked& right, int zero,
+                             const Epilogue& epilogue) {
     const Index padded = round_up(right.columns, kPanel);
     Lease weight_scratch, term_scratch, scale_scratch;
     auto* packed = weight_scratch.take<int8_t>(call, padded * round_up(right.depth, kQuad));

@@ -59,7 +59,8 @@ class Norm {
                         .inner_epsilon = inner_epsilon_,
                         .outer_epsilon = outer_epsilon_};
     if (width == 0 && !gives_codes_) return {};
-    call.for_ranges(rows, rows_per_task(2 * width), [&](Index row, Index count) { run_rows(call, whole, out, row, row + count); });
+    call.for_ranges(rows, rows_per_task(2 * width),
+                    [&](Index row, Index count) { run_rows(call, whole, out, row, row + count); });
     return {};
   }
 
@@ -93,7 +94,8 @@ class Norm {
       norm.y = gives_floats_ ? out.y + at : spare;
       norm.sum = gives_sum_ ? out.sum + at : norm.y;
       call.kernels.norm_rows(norm, rows);
-      if (gives_codes_) call.kernels.quantize_rows(norm.y, rows, width, out.codes + at, width, out.scales + row, out.zeros + row);
+      if (gives_codes_)
+        call.kernels.quantize_rows(norm.y, rows, width, out.codes + at, width, out.scales + row, out.zeros + row);
     }
   }
 

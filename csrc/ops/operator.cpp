@@ -38,7 +38,8 @@ Status Call::expect_codes(int index) const {
 
 Status Call::expect_one(int index, Type type) const {
   OCTAVO_TRY(expect(index, type));
-  if (inputs[index].shape.size() != 1) return fail(name(index), " must be one value, not of shape ", inputs[index].shape);
+  if (inputs[index].shape.size() != 1)
+    return fail(name(index), " must be one value, not of shape ", inputs[index].shape);
   return {};
 }
 

@@ -28,7 +28,10 @@ struct OperatorDefinition {
 template <class Operator>
 consteval OperatorDefinition define_operator() {
   static_assert(std::is_trivially_destructible_v<Operator> && std::extent_v<decltype(Operator::kInputs)> <= kMaxInputs);
-  return {Operator::kName, Operator::kInputs, std::extent_v<decltype(Operator::kInputs)>, sizeof(Operator),
+  return {Operator::kName,
+          Operator::kInputs,
+          std::extent_v<decltype(Operator::kInputs)>,
+          sizeof(Operator),
           [](void* state, Attributes& attributes) { new (state) Operator(attributes); },
           [](const void* state, Call& call) { return static_cast<const Operator*>(state)->run(call); }};
 }
@@ -58,7 +61,9 @@ class Call {
   Status expect_codes(int index) const;
   // One value, in any rank.
   Status expect_one(int index, Type type) const;
-  Status allow(int index, Type type, const Shape& shape) const { return inputs[index] ? expect(index, type, shape) : Status{}; }
+  Status allow(int index, Type type, const Shape& shape) const {
+    return inputs[index] ? expect(index, type, shape) : Status{};
+  }
   Status expect_rank(int index, int least, int most = kMaxRank) const;
 
   template <class T>
@@ -72,7 +77,9 @@ class Call {
   template <class Body>
   void for_tasks(Index tasks, const Body& body) {
     if (tasks == 1) return body(0);
-    const Host::Task task = [](void* context, size_t index) { (*static_cast<const Body*>(context))(static_cast<Index>(index)); };
+    const Host::Task task = [](void* context, size_t index) {
+      (*static_cast<const Body*>(context))(static_cast<Index>(index));
+    };
     if (tasks > 1) host.parallel_for(tasks, task, const_cast<Body*>(&body));
   }
   // Calls body(first, count) on ranges of at most `grain`.

@@ -10,7 +10,8 @@ Projections::Projections(Attributes& attributes)
     if (chains_[i].is_gate && columns_[i] != columns_[i + 1]) {
       attributes.report(fail("attribute 'columns' gives a gate another width than the projection that it gates"));
     }
-    if (chains_[i].epilogue.store == Store::kSums && count_ > 1) attributes.report(fail("'sums' must be the only step"));
+    if (chains_[i].epilogue.store == Store::kSums && count_ > 1)
+      attributes.report(fail("'sums' must be the only step"));
   }
 }
 

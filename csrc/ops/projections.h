@@ -22,7 +22,8 @@ class Projections {
 
   // Calls multiply(row, rows, column, columns, epilogue) for every block, where `column` counts in the packed weights.
   template <class Multiply>
-  void run(Call& call, const BoundChain (&bound)[kMaxChains], Index rows, Index depth_bytes, const Multiply& multiply) const {
+  void run(Call& call, const BoundChain (&bound)[kMaxChains], Index rows, Index depth_bytes,
+           const Multiply& multiply) const {
     if (rows == 0) return;
     const Blocking blocking = choose_blocking(rows, depth_bytes);
     const auto blocks_in = [&](int i) { return chains_[i].is_gate ? 0 : ceil_div(columns_[i], blocking.columns); };

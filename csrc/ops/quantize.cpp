@@ -118,7 +118,8 @@ class DynamicQuantize {
     const Grid grid = fit_tensor(call, x, shape.size());
     *scales = grid.scale;
     *zeros = static_cast<uint8_t>(grid.zero);
-    call.for_ranges(shape.size(), kTaskElements, [&](Index start, Index count) { call.kernels.quantize(x + start, count, grid, 0, codes + start); });
+    call.for_ranges(shape.size(), kTaskElements,
+                    [&](Index start, Index count) { call.kernels.quantize(x + start, count, grid, 0, codes + start); });
     return {};
   }
 

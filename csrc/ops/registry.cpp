@@ -2,9 +2,11 @@
 
 namespace octavo {
 
-extern const OperatorDefinition kAttention, kDequantize, kDynamicQuantize, kFloatLinear, kGroupNorm, kLinear, kMatMul, kNorm, kQuantize;
+extern const OperatorDefinition kAttention, kDequantize, kDynamicQuantize, kFloatLinear, kGroupNorm, kLinear, kMatMul,
+    kNorm, kQuantize;
 
-constinit const OperatorDefinition* const kOperators[] = {
-    &kAttention, &kDequantize, &kDynamicQuantize, &kFloatLinear, &kGroupNorm, &kLinear, &kMatMul, &kNorm, &kQuantize, nullptr};
+constinit const OperatorDefinition* const kOperators[] = {&kAttention, &kDequantize, &kDynamicQuantize, &kFloatLinear,
+                                                          &kGroupNorm, &kLinear,     &kMatMul,          &kNorm,
+                                                          &kQuantize,  nullptr};
 
 }  // namespace octavo

@@ -29,8 +29,8 @@ void Status::append(const Shape& shape) {
 }
 
 void Status::append(Type type) {
-  static constexpr const char* kNames[] = {"absent", "float32", "uint8",   "int8",    "uint16", "int16",  "int32",
-                                           "int64",  "string",  "bool",    "float16", "float64", "uint32", "uint64"};
+  static constexpr const char* kNames[] = {"absent", "float32", "uint8", "int8",    "uint16",  "int16",  "int32",
+                                           "int64",  "string",  "bool",  "float16", "float64", "uint32", "uint64"};
   const auto index = static_cast<size_t>(type);
   append(index < sizeof kNames / sizeof *kNames ? kNames[index] : "another type");
 }

@@ -3,8 +3,8 @@
 
 #include "ops/tensor.h"
 
-#define OCTAVO_TRY(expression)                                 \
-  do {                                                         \
+#define OCTAVO_TRY(expression)                                        \
+  do {                                                                \
     if (Status status_ = (expression); !status_.ok()) return status_; \
   } while (false)
 

@@ -49,7 +49,9 @@ constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 constexpr Index min_of(Index a, Index b) { return a < b ? a : b; }
 constexpr Index max_of(Index a, Index b) { return a > b ? a : b; }
-constexpr Index size_of(Type type) { return type == Type::kInt64 ? 8 : type == Type::kFloat || type == Type::kInt32 ? 4 : 1; }
+constexpr Index size_of(Type type) {
+  return type == Type::kInt64 ? 8 : type == Type::kFloat || type == Type::kInt32 ? 4 : 1;
+}
 
 // NumPy's rule. False if the shapes do not fit.
 bool broadcast(const Shape& a, const Shape& b, Shape& result);

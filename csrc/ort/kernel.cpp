@@ -57,7 +57,8 @@ Tensor view(const Functions& api, const Value* value) {
   void* data = nullptr;
   check(api, api.GetTensorElementType(raw, &type));
   check(api, api.GetDimensionsCount(raw, &rank));
-  if (rank > kMaxRank) throw std::invalid_argument("Octavo takes tensors of at most " + std::to_string(kMaxRank) + " axes");
+  if (rank > kMaxRank)
+    throw std::invalid_argument("Octavo takes tensors of at most " + std::to_string(kMaxRank) + " axes");
   check(api, api.GetDimensions(raw, dims, rank));
   check(api, api.GetTensorMutableData(const_cast<Value*>(value), &data));
   Tensor tensor{static_cast<Type>(type), {}, data};
@@ -69,7 +70,8 @@ Tensor view(const Functions& api, const Value* value) {
 // Its methods are called from operators, which are built without exceptions, so none may throw.
 class ContextHost final : public Host {
  public:
-  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool) : api_(api), context_(context), pool_(pool) {}
+  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool)
+      : api_(api), context_(context), pool_(pool) {}
 
   octavo::Status make_output(int index, Type type, const Shape& shape, void** data) override try {
     size_t outputs = 0;
@@ -77,7 +79,8 @@ class ContextHost final : public Host {
     int64_t dims[kMaxRank];
     std::copy_n(shape.dims, shape.rank, dims);
     Value* value = nullptr;
-    if (static_cast<size_t>(index) < outputs) check(api_, api_.KernelContext_GetOutput(context_, index, dims, shape.rank, &value));
+    if (static_cast<size_t>(index) < outputs)
+      check(api_, api_.KernelContext_GetOutput(context_, index, dims, shape.rank, &value));
     if (!value) return fail("output ", index, " is missing");
     const Tensor tensor = view(api_, value);
     if (tensor.type != type) return fail("output ", index, " must be declared ", type, ", not ", tensor.type);

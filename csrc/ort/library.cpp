@@ -101,6 +101,7 @@ Status* register_ops(SessionOptions* options, const ApiBase* base) {
 }  // namespace
 }  // namespace octavo::ort
 
-extern "C" __attribute__((visibility("default"))) octavo::ort::Status* RegisterCustomOps(octavo::ort::SessionOptions* options, const octavo::ort::ApiBase* base) {
+extern "C" __attribute__((visibility("default"))) octavo::ort::Status* RegisterCustomOps(
+    octavo::ort::SessionOptions* options, const octavo::ort::ApiBase* base) {
   return octavo::ort::register_ops(options, base);
 }

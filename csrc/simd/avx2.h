@@ -101,7 +101,8 @@ OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister
   return sums;
 }
 OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
-  OCTAVO_EACH_PART(I32, add_pairs(add_pairs(sums.part[p], a.even.part[p], b.even.part[p]), a.odd.part[p], b.odd.part[p]));
+  OCTAVO_EACH_PART(I32,
+                   add_pairs(add_pairs(sums.part[p], a.even.part[p], b.even.part[p]), a.odd.part[p], b.odd.part[p]));
 }
 
 #endif

@@ -5,11 +5,11 @@
 #include "simd/unmasked.h"
 
 // Builds a vector from an expression that gives lane `i` of register `p`.
-#define OCTAVO_EACH_LANE(Type, expression)                                 \
-  Type result;                                                             \
-  for (int p = 0; p < kParts; ++p) {                                       \
+#define OCTAVO_EACH_LANE(Type, expression)                                     \
+  Type result;                                                                 \
+  for (int p = 0; p < kParts; ++p) {                                           \
     for (int i = 0; i < kRegisterLanes; ++i) result.part[p][i] = (expression); \
-  }                                                                        \
+  }                                                                            \
   return result
 
 namespace octavo {
@@ -32,12 +32,13 @@ OCTAVO_INLINE I32 round_to_int(F32 v) { return bits_of(v + splat(0x1.8p23F)) - b
 // 16 unsigned bytes, one to a lane.
 OCTAVO_INLINE I32 load_codes(const uint8_t* from) { OCTAVO_EACH_LANE(I32, from[p * kRegisterLanes + i]); }
 
-// 64 bytes: each lane of the four vectors in turn, plus `zero`. Every sum must lie in 0..255.
+// 64 bytes: each lane of the four vectors in turn, plus `zero`. The sums must fit in 16 bits, and saturate.
 inline I32 narrow(I32 a, I32 b, I32 c, I32 d, int zero) {
   const I32 vectors[4] = {a, b, c, d};
   uint8_t bytes[64];
   for (int i = 0; i < 64; ++i) {
-    bytes[i] = static_cast<uint8_t>(vectors[i / kLanes].part[i % kLanes / kRegisterLanes][i % kRegisterLanes] + zero);
+    const int code = vectors[i / kLanes].part[i % kLanes / kRegisterLanes][i % kRegisterLanes] + zero;
+    bytes[i] = static_cast<uint8_t>(lesser(greater(code, 0), 255));
   }
   return load_words(bytes);
 }

@@ -9,12 +9,13 @@
 #include <cstdint>
 #include <utility>
 
-#define OCTAVO_INLINE inline __attribute__((always_inline))
+#define OCTAVO_ALWAYS __attribute__((always_inline))  // For lambdas.
+#define OCTAVO_INLINE inline OCTAVO_ALWAYS
 #define OCTAVO_UNROLL _Pragma("GCC unroll 24")
 
 // Builds a vector from an expression that gives its register `p`.
-#define OCTAVO_EACH_PART(Type, expression) \
-  Type result;                             \
+#define OCTAVO_EACH_PART(Type, expression)                                          \
+  Type result;                                                                      \
   OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) { result.part[p] = (expression); } \
   return result
 
@@ -98,8 +99,11 @@ OCTAVO_INLINE I32 bits_of(F32 v) { OCTAVO_EACH_PART(I32, IntRegister(v.part[p]))
 OCTAVO_INLINE F32 from_bits(I32 v) { OCTAVO_EACH_PART(F32, FloatRegister(v.part[p])); }
 OCTAVO_INLINE F32 to_float(I32 v) { OCTAVO_EACH_PART(F32, __builtin_convertvector(v.part[p], FloatRegister)); }
 OCTAVO_INLINE F32 abs(F32 v) { return from_bits(bits_of(v) & splat_int(INT32_MAX)); }
-OCTAVO_INLINE F32 select(I32 mask, F32 yes, F32 no) { OCTAVO_EACH_PART(F32, mask.part[p] < 0 ? yes.part[p] : no.part[p]); }
+OCTAVO_INLINE F32 select(I32 mask, F32 yes, F32 no) {
+  OCTAVO_EACH_PART(F32, mask.part[p] < 0 ? yes.part[p] : no.part[p]);
+}
 OCTAVO_INLINE I32 max(I32 a, I32 b) { OCTAVO_EACH_PART(I32, a.part[p] > b.part[p] ? a.part[p] : b.part[p]); }
+OCTAVO_INLINE I32 min(I32 a, I32 b) { OCTAVO_EACH_PART(I32, a.part[p] < b.part[p] ? a.part[p] : b.part[p]); }
 OCTAVO_INLINE UintRegister larger(UintRegister a, UintRegister b) { return a > b ? a : b; }
 OCTAVO_INLINE I32 max_unsigned(I32 a, I32 b) {
   OCTAVO_EACH_PART(I32, IntRegister(larger(UintRegister(a.part[p]), UintRegister(b.part[p]))));
@@ -185,7 +189,9 @@ OCTAVO_INLINE void transpose(F32 (&rows)[kLanes]) {
 
 OCTAVO_INLINE void prefetch_to_l1(const void* address) { __builtin_prefetch(address, 0, 3); }
 // Takes a number, since it may lie past the end of any array.
-OCTAVO_INLINE void prefetch_to_l2(uintptr_t address) { __builtin_prefetch(__builtin_bit_cast(const void*, address), 0, 2); }
+OCTAVO_INLINE void prefetch_to_l2(uintptr_t address) {
+  __builtin_prefetch(__builtin_bit_cast(const void*, address), 0, 2);
+}
 
 // Copies fewer than 128 bytes without a call, which would spill a tile's registers.
 OCTAVO_INLINE void copy_few(void* to, const void* from, int bytes) {

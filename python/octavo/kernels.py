@@ -16,7 +16,20 @@ from octavo._arguments import CODES, checked, codes_like, fitting, floats, matri
 from octavo.packing import Int8Matrix
 from octavo.steps import STORE, Step, encode
 
-__all__ = ["FloatLinear", "IntegerGemm", "Linear", "attention", "dequantize", "dynamic_quantize", "group_norm", "layer_norm", "matmul", "matmul_integer", "quantize", "rms_norm"]
+__all__ = [
+    "FloatLinear",
+    "IntegerGemm",
+    "Linear",
+    "attention",
+    "dequantize",
+    "dynamic_quantize",
+    "group_norm",
+    "layer_norm",
+    "matmul",
+    "matmul_integer",
+    "quantize",
+    "rms_norm",
+]
 
 Floats = NDArray[np.float32]
 Codes = NDArray[np.uint8] | NDArray[np.int8]
@@ -37,20 +50,30 @@ def _first(operator: _native.Operator, inputs: list[NDArray[Any] | None], thread
     return operator.run(inputs, threads)[0]
 
 
-def quantize(x: Floats, scale: ArrayLike, zero_point: ArrayLike | None = None, *, axis: int = 1, threads: int = 1) -> Codes:
+def quantize(
+    x: Floats, scale: ArrayLike, zero_point: ArrayLike | None = None, *, axis: int = 1, threads: int = 1
+) -> Codes:
     """ONNX's QuantizeLinear. The codes have the dtype of `zero_point`, and are uint8 if that is absent or an int."""
     scale = scales("scale", scale)
     zero = codes_like("zero_point", zero_point, getattr(zero_point, "dtype", np.dtype(np.uint8)), scale.shape)
     return _first(_operator("Quantize", axis=axis), [floats("x", x), scale, zero], threads)
 
 
-def dequantize(x: Codes, scale: ArrayLike, zero_point: ArrayLike | None = None, *, axis: int = 1, threads: int = 1) -> Floats:
+def dequantize(
+    x: Codes, scale: ArrayLike, zero_point: ArrayLike | None = None, *, axis: int = 1, threads: int = 1
+) -> Floats:
     """ONNX's DequantizeLinear."""
     x, scale = checked("x", x, *CODES), scales("scale", scale)
-    return _first(_operator("Dequantize", axis=axis), [x, scale, codes_like("zero_point", zero_point, x.dtype, scale.shape)], threads)
+    return _first(
+        _operator("Dequantize", axis=axis),
+        [x, scale, codes_like("zero_point", zero_point, x.dtype, scale.shape)],
+        threads,
+    )
 
 
-def dynamic_quantize(x: Floats, *, per_row: bool = False, threads: int = 1) -> tuple[NDArray[np.uint8], Floats, NDArray[np.uint8]]:
+def dynamic_quantize(
+    x: Floats, *, per_row: bool = False, threads: int = 1
+) -> tuple[NDArray[np.uint8], Floats, NDArray[np.uint8]]:
     """ONNX's DynamicQuantizeLinear: codes, scale and zero point. With `per_row`, the last two have shape [..., 1]."""
     codes, scale, zero = _operator("DynamicQuantize", per_row=per_row).run([floats("x", x)], threads)
     return codes, scale, zero
@@ -73,11 +96,20 @@ class IntegerGemm:
         if a.shape[-1:] != (self._depth,):
             raise ValueError(f"a must have a last axis of {self._depth}, not shape {list(a.shape)}")
         if zero.size != 1 and zero.shape not in {a.shape[:-1], (*a.shape[:-1], 1)}:
-            raise ValueError(f"a_zero_point must be one value or one for each row of a, not of shape {list(zero.shape)}")
+            raise ValueError(
+                f"a_zero_point must be one value or one for each row of a, not of shape {list(zero.shape)}"
+            )
         return _first(self._operator, [a, None, zero, *self._weights], threads)
 
 
-def matmul_integer(a: Codes, b: Codes, a_zero_point: ArrayLike | None = None, b_zero_point: ArrayLike | None = None, *, threads: int = 1) -> NDArray[np.int32]:
+def matmul_integer(
+    a: Codes,
+    b: Codes,
+    a_zero_point: ArrayLike | None = None,
+    b_zero_point: ArrayLike | None = None,
+    *,
+    threads: int = 1,
+) -> NDArray[np.int32]:
     """ONNX's MatMulInteger for a matrix `b`. To use one `b` again, keep an `IntegerGemm`."""
     return IntegerGemm(b, b_zero_point)(a, a_zero_point, threads=threads)
 
@@ -108,7 +140,16 @@ class Linear(_Projection):
     Each row of x is quantized on a grid of its own. With `strict`, the whole of x shares one, as in ONNX.
     """
 
-    def __init__(self, weight: Codes, scale: ArrayLike, bias: Floats | None = None, *, zero_point: ArrayLike | None = None, activation: Activation | None = None, strict: bool = False) -> None:
+    def __init__(
+        self,
+        weight: Codes,
+        scale: ArrayLike,
+        bias: Floats | None = None,
+        *,
+        zero_point: ArrayLike | None = None,
+        activation: Activation | None = None,
+        strict: bool = False,
+    ) -> None:
         weight = matrix("weight", weight, *CODES)
         zero = per_column("zero_point", codes_like("zero_point", zero_point, weight.dtype), weight.shape[1])
         weights = Int8Matrix.of(weight, per_column("scale", scales("scale", scale), weight.shape[1]), zero)
@@ -142,29 +183,59 @@ def matmul(a: Floats, b: Floats, *, threads: int = 1) -> Floats:
     return _first(_operator("MatMul", steps="store"), [floats("a", a), None, None, floats("b", b)], threads)
 
 
-def _norm(x: Floats, residual: Floats | None, gain: Floats | None, bias: Floats | None, threads: int, **attributes: object) -> Floats:
+def _norm(
+    x: Floats, residual: Floats | None, gain: Floats | None, bias: Floats | None, threads: int, **attributes: object
+) -> Floats:
     given = {"x": x, "residual": residual, "gain": gain, "bias": bias}
     inputs = [None if array is None else floats(name, array) for name, array in given.items()]
     return _first(_operator("Norm", gives_floats=True, **attributes), inputs, threads)
 
 
-def layer_norm(x: Floats, gain: Floats | None = None, bias: Floats | None = None, *, epsilon: float = 1e-5, residual: Floats | None = None, threads: int = 1) -> Floats:
+def layer_norm(
+    x: Floats,
+    gain: Floats | None = None,
+    bias: Floats | None = None,
+    *,
+    epsilon: float = 1e-5,
+    residual: Floats | None = None,
+    threads: int = 1,
+) -> Floats:
     """LayerNorm of x + residual over the last axis."""
     return _norm(x, residual, gain, bias, threads, centered=True, inner_epsilon=float(epsilon))
 
 
-def rms_norm(x: Floats, gain: Floats | None = None, *, epsilon: float = 1e-5, residual: Floats | None = None, threads: int = 1) -> Floats:
+def rms_norm(
+    x: Floats, gain: Floats | None = None, *, epsilon: float = 1e-5, residual: Floats | None = None, threads: int = 1
+) -> Floats:
     """RMSNorm of x + residual over the last axis."""
     return _norm(x, residual, gain, None, threads, inner_epsilon=float(epsilon))
 
 
-def group_norm(x: Floats, groups: int, gain: Floats, bias: Floats, *, epsilon: float = 1e-5, activation: Activation | None = None, threads: int = 1) -> Floats:
+def group_norm(
+    x: Floats,
+    groups: int,
+    gain: Floats,
+    bias: Floats,
+    *,
+    epsilon: float = 1e-5,
+    activation: Activation | None = None,
+    threads: int = 1,
+) -> Floats:
     """GroupNorm of [batch, channels, ...]. With a group for each channel it is InstanceNorm."""
     operator = _operator("GroupNorm", groups=groups, epsilon=float(epsilon), **encode([*_steps(activation), STORE]))
     return _first(operator, [floats("x", x), floats("gain", gain), floats("bias", bias)], threads)
 
 
-def attention(q: Floats, k: Floats, v: Floats, mask: Floats | NDArray[np.bool] | None = None, *, scale: float | None = None, causal: bool = False, threads: int = 1) -> Floats:
+def attention(
+    q: Floats,
+    k: Floats,
+    v: Floats,
+    mask: Floats | NDArray[np.bool] | None = None,
+    *,
+    scale: float | None = None,
+    causal: bool = False,
+    threads: int = 1,
+) -> Floats:
     """Scaled dot-product attention on [batch, heads, tokens, depth]. k and v may have fewer heads, each shared by a group.
 
     A float mask is added to the scores, and a boolean one keeps those where it is true. With `causal`, the last query
@@ -181,4 +252,6 @@ def attention(q: Floats, k: Floats, v: Floats, mask: Floats | NDArray[np.bool] |
         causal=2 * causal,
         zeroes_masked_rows=True,
     )
-    return _first(operator, [q, k, v, *((None, mask) if mask is not None and mask.dtype == np.bool else (mask,))], threads)
+    return _first(
+        operator, [q, k, v, *((None, mask) if mask is not None and mask.dtype == np.bool else (mask,))], threads
+    )

@@ -57,7 +57,9 @@ def _parse(data: bytes, name: str) -> ir.Model:
 
 def tensors(model: ir.Model) -> list[ir.TensorProtocol]:
     graphs = [*model.graphs(), *(graph for f in model.functions.values() for graph in (f.graph, *f.subgraphs()))]
-    found = [value.const_value for graph in graphs for value in graph.initializers.values() if value.const_value is not None]
+    found = [
+        value.const_value for graph in graphs for value in graph.initializers.values() if value.const_value is not None
+    ]
     attributes = (item for graph in graphs for node in graph for item in node.attributes.values())
     return found + [item.value for item in attributes if item.type == ir.AttributeType.TENSOR and not item.is_ref()]
 
@@ -83,7 +85,15 @@ def write(model: ir.Model, path: Path, data_name: str | None) -> None:
     """Aligned, since onnxruntime maps external data where it lies."""
     if data_name is None:
         ir.external_data.load_to_model(model)
-    ir.save(model, path, format="protobuf", external_data=data_name, size_threshold_bytes=1024, alignment=4096 if data_name else None, align_threshold=0)
+    ir.save(
+        model,
+        path,
+        format="protobuf",
+        external_data=data_name,
+        size_threshold_bytes=1024,
+        alignment=4096 if data_name else None,
+        align_threshold=0,
+    )
 
 
 def save(model: ir.Model, destination: Path, external: bool) -> None:

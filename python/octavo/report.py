@@ -6,8 +6,35 @@ import onnx_ir as ir
 
 from octavo.rewrite.graph import DOMAIN, attribute, operand
 
-_INTEGER = {"ConvInteger", "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat", "QAttention", "QGemm", "QLinearConv", "QLinearMatMul"}
-_HEAVY = _INTEGER | {"Attention", "Conv", "ConvTranspose", "Einsum", "FloatLinear", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "GroupQueryAttention", "GRU", "Linear", "LSTM", "MatMul", "MatMulNBits", "MultiHeadAttention", "DynamicQuantizeLSTM"}
+_INTEGER = {
+    "ConvInteger",
+    "DynamicQuantizeMatMul",
+    "MatMulInteger",
+    "MatMulIntegerToFloat",
+    "QAttention",
+    "QGemm",
+    "QLinearConv",
+    "QLinearMatMul",
+}
+_HEAVY = _INTEGER | {
+    "Attention",
+    "Conv",
+    "ConvTranspose",
+    "Einsum",
+    "FloatLinear",
+    "FusedConv",
+    "FusedGemm",
+    "FusedMatMul",
+    "Gemm",
+    "GroupQueryAttention",
+    "GRU",
+    "Linear",
+    "LSTM",
+    "MatMul",
+    "MatMulNBits",
+    "MultiHeadAttention",
+    "DynamicQuantizeLSTM",
+}
 
 
 @dataclass(frozen=True)
@@ -21,7 +48,9 @@ class NodeReport:
 
 
 def _describe_ours(node: ir.Node) -> NodeReport:
-    in_integers = node.op_type not in {"Attention", "FloatLinear"} and (node.op_type != "MatMul" or operand(node, 1) is not None)
+    in_integers = node.op_type not in {"Attention", "FloatLinear"} and (
+        node.op_type != "MatMul" or operand(node, 1) is not None
+    )
     reason = "" if in_integers else node.meta.get("reason") or "the model does not quantize it"
     steps = " ".join(word for word in attribute(node, "steps", "").split() if word != "store")
     return NodeReport(node.name or "", node.op_type, "octavo", "int8" if in_integers else "float", steps, reason)
@@ -29,7 +58,16 @@ def _describe_ours(node: ir.Node) -> NodeReport:
 
 def describe(model: ir.Model) -> list[NodeReport]:
     return [
-        _describe_ours(node) if node.domain == DOMAIN else NodeReport(node.name or "", node.op_type, "onnxruntime", "int8" if node.op_type in _INTEGER else "as written", "", node.meta.get("reason") or "Octavo has no operator for it")
+        _describe_ours(node)
+        if node.domain == DOMAIN
+        else NodeReport(
+            node.name or "",
+            node.op_type,
+            "onnxruntime",
+            "int8" if node.op_type in _INTEGER else "as written",
+            "",
+            node.meta.get("reason") or "Octavo has no operator for it",
+        )
         for node in model.graph.all_nodes()
         if node.op_type in _HEAVY
     ]

@@ -36,7 +36,16 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
     With `strict`, every tensor is quantized exactly where and how the graph says. docs/numerics.md has the details.
     """
 
-    def __init__(self, path_or_bytes: ModelSource, sess_options: ort.SessionOptions | None = None, providers: Sequence[Any] | None = None, provider_options: Sequence[dict[Any, Any]] | None = None, *, strict: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        path_or_bytes: ModelSource,
+        sess_options: ort.SessionOptions | None = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[dict[Any, Any]] | None = None,
+        *,
+        strict: bool = False,
+        **kwargs: Any,
+    ) -> None:
         options = register(ort.SessionOptions() if sess_options is None else sess_options)
         super().__init__(self._prepare(path_or_bytes, strict), options, providers, provider_options, **kwargs)
 

@@ -13,7 +13,17 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from octavo.rewrite.dims import rank_of
-from octavo.rewrite.graph import MICROSOFT, ancestors, attribute, is_close, is_private, kind, operand, scalar, sole_consumer
+from octavo.rewrite.graph import (
+    MICROSOFT,
+    ancestors,
+    attribute,
+    is_close,
+    is_private,
+    kind,
+    operand,
+    scalar,
+    sole_consumer,
+)
 from octavo.steps import Step
 
 _MOST_NODES = 12  # The longest spelling, of the tanh GELU, has 9.
@@ -99,7 +109,10 @@ def _expand(x: ir.Value, known: dict[ir.Value, Polynomial]) -> Iterator[ir.Value
             if len(node.outputs) != 1 or node.outputs[0] in known:
                 continue
             numbers = [scalar(value, rank) for value in node.inputs]
-            terms = [known.get(v) if n is None and v is not None else {(0, None): n or 0.0} for v, n in zip(node.inputs, numbers, strict=True)]
+            terms = [
+                known.get(v) if n is None and v is not None else {(0, None): n or 0.0}
+                for v, n in zip(node.inputs, numbers, strict=True)
+            ]
             given = [term for term in terms if term is not None]
             if len(given) == len(terms) and (result := _apply(node, given, numbers)) is not None:
                 known[node.outputs[0]] = result
@@ -159,7 +172,11 @@ def _recognize(polynomial: Polynomial) -> list[Step] | None:
     found = _flatten(polynomial)
     for name, known in _KNOWN.items():
         wanted = _flatten(known)
-        if len(polynomial) == len(known) and found.keys() == wanted.keys() and all(is_close(found[k], wanted[k]) for k in wanted):
+        if (
+            len(polynomial) == len(known)
+            and found.keys() == wanted.keys()
+            and all(is_close(found[k], wanted[k]) for k in wanted)
+        ):
             return [Step(name)]
     # x * sigmoid(a x), CLIP's quick GELU, is silu(a x) / a.
     if len(polynomial) == 1 and found.keys() == _flatten(_KNOWN["silu"]).keys() and found[1, "Sigmoid", -1] == 1:

@@ -30,7 +30,9 @@ class Chain:
 
 def is_new(node: ir.Node | None, *op_types: str) -> bool:
     """Nodes of a model that was optimized before are packed already, and are left alone."""
-    return node is not None and node.domain == DOMAIN and "new" in node.meta and (not op_types or node.op_type in op_types)
+    return (
+        node is not None and node.domain == DOMAIN and "new" in node.meta and (not op_types or node.op_type in op_types)
+    )
 
 
 def chains_of(node: ir.Node) -> list[Chain]:

@@ -141,7 +141,9 @@ class Builder:
     def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> ir.Value:
         return self.node(op_type, *inputs, **attributes).outputs[0]
 
-    def ours(self, op_type: str, inputs: Sequence[Operand], outputs: Sequence[Description], **attributes: Any) -> ir.Node:
+    def ours(
+        self, op_type: str, inputs: Sequence[Operand], outputs: Sequence[Description], **attributes: Any
+    ) -> ir.Node:
         plain = {name: int(value) if isinstance(value, bool) else value for name, value in attributes.items()}
         node = self.node(op_type, *inputs, domain=DOMAIN, outputs=len(outputs), **plain)
         node.meta["new"] = True

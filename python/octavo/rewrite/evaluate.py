@@ -165,6 +165,8 @@ def evaluate(node: ir.Node, inputs: Sequence[Array | None]) -> Array | None:
     symbolic = any(x is not None and x.dtype == object for x in inputs)
     try:
         with np.errstate(all="ignore"):
-            return np.asarray(EVALUATORS[kind(node)](node, *inputs)).astype(object if symbolic else dtype.numpy(), copy=False)
+            return np.asarray(EVALUATORS[kind(node)](node, *inputs)).astype(
+                object if symbolic else dtype.numpy(), copy=False
+            )
     except (IndexError, ValueError):
         return None

@@ -24,7 +24,11 @@ def _expand_skip_norm(editor: Editor, node: ir.Node, x: ir.Value) -> bool:
     centered = node.op_type == "SkipLayerNormalization"
     skip, gain = operand(node, 1), operand(node, 2)
     shift, bias = (operand(node, 3), operand(node, 4)) if centered else (None, operand(node, 3))
-    if skip is None or any(map(is_used, node.outputs[1:3])) or not read_norm_operator(node, x, gain, shift, centered, 0):
+    if (
+        skip is None
+        or any(map(is_used, node.outputs[1:3]))
+        or not read_norm_operator(node, x, gain, shift, centered, 0)
+    ):
         return False
     build = editor.before(node)
     total = build.op("Add", x if bias is None else build.op("Add", x, bias), skip)
@@ -49,7 +53,9 @@ def _expand_activation(editor: Editor, node: ir.Node, x: ir.Value) -> bool:
         slope = np.float32(attribute(node, "alpha", 1.702))
         last = build.node("Mul", x, build.op("Sigmoid", build.op("Mul", x, slope)))
     elif bias is not None:
-        last = build.node("Gelu" if node.op_type == "BiasGelu" else "FastGelu", build.op("Add", x, bias), domain=MICROSOFT)
+        last = build.node(
+            "Gelu" if node.op_type == "BiasGelu" else "FastGelu", build.op("Add", x, bias), domain=MICROSOFT
+        )
     else:
         return False
     editor.substitute(node, last)
@@ -67,7 +73,9 @@ def _expand_matmul(editor: Editor, node: ir.Node, x: ir.Value) -> bool:
     ]
     product, alpha = build.node("MatMul", *sides), attribute(node, "alpha", 1.0)
     product.name = node.name or product.name
-    editor.replace(node.outputs[0], product.outputs[0] if alpha == 1 else build.op("Mul", product.outputs[0], np.float32(alpha)))
+    editor.replace(
+        node.outputs[0], product.outputs[0] if alpha == 1 else build.op("Mul", product.outputs[0], np.float32(alpha))
+    )
     return True
 
 

@@ -29,18 +29,38 @@ class Scores:
     zeroes_masked_rows: bool = False
 
 
-def emit_attention(build: Builder, views: list[View], scores: Scores, result: Description, rank: int, tokens_first: bool) -> ir.Node:
+def emit_attention(
+    build: Builder, views: list[View], scores: Scores, result: Description, rank: int, tokens_first: bool
+) -> ir.Node:
     q, k, v = views
     bias = scores.biases[0] if scores.biases else None
     for more in scores.biases[1:]:
         bias = build.op("Add", bias, more)
     filling = {"fill": scores.fill, "fills_where_true": scores.fills_where_true, "fills_first": scores.fills_first}
-    return build.ours("Attention", [q.value, k.value, v.value, bias, scores.mask], [result], q_axes=q.recipe(), k_axes=k.recipe(), v_axes=v.recipe(), rank=rank, tokens_first=tokens_first, group=k.group, scale=scores.scale * q.factor * k.factor, causal=scores.causal, zeroes_masked_rows=scores.zeroes_masked_rows, **(filling if scores.mask else {}))
+    return build.ours(
+        "Attention",
+        [q.value, k.value, v.value, bias, scores.mask],
+        [result],
+        q_axes=q.recipe(),
+        k_axes=k.recipe(),
+        v_axes=v.recipe(),
+        rank=rank,
+        tokens_first=tokens_first,
+        group=k.group,
+        scale=scores.scale * q.factor * k.factor,
+        causal=scores.causal,
+        zeroes_masked_rows=scores.zeroes_masked_rows,
+        **(filling if scores.mask else {}),
+    )
 
 
 def earliest_views(q: View, k: View, v: View) -> list[View] | None:
     for repeats in True, False:
-        found = earliest_view(q, {DEPTH}, True, False), earliest_view(k, {DEPTH, TOKEN}, True, repeats), earliest_view(v, {DEPTH, TOKEN}, False, repeats)
+        found = (
+            earliest_view(q, {DEPTH}, True, False),
+            earliest_view(k, {DEPTH, TOKEN}, True, repeats),
+            earliest_view(v, {DEPTH, TOKEN}, False, repeats),
+        )
         views = [view for view in found if view is not None]
         if len(views) == 3 and views[1].group == views[2].group:
             return views
@@ -87,7 +107,12 @@ def _recognize_causal(scores: Scores, dims: Dims) -> None:
     """Beside another mask, only minus infinity hides a key for certain: a row may be masked entirely."""
     alone = len(scores.biases) + (scores.mask is not None) == 1
     hidden = _ABSORBS if alone else -math.inf
-    if scores.mask is not None and scores.fill <= hidden and (pair := triangle_of(scores.mask, dims)) is not None and pair.tolist() == [not scores.fills_where_true, scores.fills_where_true]:
+    if (
+        scores.mask is not None
+        and scores.fill <= hidden
+        and (pair := triangle_of(scores.mask, dims)) is not None
+        and pair.tolist() == [not scores.fills_where_true, scores.fills_where_true]
+    ):
         scores.mask, scores.causal = None, 1
     for bias in list(scores.biases) if scores.mask is None or scores.fills_first else ():
         if (pair := triangle_of(bias, dims)) is not None and pair[0] == 0 and pair[1] <= hidden:
@@ -121,9 +146,15 @@ class _Match:
             return None
 
         def views(merged: bool) -> list[View] | None:
-            return earliest_views(*(View.of(value, transposed=i == 1, merged=merged) for i, value in enumerate(operands)))
+            return earliest_views(
+                *(View.of(value, transposed=i == 1, merged=merged) for i, value in enumerate(operands))
+            )
 
-        if all(rank_of(value) == 3 for value in (*operands, self.result)) and (lifted := views(True)) and self.lift(lifted):
+        if (
+            all(rank_of(value) == 3 for value in (*operands, self.result))
+            and (lifted := views(True))
+            and self.lift(lifted)
+        ):
             return lifted
         return None if any(kind(node) == "Reshape" for node in self.nodes) else views(False)
 
@@ -161,7 +192,10 @@ def fuse_attention(editor: Editor, node: ir.Node) -> bool:
         return False
     rank = rank_of(match.result) or 0
     transpose = sole_consumer(match.result, "Transpose")
-    tokens_first = transpose is not None and list(attribute(transpose, "perm", ())) == {3: [1, 0, 2], 4: [0, 2, 1, 3]}.get(rank)
+    tokens_first = transpose is not None and list(attribute(transpose, "perm", ())) == {
+        3: [1, 0, 2],
+        4: [0, 2, 1, 3],
+    }.get(rank)
     if transpose is not None and tokens_first:
         match.take(transpose)
     # Products of quantized tensors belong to the integer operators, and a mask must not be made from the scores.

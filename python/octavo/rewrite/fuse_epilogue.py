@@ -10,7 +10,17 @@ from octavo.rewrite.activations import match_activation
 from octavo.rewrite.chains import add_operand, chains_of, has_room, is_new, operands_of
 from octavo.rewrite.dims import describe, dims_of, fits_into, rank_of
 from octavo.rewrite.editor import Editor
-from octavo.rewrite.graph import FLOAT, UINT8, is_constant, kind, operand, other_operand, producer, sole_consumer, source
+from octavo.rewrite.graph import (
+    FLOAT,
+    UINT8,
+    is_constant,
+    kind,
+    operand,
+    other_operand,
+    producer,
+    sole_consumer,
+    source,
+)
 from octavo.rewrite.quantized import Grid, float_constant, grid_of, unsigned_codes, unsigned_grid
 from octavo.rewrite.tables import IDENTITY, find_tables
 from octavo.steps import STORE, Step
@@ -59,7 +69,12 @@ class Epilogue:
             return False
         other = other_operand(consumer, self.result)
         array = float_constant(other)
-        is_row = array is not None and array.ndim <= 1 and self.chain.weight is not None and array.size in {1, self.chain.columns}
+        is_row = (
+            array is not None
+            and array.ndim <= 1
+            and self.chain.weight is not None
+            and array.size in {1, self.chain.columns}
+        )
         if not (is_row or fits_into(other, self.result)):
             return False
         if array is not None and self.take_constant(consumer, array):
@@ -67,8 +82,12 @@ class Epilogue:
         if kind(consumer) not in {"Add", "Mul"} or not has_room(self.node, 1, operands=1):
             return False
         codes = unsigned_codes(other) if kind(consumer) == "Add" and array is None else None
-        self.chain.steps.append(Step("add_codes", (codes.grid.scale, codes.grid.zero)) if codes else Step(kind(consumer).lower()))
-        add_operand(self.editor, self.node, codes.value if codes else other if array is None or is_constant(other) else array)
+        self.chain.steps.append(
+            Step("add_codes", (codes.grid.scale, codes.grid.zero)) if codes else Step(kind(consumer).lower())
+        )
+        add_operand(
+            self.editor, self.node, codes.value if codes else other if array is None or is_constant(other) else array
+        )
         return self.give(consumer.outputs[0])
 
     def take_constant(self, consumer: ir.Node, array: Array) -> bool:
@@ -81,12 +100,16 @@ class Epilogue:
             factor, offset = (-one, row) if name == "Sub" and on_left else (one, row if name == "Add" else -row)
         else:
             factor, offset = row if name == "Mul" else 1 / row, zero
-        fits = chain.weight is not None and not chain.steps and row.size in {1, chain.columns} and np.isfinite(row).all()
+        fits = (
+            chain.weight is not None and not chain.steps and row.size in {1, chain.columns} and np.isfinite(row).all()
+        )
         if fits and (factor is one or isinstance(chain.weight, Int8Matrix)):
             if isinstance(chain.weight, Int8Matrix):
                 chain.weight = chain.weight.scaled(factor)
             if chain.bias is not None or offset is not zero:
-                chain.bias = np.broadcast_to((zero if chain.bias is None else chain.bias) * factor + offset, chain.columns)
+                chain.bias = np.broadcast_to(
+                    (zero if chain.bias is None else chain.bias) * factor + offset, chain.columns
+                )
         elif row.size == 1:
             chain.steps.append(Step("affine", (factor.item(), offset.item())))
         else:
@@ -124,7 +147,11 @@ class Epilogue:
         """Codes that are only dequantized again need not be stored, if the node can take in what reads them next."""
         dequantizer = sole_consumer(self.result, "DequantizeLinear")
         grid = Grid.of(self.chain.store)
-        if dequantizer is None or grid_of(dequantizer) != Grid(grid.scale, grid.zero) or not has_room(self.node, 2, operands=1):
+        if (
+            dequantizer is None
+            or grid_of(dequantizer) != Grid(grid.scale, grid.zero)
+            or not has_room(self.node, 2, operands=1)
+        ):
             return False
         value = dequantizer.outputs[0]
         consumer = sole_consumer(value, "Add", "Mul")

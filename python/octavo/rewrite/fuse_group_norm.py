@@ -50,7 +50,9 @@ def fuse_group_norm(editor: Editor, node: ir.Node) -> bool:
             break
         gain, bias = (gain * row, bias * row) if kind(consumer) == "Mul" else (gain, bias + row)
         result = consumer.outputs[0]
-    fused = editor.before(node).ours("GroupNorm", [x, gain, bias], [like(x)], groups=groups, epsilon=attribute(node, "epsilon", 1e-5))
+    fused = editor.before(node).ours(
+        "GroupNorm", [x, gain, bias], [like(x)], groups=groups, epsilon=attribute(node, "epsilon", 1e-5)
+    )
     with_chains(fused, Chain()).name = node.name or fused.name
     editor.replace(result, fused.outputs[0])
     return True

@@ -10,7 +10,23 @@ from octavo.packing import Array
 from octavo.rewrite.chains import is_new
 from octavo.rewrite.dims import dims_of, rank_of
 from octavo.rewrite.editor import Builder, Editor, like
-from octavo.rewrite.graph import FLOAT, attribute, both_orders, constant, integers, is_close, is_private, is_used, kind, operand, other_operand, producer, scalar, sole_consumer, source
+from octavo.rewrite.graph import (
+    FLOAT,
+    attribute,
+    both_orders,
+    constant,
+    integers,
+    is_close,
+    is_private,
+    is_used,
+    kind,
+    operand,
+    other_operand,
+    producer,
+    scalar,
+    sole_consumer,
+    source,
+)
 from octavo.rewrite.quantized import float_constant
 
 
@@ -36,16 +52,32 @@ def _affine_row(value: ir.Value | None, x: ir.Value, axes: int) -> Array | None:
     if len(sizes) != axes:
         # The operator checks the width when it runs.
         return array.reshape(-1) if axes == 1 and array.size > 1 else None
-    return np.broadcast_to(array.reshape(own), sizes).reshape(-1) if all(a in {1, b} for a, b in zip(own, sizes, strict=True)) else None
+    return (
+        np.broadcast_to(array.reshape(own), sizes).reshape(-1)
+        if all(a in {1, b} for a, b in zip(own, sizes, strict=True))
+        else None
+    )
 
 
 def emit_norm(build: Builder, norm: Norm) -> ir.Node:
-    node = build.ours("Norm", [norm.x, None, norm.gain, norm.bias], [like(norm.x)], axes=norm.axes, centered=norm.centered, unbiased=norm.unbiased, inner_epsilon=float(norm.inner_epsilon), outer_epsilon=float(norm.outer_epsilon), gives_floats=True)
+    node = build.ours(
+        "Norm",
+        [norm.x, None, norm.gain, norm.bias],
+        [like(norm.x)],
+        axes=norm.axes,
+        centered=norm.centered,
+        unbiased=norm.unbiased,
+        inner_epsilon=float(norm.inner_epsilon),
+        outer_epsilon=float(norm.outer_epsilon),
+        gives_floats=True,
+    )
     node.name = build.anchor.name or node.name
     return node
 
 
-def read_norm_operator(node: ir.Node, x: ir.Value, gain: ir.Value | None, bias: ir.Value | None, centered: bool, epsilon: float) -> Norm | None:
+def read_norm_operator(
+    node: ir.Node, x: ir.Value, gain: ir.Value | None, bias: ir.Value | None, centered: bool, epsilon: float
+) -> Norm | None:
     axis, rank = attribute(node, "axis", -1), rank_of(x)
     axes = -axis if axis < 0 else (rank or 0) - axis
     if x.dtype != FLOAT or not 1 <= axes <= (rank or 1):
@@ -59,7 +91,9 @@ def read_norm_operator(node: ir.Node, x: ir.Value, gain: ir.Value | None, bias: 
 def fuse_norm(editor: Editor, node: ir.Node) -> bool:
     name = kind(node)
     if name in {"LayerNormalization", "RMSNormalization"} and not any(map(is_used, node.outputs[1:])):
-        norm = read_norm_operator(node, source(node), operand(node, 1), operand(node, 2), name == "LayerNormalization", 1e-5)
+        norm = read_norm_operator(
+            node, source(node), operand(node, 1), operand(node, 2), name == "LayerNormalization", 1e-5
+        )
         found = None if norm is None or node.outputs[0].dtype != FLOAT else (norm, node)
     else:
         found = _SpelledOut().match(node) if name in {"Sqrt", "Pow"} else None
@@ -141,7 +175,11 @@ class _SpelledOut:
         if node is not None and not inverted and (shifted := self.without_scalar(node.outputs[0], "Add")):
             norm, divisor = replace(norm, outer_epsilon=shifted[1]), node.outputs[0]
             node = sole_consumer(divisor)
-        if node is not None and not inverted and (kind(node) == "Reciprocal" or (kind(node) == "Div" and scalar(node.inputs[0]) == 1)):
+        if (
+            node is not None
+            and not inverted
+            and (kind(node) == "Reciprocal" or (kind(node) == "Div" and scalar(node.inputs[0]) == 1))
+        ):
             self.nodes.add(node)
             divisor, inverted = node.outputs[0], True
             node = sole_consumer(divisor)

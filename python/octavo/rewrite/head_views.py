@@ -73,7 +73,11 @@ def _through_pick(view: View, node: ir.Node) -> View | None:
         return view.without_axis(source(cut), axis, x.index() or 0) if in_ones else None
     starts, along = integers(cut, "starts", 1), integers(cut, "axes", 3)
     forwards = operand(cut, 4) is None or integers(cut, "steps", 4) == [1]
-    return view.without_axis(source(cut), axis, starts[0]) if starts and starts[0] >= 0 and forwards and along in ([axis], [axis - rank]) else None
+    return (
+        view.without_axis(source(cut), axis, starts[0])
+        if starts and starts[0] >= 0 and forwards and along in ([axis], [axis - rank])
+        else None
+    )
 
 
 def _through_repeat(view: View, node: ir.Node) -> View | None:
@@ -82,12 +86,20 @@ def _through_repeat(view: View, node: ir.Node) -> View | None:
     unsqueeze = None if expand is None else producer(source(expand), "Unsqueeze", "Reshape")
     if unsqueeze is None or head < 0 or view.group != 1 or view.is_merged:
         return None
-    plain, single, wide, flat = (dims_of(v) or () for v in (source(unsqueeze), unsqueeze.outputs[0], source(node), view.value))
-    if len(wide) != len(flat) + 1 or not isinstance(heads := wide[head], int) or not isinstance(group := wide[head + 1], int):
+    plain, single, wide, flat = (
+        dims_of(v) or () for v in (source(unsqueeze), unsqueeze.outputs[0], source(node), view.value)
+    )
+    if (
+        len(wide) != len(flat) + 1
+        or not isinstance(heads := wide[head], int)
+        or not isinstance(group := wide[head + 1], int)
+    ):
         return None
     outer, inner = wide[:head], wide[head + 2 :]
     wanted = (*outer, heads, *inner), (*outer, heads, 1, *inner), (*outer, heads * group, *inner)
-    return replace(view, value=source(unsqueeze), group=group) if (plain, single, flat) == wanted and group > 0 else None
+    return (
+        replace(view, value=source(unsqueeze), group=group) if (plain, single, flat) == wanted and group > 0 else None
+    )
 
 
 def _through_reshape(view: View, node: ir.Node) -> View | None:

@@ -8,7 +8,20 @@ import onnx
 import onnx_ir as ir
 
 from octavo.rewrite.dims import Dim, Dims, Symbol, describe, dims_of
-from octavo.rewrite.graph import FLOAT, MICROSOFT, SMALL, UINT8, attribute, is_constant, kind, operand, opset, present, source, subgraphs
+from octavo.rewrite.graph import (
+    FLOAT,
+    MICROSOFT,
+    SMALL,
+    UINT8,
+    attribute,
+    is_constant,
+    kind,
+    operand,
+    opset,
+    present,
+    source,
+    subgraphs,
+)
 from octavo.rewrite.shape_rules import RULES
 from octavo.rewrite.size_values import trace_content
 
@@ -67,7 +80,9 @@ def _infer_contrib(node: ir.Node) -> None:
         describe(node.outputs[0], x.dtype, dims and (*dims[:2], Symbol()))
     elif node.op_type in {"EmbedLayerNormalization", "QEmbedLayerNormalization"} and (table := operand(node, 2)):
         width = dims_of(table)
-        describe(node.outputs[0], FLOAT if node.op_type[0] == "Q" else table.dtype, dims and width and (*dims, width[-1]))
+        describe(
+            node.outputs[0], FLOAT if node.op_type[0] == "Q" else table.dtype, dims and width and (*dims, width[-1])
+        )
         for lengths in node.outputs[1:2]:
             describe(lengths, ir.DataType.INT32, dims and dims[:1])
 
@@ -119,6 +134,10 @@ def _type_proto(value: ir.Value, symbols: dict[str, Symbol]) -> onnx.TypeProto:
 
 def _read_dims(result: onnx.TypeProto, symbols: dict[str, Symbol]) -> Dims | None:
     def read(dim: onnx.TensorShapeProto.Dimension) -> Dim:
-        return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else symbols.get(dim.dim_param) or Symbol()
+        return (
+            dim.dim_value
+            if dim.HasField("dim_value") and dim.dim_value >= 0
+            else symbols.get(dim.dim_param) or Symbol()
+        )
 
     return tuple(map(read, result.tensor_type.shape.dim)) if result.tensor_type.HasField("shape") else None

@@ -31,7 +31,9 @@ def code_operands(build: Builder, codes: Codes | DynamicCodes) -> list[Operand]:
         return [source(quantizer), None, None]
     if "whole tensor" not in quantizer.meta:
         outputs = [(UINT8, dims_of(source(quantizer))), (FLOAT, ()), (UINT8, ())]
-        quantizer.meta["whole tensor"] = build.editor.before(quantizer).ours("DynamicQuantize", quantizer.inputs, outputs)
+        quantizer.meta["whole tensor"] = build.editor.before(quantizer).ours(
+            "DynamicQuantize", quantizer.inputs, outputs
+        )
     return list(quantizer.meta["whole tensor"].outputs)
 
 
@@ -61,7 +63,9 @@ class _Product:
         self.editor.refuse(self.node, refusal.reason)
         return self.lower_floats(always=True)
 
-    def lower_integers(self, left: Codes | DynamicCodes | Refusal | None, weight: Weight | Refusal | None, right: object) -> Refusal | None:
+    def lower_integers(
+        self, left: Codes | DynamicCodes | Refusal | None, weight: Weight | Refusal | None, right: object
+    ) -> Refusal | None:
         refusals = [side for side in (left, right) if isinstance(side, Refusal)]
         if refusals:
             return max(refusals, key=lambda refusal: refusal.is_hazard)
@@ -94,7 +98,11 @@ class _Product:
         weight = constant(self.b) if self.keeps_rank() else None
         if weight is not None and weight.ndim > 1 and math.prod(weight.shape[:-2]) == 1:
             matrix = weight.reshape(weight.shape[-2:]).T if self.transposed else weight.reshape(weight.shape[-2:])
-            return self.emit("FloatLinear", [self.oriented(self.a)], Chain(matrix if self.alpha == 1 else matrix * np.float32(self.alpha)))
+            return self.emit(
+                "FloatLinear",
+                [self.oriented(self.a)],
+                Chain(matrix if self.alpha == 1 else matrix * np.float32(self.alpha)),
+            )
         if not self.has_matrices():
             return Refusal("an input may have fewer than two axes")
         if not always and not self.folds_batch():

@@ -21,9 +21,13 @@ def _are_siblings(a: ir.Node, b: ir.Node | None) -> bool:
     return b is not None and is_new(b, a.op_type) and b.graph is a.graph and _left_side(a) == _left_side(b)
 
 
-def _merge(editor: Editor, anchor: ir.Node, chains: list[Chain], operands: list[ir.Value], members: list[ir.Node]) -> None:
+def _merge(
+    editor: Editor, anchor: ir.Node, chains: list[Chain], operands: list[ir.Value], members: list[ir.Node]
+) -> None:
     results = [value for member in members for value in member.outputs]
-    merged = editor.before(anchor).ours(anchor.op_type, [*_left_side(anchor), *operands], [like(value) for value in results])
+    merged = editor.before(anchor).ours(
+        anchor.op_type, [*_left_side(anchor), *operands], [like(value) for value in results]
+    )
     with_chains(merged, *chains).name = anchor.name
     merged.meta["merged"] = anchor.meta.get("merged", False)
     for old, new in zip(results, merged.outputs, strict=True):
@@ -38,11 +42,22 @@ def merge_gate(editor: Editor, node: ir.Node) -> bool:
     reading = [i for i, step in enumerate(chain.steps) if step.reads_operand]
     for index, value in zip(reading, operands, strict=False):
         gate = value.producer()
-        if gate is None or chain.steps[index].name != "mul" or not _are_siblings(node, gate) or sole_consumer(value) is not node:
+        if (
+            gate is None
+            or chain.steps[index].name != "mul"
+            or not _are_siblings(node, gate)
+            or sole_consumer(value) is not node
+        ):
             continue
         rest = [*operands_of(gate), *(other for other in operands if other is not value)]
         gates = chains_of(gate)
-        if len(gates) != 1 or gates[0].store != STORE or dims_of(value) != dims_of(node.outputs[0]) or gates[0].columns != chain.columns or len(rest) > MAX_OPERANDS:
+        if (
+            len(gates) != 1
+            or gates[0].store != STORE
+            or dims_of(value) != dims_of(node.outputs[0])
+            or gates[0].columns != chain.columns
+            or len(rest) > MAX_OPERANDS
+        ):
             continue
         steps = [Step("gated") if i == index else step for i, step in enumerate(chain.steps)]
         _merge(editor, node, [replace(gates[0], store=Step("gate")), replace(chain, steps=steps)], rest, [node])
@@ -59,7 +74,10 @@ def merge_projections(editor: Editor, node: ir.Node) -> bool:
     for other in source(node).consumers():
         if other.meta.get("merged") or not _are_siblings(node, other) or not all(map(is_constant, operands_of(other))):
             continue
-        if len(chains) + len(chains_of(other)) <= MAX_CHAINS and len(operands) + len(operands_of(other)) <= MAX_OPERANDS:
+        if (
+            len(chains) + len(chains_of(other)) <= MAX_CHAINS
+            and len(operands) + len(operands_of(other)) <= MAX_OPERANDS
+        ):
             members.append(other)
             chains += chains_of(other)
             operands += operands_of(other)

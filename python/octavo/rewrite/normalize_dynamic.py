@@ -12,7 +12,18 @@ import onnx_ir as ir
 from octavo.packing import Array
 from octavo.rewrite.dims import rank_of
 from octavo.rewrite.editor import Builder, Editor
-from octavo.rewrite.graph import FLOAT, MICROSOFT, attribute, constant, kind, operand, other_operand, producer, sole_consumer, source
+from octavo.rewrite.graph import (
+    FLOAT,
+    MICROSOFT,
+    attribute,
+    constant,
+    kind,
+    operand,
+    other_operand,
+    producer,
+    sole_consumer,
+    source,
+)
 from octavo.rewrite.lower_product import product_matrix
 from octavo.rewrite.quantized import Refusal, Weight, make_weight
 
@@ -31,7 +42,9 @@ def matmul_weight(codes: ir.Value | None, scale: Array | None, zero: ir.Value | 
 
 def _quantizer_of(codes: ir.Value, zero: ir.Value | None) -> ir.Node | None:
     quantizer = producer(codes, "DynamicQuantizeLinear")
-    return quantizer if quantizer is not None and (codes, zero) == (quantizer.outputs[0], quantizer.outputs[2]) else None
+    return (
+        quantizer if quantizer is not None and (codes, zero) == (quantizer.outputs[0], quantizer.outputs[2]) else None
+    )
 
 
 def _factors(value: ir.Value, scale: ir.Value) -> tuple[int, Array] | None:
@@ -77,7 +90,9 @@ def normalize_matmul_integer(editor: Editor, node: ir.Node) -> bool:
     if isinstance(weight, Refusal):
         return editor.refuse(node, weight.reason)
     build = editor.before(last)
-    product = build.node("MatMul", build.op("DequantizeLinear", *quantizer.outputs), dequantized_weight(build, weight, -1))
+    product = build.node(
+        "MatMul", build.op("DequantizeLinear", *quantizer.outputs), dequantized_weight(build, weight, -1)
+    )
     product.name = node.name or product.name
     editor.replace(last.outputs[0], product.outputs[0])
     return True
@@ -105,7 +120,9 @@ def expand_contrib_dynamic(editor: Editor, node: ir.Node) -> bool:
         return editor.refuse(node, "the model's opset is older than 11")
     build = editor.before(node)
     quantizer = quantizer or build.node("DynamicQuantizeLinear", x, outputs=3)
-    product = build.node("MatMul", build.op("DequantizeLinear", *quantizer.outputs), dequantized_weight(build, weight, -1))
+    product = build.node(
+        "MatMul", build.op("DequantizeLinear", *quantizer.outputs), dequantized_weight(build, weight, -1)
+    )
     product.name = node.name or product.name
     editor.replace(node.outputs[0], product.outputs[0] if bias is None else build.op("Add", product.outputs[0], bias))
     return True

@@ -11,7 +11,22 @@ from octavo.rewrite.editor import Editor
 from octavo.rewrite.graph import INT8, UINT8, constant, is_constant, kind, operand, present, source
 
 # They give codes of their first input, and take no other input of its type but for Clip's bounds.
-_CARRIERS = {"Clip", "DepthToSpace", "Expand", "Flatten", "Gather", "MaxPool", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+_CARRIERS = {
+    "Clip",
+    "DepthToSpace",
+    "Expand",
+    "Flatten",
+    "Gather",
+    "MaxPool",
+    "Reshape",
+    "Slice",
+    "SpaceToDepth",
+    "Split",
+    "Squeeze",
+    "Tile",
+    "Transpose",
+    "Unsqueeze",
+}
 
 
 def _moved_up(codes: Array) -> Array:

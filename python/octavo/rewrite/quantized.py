@@ -10,7 +10,19 @@ import onnx_ir as ir
 from octavo.packing import Array, Int8Matrix
 from octavo.rewrite.dims import dims_of
 from octavo.rewrite.evaluate import evaluate
-from octavo.rewrite.graph import FLOAT, INT8, UINT8, attribute, constant, is_constant, kind, operand, present, producer, source
+from octavo.rewrite.graph import (
+    FLOAT,
+    INT8,
+    UINT8,
+    attribute,
+    constant,
+    is_constant,
+    kind,
+    operand,
+    present,
+    producer,
+    source,
+)
 from octavo.steps import Step
 
 CODES = {UINT8, INT8}
@@ -76,15 +88,21 @@ class Weight:
     zero: Array
 
     def transposed(self, perm: list[int] | None = None) -> Self:
-        return replace(self, codes=self.codes.transpose(perm), scale=self.scale.transpose(perm), zero=self.zero.transpose(perm))
+        return replace(
+            self, codes=self.codes.transpose(perm), scale=self.scale.transpose(perm), zero=self.zero.transpose(perm)
+        )
 
     def matrix(self) -> Int8Matrix | Refusal:
         """The last axis becomes the columns, and the others the depth."""
         if math.prod(self.scale.shape[:-1]) != 1 or math.prod(self.zero.shape[:-1]) != 1:
-            return Refusal("the weight's scales vary along the axis that is summed; quantize it for each output channel", True)
+            return Refusal(
+                "the weight's scales vary along the axis that is summed; quantize it for each output channel", True
+            )
         if not np.isfinite(self.scale).all():
             return Refusal("a weight scale is not finite", True)
-        matrix = Int8Matrix.of(self.codes.reshape(math.prod(self.codes.shape[:-1]), self.codes.shape[-1]), self.scale, self.zero)
+        matrix = Int8Matrix.of(
+            self.codes.reshape(math.prod(self.codes.shape[:-1]), self.codes.shape[-1]), self.scale, self.zero
+        )
         return Refusal("a sum could overflow 32 bits", True) if matrix.can_overflow() else matrix
 
 
@@ -134,12 +152,16 @@ def unsigned_grid(node: ir.Node | None) -> Grid | None:
     return grid if isinstance(grid, Grid) else None
 
 
-def make_weight(codes_value: ir.Value | None, scale: Array | None, zero_value: ir.Value | None, axis: int) -> Weight | Refusal:
+def make_weight(
+    codes_value: ir.Value | None, scale: Array | None, zero_value: ir.Value | None, axis: int
+) -> Weight | Refusal:
     if not is_constant(codes_value) or scale is None or (zero_value is not None and not is_constant(zero_value)):
         return Refusal("the weight, its scale or its zero point is not constant")
     assert codes_value is not None
     if codes_value.dtype not in CODES:
-        return Refusal(f"the weight is {codes_value.dtype.name.lower() if codes_value.dtype else 'untyped'}, not 8-bit", True)
+        return Refusal(
+            f"the weight is {codes_value.dtype.name.lower() if codes_value.dtype else 'untyped'}, not 8-bit", True
+        )
     codes, zero = constant(codes_value), constant(zero_value)
     assert codes is not None
     parameters = []
@@ -172,11 +194,16 @@ def float_constant(value: ir.Value | None, most_elements: int = 1 << 20) -> Arra
     dims = dims_of(value)
     if value is None or value.dtype not in {FLOAT, ir.DataType.FLOAT16} or dims is None:
         return None
-    if not all(isinstance(size, int) for size in dims) or math.prod(s for s in dims if isinstance(s, int)) > most_elements:
+    if (
+        not all(isinstance(size, int) for size in dims)
+        or math.prod(s for s in dims if isinstance(s, int)) > most_elements
+    ):
         return None
     array = constant(value)
     dequantizer = producer(value, "DequantizeLinear")
     if dequantizer is not None and all(map(is_constant, present(dequantizer.inputs))):
         dtype = source(dequantizer).dtype
-        array = evaluate(dequantizer, [constant(x) for x in dequantizer.inputs]) if dtype and dtype.is_integer() else None
+        array = (
+            evaluate(dequantizer, [constant(x) for x in dequantizer.inputs]) if dtype and dtype.is_integer() else None
+        )
     return None if array is None else array.astype(np.float32, copy=False)

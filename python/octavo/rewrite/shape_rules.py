@@ -114,7 +114,11 @@ def _window(node: ir.Node) -> Dims | None:
 
 def _resize(node: ir.Node) -> Dims | None:
     before = dims_of(node.inputs[0])
-    if before is None or "axes" in node.attributes or attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
+    if (
+        before is None
+        or "axes" in node.attributes
+        or attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch"
+    ):
         return None
     if sizes := _as_sizes(operand(node, 3)):
         return sizes

@@ -19,10 +19,19 @@ def share_quantization(editor: Editor, node: ir.Node) -> bool:
     dims, norm = dims_of(x), x.producer()
     grid = dims and (*dims[:-1], 1)
     outputs: list[Description] = [(UINT8, dims), (FLOAT, grid), (UINT8, grid)]
-    if norm is not None and is_new(norm, "Norm") and x is norm.outputs[0] and attribute(norm, "axes") == 1 and not attribute(norm, "gives_codes"):
+    if (
+        norm is not None
+        and is_new(norm, "Norm")
+        and x is norm.outputs[0]
+        and attribute(norm, "axes") == 1
+        and not attribute(norm, "gives_codes")
+    ):
         keeps_floats = len(x.uses()) > len(readers) or x.is_graph_output()
         kept = norm.outputs[0 if keeps_floats else 1 :]
-        attributes = {name: item.value for name, item in norm.attributes.items()} | {"gives_floats": keeps_floats, "gives_codes": True}
+        attributes = {name: item.value for name, item in norm.attributes.items()} | {
+            "gives_floats": keeps_floats,
+            "gives_codes": True,
+        }
         maker = editor.before(norm).ours("Norm", norm.inputs, [*map(like, kept), *outputs], **attributes)
         maker.name = norm.name
     elif len(readers) > 1:

@@ -14,11 +14,32 @@ from octavo.packing import Array
 from octavo.rewrite.dims import Symbol, dims_of
 from octavo.rewrite.editor import Editor, Rule
 from octavo.rewrite.evaluate import EVALUATORS, MOVERS, evaluate
-from octavo.rewrite.graph import SMALL, attribute, constant, is_constant, is_used, kind, operand, opset, present, scalar, source, subgraphs
+from octavo.rewrite.graph import (
+    SMALL,
+    attribute,
+    constant,
+    is_constant,
+    is_used,
+    kind,
+    operand,
+    opset,
+    present,
+    scalar,
+    source,
+    subgraphs,
+)
 from octavo.rewrite.inference import describe_inputs, infer
 from octavo.rewrite.size_values import sizes_in
 
-_RANDOM = {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_RANDOM = {
+    "Bernoulli",
+    "Dropout",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
 _FOLDED_BYTES = 16384  # A constant may grow to this. Larger ones are small in the file for a reason.
 _PLAIN = {ir.DataType[name] for name in "BOOL DOUBLE FLOAT FLOAT16 INT8 INT16 INT32 INT64 UINT8 UINT16".split()}
 
@@ -188,7 +209,9 @@ def _fold(node: ir.Node) -> Array | None:
     content: Array | None = output.meta.get("content")
     if content is not None and not any(isinstance(x, Symbol) for x in content.flat):
         limits = np.iinfo(np.int32 if output.dtype == ir.DataType.INT32 else np.int64)
-        return content.astype(output.dtype.numpy()) if all(limits.min <= x <= limits.max for x in content.flat) else None
+        return (
+            content.astype(output.dtype.numpy()) if all(limits.min <= x <= limits.max for x in content.flat) else None
+        )
     inputs, dims = present(node.inputs), dims_of(output)
     # A DequantizeLinear is what marks its constant as quantized.
     if name not in EVALUATORS or name == "DequantizeLinear" or dims is None or opset(node) < 7:
@@ -200,7 +223,11 @@ def _fold(node: ir.Node) -> Array | None:
     size = math.prod(size for size in dims if isinstance(size, int)) * output.dtype.itemsize
     given = sum(value.const_value.nbytes for value in inputs if value.const_value is not None)
     is_weight = name == "Cast" and inputs[0].dtype is not None and inputs[0].dtype.itemsize == 1 and len(dims) > 1
-    if is_weight or size > max(given, _FOLDED_BYTES) or (name not in MOVERS and name != "QuantizeLinear" and size > 2**22):
+    if (
+        is_weight
+        or size > max(given, _FOLDED_BYTES)
+        or (name not in MOVERS and name != "QuantizeLinear" and size > 2**22)
+    ):
         return None
     return evaluate(node, [constant(value) for value in node.inputs])
 

@@ -54,7 +54,9 @@ _ARITHMETIC: dict[str, Callable[..., Dim]] = {
     "Equal": _equal,
     "Mul": lambda a, b: algebra.product([a, b]),
     "Sub": _subtract,
-    "Where": lambda condition, a, b: Symbol(is_size(a) and is_size(b)) if isinstance(condition, Symbol) else a if condition else b,
+    "Where": lambda condition, a, b: (
+        Symbol(is_size(a) and is_size(b)) if isinstance(condition, Symbol) else a if condition else b
+    ),
 }
 
 

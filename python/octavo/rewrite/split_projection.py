@@ -36,7 +36,10 @@ def split_projection(editor: Editor, node: ir.Node) -> bool:
     (chain,), result = chains_of(node), node.outputs[0]
     if any(step.reads_operand for step in (*chain.steps, chain.store)) or result.is_graph_output():
         return False
-    cuts = [_pieces(use.node, rank_of(result) or 0, chain.columns) if use.node.graph is node.graph else None for use in result.uses()]
+    cuts = [
+        _pieces(use.node, rank_of(result) or 0, chain.columns) if use.node.graph is node.graph else None
+        for use in result.uses()
+    ]
     pieces = [piece for cut in cuts for piece in cut or () if is_used(piece[0])]
     computed = sum(len(range(chain.columns)[which]) for _, which in pieces)
     if None in cuts or not 0 < len(pieces) <= MAX_CHAINS or computed > chain.columns:
@@ -45,7 +48,9 @@ def split_projection(editor: Editor, node: ir.Node) -> bool:
     parts = []
     for index, (value, which) in enumerate(pieces):
         weight = chain.weight.columns(which) if isinstance(chain.weight, Int8Matrix) else chain.weight[:, which]
-        own = replace(chain, weight=weight, bias=None if chain.bias is None else chain.bias[which], steps=list(chain.steps))
+        own = replace(
+            chain, weight=weight, bias=None if chain.bias is None else chain.bias[which], steps=list(chain.steps)
+        )
         parts.append(with_chains(editor.before(node).ours(node.op_type, node.inputs, [like(value)]), own))
         parts[-1].name = node.name if index == 0 else parts[-1].name
     for part, (value, _) in zip(parts, pieces, strict=True):

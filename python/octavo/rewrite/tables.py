@@ -37,12 +37,21 @@ def find_tables(codes: ir.Value) -> list[Table]:
     while frontier and len(known) < _MOST_VALUES:
         for node in frontier.pop(0).consumers():
             result = node.outputs[0]
-            if kind(node) not in ELEMENTWISE or result in known or result.dtype not in {FLOAT, UINT8, INT8} or node.graph is not codes.graph:
+            if (
+                kind(node) not in ELEMENTWISE
+                or result in known
+                or result.dtype not in {FLOAT, UINT8, INT8}
+                or node.graph is not codes.graph
+            ):
                 continue
             inputs = [None if x is None else known[x] if x in known else _one_number(x, rank) for x in node.inputs]
             if any(x is not None and array is None for x, array in zip(node.inputs, inputs, strict=True)):
                 continue
-            if (entries := evaluate(node, inputs)) is not None and entries.shape == (256,) and np.isfinite(entries).all():
+            if (
+                (entries := evaluate(node, inputs)) is not None
+                and entries.shape == (256,)
+                and np.isfinite(entries).all()
+            ):
                 known[result] = entries
                 frontier.append(result)
 
@@ -54,6 +63,10 @@ def find_tables(codes: ir.Value) -> list[Table]:
         # Others may go on reading the input, also through its DequantizeLinear.
         readers = {node for node in nodes if kind(node) == "DequantizeLinear" and node.inputs[0] is codes}
         if is_private(nodes - readers, result):
-            takes_all = is_private(nodes, result) and not codes.is_graph_output() and all(use.node in nodes for use in codes.uses())
+            takes_all = (
+                is_private(nodes, result)
+                and not codes.is_graph_output()
+                and all(use.node in nodes for use in codes.uses())
+            )
             tables.append(Table(known[result].view(np.uint8), result, takes_all))
     return tables
