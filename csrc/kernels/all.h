@@ -1,10 +1,14 @@
 // Every kernel, for the ISA whose vector layer was included first.
 #pragma once
 
+#include "kernels/combine.h"
+#include "kernels/depthwise.h"
 #include "kernels/float_gemm.h"
 #include "kernels/int8_gemm.h"
 #include "kernels/norm.h"
 #include "kernels/peak.h"
+#include "kernels/planes.h"
+#include "kernels/resample.h"
 #include "kernels/softmax.h"
 
 namespace octavo {
@@ -16,14 +20,23 @@ consteval KernelTable make_table(const char* name) {
       .int8_gemm = int8_gemm,
       .sum_rows = sum_rows,
       .pack_int8 = pack_int8,
+      .depthwise = depthwise,
       .float_gemm = float_gemm,
       .pack_float = pack_float,
       .quantize = quantize,
       .dequantize = dequantize,
       .copy_codes = copy_codes,
+      .look_up_codes = look_up_codes,
+      .quantize_planes = quantize_planes,
+      .dequantize_planes = dequantize_planes,
       .find_range = find_range,
       .fit_grid = fit_grid,
+      .quantize_fitted = quantize_fitted,
       .quantize_rows = quantize_rows,
+      .combine = combine,
+      .mix_runs = mix_runs,
+      .greatest_of_runs = greatest_of_runs,
+      .finish_row = finish_row,
       .norm_rows = norm_rows,
       .moments = moments,
       .standardize = standardize,

@@ -57,7 +57,7 @@ void quantize(const float* x, Index total, Grid grid, uint8_t flip, uint8_t* cod
 
 // The same codes, for a grid that was fitted to these very values: they need no clamp, and nothing can overflow. A
 // product with the reciprocal, corrected once by its exact remainder, is then the correctly rounded quotient.
-OCTAVO_INLINE void quantize_in_range(const float* x, Index total, Grid grid, uint8_t* codes) {
+inline void quantize_fitted(const float* x, Index total, Grid grid, uint8_t* codes) {
   if (!(grid.scale > 1e-20F && grid.scale < 1e20F)) return quantize(x, total, grid, 0, codes);
   const F32 reciprocal = splat(1 / grid.scale), minus_scale = splat(-grid.scale);
   for_pieces<kVectorBytes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
@@ -83,6 +83,15 @@ void copy_codes(const uint8_t* from, Index from_stride, Index rows, Index width,
   for (Index row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
     for_pieces<kVectorBytes>(width, [&](Index at, int count) OCTAVO_ALWAYS {
       store_bytes(to + at, load_bytes(from + at, count) ^ splat_byte(flip), count);
+    });
+  }
+}
+
+__attribute__((noinline)) void look_up_codes(const uint8_t* from, Index from_stride, Index rows, Index width,
+                                             const uint8_t* table, uint8_t* to, Index to_stride) {
+  for (Index row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+    for_pieces<kVectorBytes>(width, [&](Index at, int count) OCTAVO_ALWAYS {
+      store_bytes(to + at, look_up(table, load_bytes(from + at, count)), count);
     });
   }
 }
@@ -128,7 +137,7 @@ void quantize_rows(const float* x, Index rows, Index width, uint8_t* codes, Inde
     if (row + 1 < rows) next = fit_grid(find_range(x + (row + 1) * width, width));
     scales[row] = grid.scale;
     zeros[row] = static_cast<uint8_t>(grid.zero);
-    quantize_in_range(x + row * width, width, grid, codes + row * codes_stride);
+    quantize_fitted(x + row * width, width, grid, codes + row * codes_stride);
   }
 }
 

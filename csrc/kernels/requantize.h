@@ -42,14 +42,15 @@ struct CodeFinish {
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { prefetch_to_l1(other + r * residual->stride); }
   }
 
-  // `y` is in steps of the first grid.
-  template <int Rows, int Vecs>
+  // `y` is in steps of the first grid. If `MayEndEarly`, more vectors than the last may be partial or empty.
+  template <bool MayEndEarly = false, int Rows, int Vecs>
   OCTAVO_INLINE void finish(F32 (&y)[Rows][Vecs], const Strip& strip, Index row) const {
     if (residual) {
       const Index stride = residual->stride;
       const auto* other = element(static_cast<const uint8_t*>(residual->operand), stride, row, strip.column);
       OCTAVO_FOR_TILE (r, v) {
-        const I32 codes = load_codes(other + r * stride + v * kLanes, strip.lanes<Vecs>(v));
+        const int lanes = MayEndEarly ? greater(0, strip.columns<Vecs>() - v * kLanes) : strip.lanes<Vecs>(v);
+        const I32 codes = load_codes(other + r * stride + v * kLanes, lanes);
         const F32 summand = steps_from_zero(codes, residual->grid.zero) * splat(residual_factor);
         y[r][v] = fma(nearest_as_float(y[r][v], first), splat(own_factor), summand);
       }
@@ -71,13 +72,7 @@ struct CodeFinish {
         store_bytes(out + r * stride, bytes, columns);
       }
     }
-    if (table) look_up_rows(table, out, stride, Rows, columns);
-  }
-
-  __attribute__((noinline)) static void look_up_rows(const uint8_t* table, uint8_t* codes, Index stride, int rows,
-                                                     int columns) {
-    for (int r = 0; r < rows; ++r, codes += stride)
-      store_bytes(codes, look_up(table, load_bytes(codes, columns)), columns);
+    if (table) look_up_codes(out, stride, Rows, columns, table, out, stride);
   }
 };
 

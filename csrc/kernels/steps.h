@@ -131,5 +131,12 @@ __attribute__((noinline)) void run_epilogue(const Epilogue& epilogue, const Bloc
   map_values(block, out, [&](auto x) OCTAVO_ALWAYS { return x; });
 }
 
+void finish_row(float* values, Index total, const Epilogue& epilogue) {
+  constexpr int kFloatsInL1 = 1024;
+  for_pieces<kFloatsInL1>(total, [&](Index start, int count) {
+    run_epilogue(epilogue, {values + start, kFloatsInL1, 0, start, 1, count});
+  });
+}
+
 }  // namespace
 }  // namespace octavo

@@ -41,6 +41,49 @@ struct Int8Product {
   const float* bias;            // May be null.
 };
 
+// A depthwise convolution on lines of pixels, each line taken as one flat run of bytes:
+//   result[row][i] = scale * channel_scales[c] * sum over taps((codes[row * stride + offset + i] - zero) * (weight -
+//   channel_zeros[c])) + bias[c]
+// with c = i % channels. Each array for channels repeats its start, up to channels + kChannelWrap values, so that a
+// vector can begin at any channel. Lines must be readable up to a multiple of 64 bytes.
+constexpr int kChannelWrap = 64;
+struct DepthwiseProduct {
+  const uint8_t* codes;
+  Index stride;
+  const Index* tap_offsets;  // Padded to whole quads.
+  Index taps, channels;
+  float scale;
+  int zero;
+  const int8_t* weights;  // [taps / 4][channels + kChannelWrap][4]
+  const float* channel_scales;
+  const int32_t* channel_sums;
+  const int32_t* channel_zeros;  // May be null.
+  const float* bias;             // May be null.
+};
+
+// The runs of a source that make one run of a pooled or resized result.
+struct Taps {
+  Index first, step, count;  // In runs. `count` is at least 1.
+  float first_weight, other_weight;
+};
+
+// Runs of `width` floats, or of unsigned codes.
+struct Runs {
+  const void* data;
+  Index width;
+  bool are_codes;
+  int zero;
+};
+
+// Codes for an elementwise operation. Along a row they advance, or one of them is repeated.
+struct CodeOperand {
+  const uint8_t* codes;
+  Index stride;
+  bool repeats;
+  float scale;
+  int zero;
+};
+
 // Element (k, column) of the right side is at right[column / 16 * panel_stride + k * right_stride + column % 16],
 // which describes both packed weights and a plain matrix. Whole panels must be readable.
 struct FloatProduct {
@@ -108,6 +151,7 @@ struct KernelTable {
   void (*sum_rows)(const CodeRows&, Index rows, int32_t* sums);
   // Flips the top bit of unsigned weights. `sums` receives each column's sum of the packed bytes.
   void (*pack_int8)(const Unpacked&, bool is_unsigned, int8_t* packed, int32_t* sums);
+  void (*depthwise)(const DepthwiseProduct&, const Epilogue&, Index rows, Index columns);
   void (*float_gemm)(const FloatProduct&, const Epilogue&, Index rows, Index columns);
   void (*pack_float)(const Unpacked&, float* packed);
 
@@ -116,11 +160,27 @@ struct KernelTable {
   void (*dequantize)(const uint8_t* codes, Index count, Grid, uint8_t flip, float* y);
   void (*copy_codes)(const uint8_t* from, Index from_stride, Index rows, Index width, uint8_t flip, uint8_t* to,
                      Index to_stride);
+  void (*look_up_codes)(const uint8_t* from, Index from_stride, Index rows, Index width, const uint8_t* table,
+                        uint8_t* to, Index to_stride);
+  // Between planes of floats, `plane_stride` apart, and pixels of unsigned codes.
+  void (*quantize_planes)(const float* x, Index plane_stride, Index channels, Index pixels, Grid, uint8_t* codes);
+  void (*dequantize_planes)(const uint8_t* codes, Index channels, Index pixels, Grid, float* y, Index plane_stride);
   Range (*find_range)(const float* x, Index count);
   Grid (*fit_grid)(Range);
+  // `quantize`, but quicker, for values within the range that the grid was fitted to.
+  void (*quantize_fitted)(const float* x, Index count, Grid, uint8_t* codes);
   // Dynamic quantization of each row by itself.
   void (*quantize_rows)(const float* x, Index rows, Index width, uint8_t* codes, Index codes_stride, float* scales,
                         uint8_t* zeros);
+
+  // The sum or the product of two operands.
+  void (*combine)(const CodeOperand& a, const CodeOperand& b, bool multiply, const Epilogue&, Index rows,
+                  Index columns);
+  // One run for each of the taps: their weighted sum as floats, or their greatest in the source's type.
+  void (*mix_runs)(const Runs&, const Taps*, Index count, float* out);
+  void (*greatest_of_runs)(const Runs&, const Taps*, Index count, void* out);
+  // Runs the epilogue on one row, which it overwrites. The row must be padded to whole vectors.
+  void (*finish_row)(float* values, Index count, const Epilogue&);
 
   void (*norm_rows)(const RowNorm&, Index rows);
   Moments (*moments)(const float* x, Index count);

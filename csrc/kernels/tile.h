@@ -111,13 +111,16 @@ struct FloatFinish {
   }
 
   template <int Rows, int Vecs>
+  OCTAVO_INLINE void finish_in_memory(F32 (&y)[Rows][Vecs], const Strip& strip, Index row) const {
+    alignas(64) float values[Rows * Vecs * kLanes];
+    OCTAVO_FOR_TILE (r, v) store(values + (r * Vecs + v) * kLanes, y[r][v]);
+    run_epilogue(epilogue, {values, Index{Vecs} * kLanes, row, strip.column, Rows, strip.columns<Vecs>()});
+  }
+
+  template <int Rows, int Vecs>
   OCTAVO_INLINE void finish(F32 (&y)[Rows][Vecs], const Strip& strip, Index row) const {
     // Partial vectors are rare, and without masks they would cost every tile its registers.
-    if (!in_registers || (kParts > 1 && strip.last_lanes < kLanes)) {
-      alignas(64) float values[Rows * Vecs * kLanes];
-      OCTAVO_FOR_TILE (r, v) store(values + (r * Vecs + v) * kLanes, y[r][v]);
-      return run_epilogue(epilogue, {values, Index{Vecs} * kLanes, row, strip.column, Rows, strip.columns<Vecs>()});
-    }
+    if (!in_registers || (kParts > 1 && strip.last_lanes < kLanes)) return finish_in_memory(y, strip, row);
     const Strip whole{strip.row, strip.tiles, strip.column, kParts > 1 ? kLanes : strip.last_lanes};
     if (add) {
       const float* other = element(static_cast<const float*>(add->operand), add->stride, row, strip.column);

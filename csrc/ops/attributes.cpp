@@ -26,6 +26,12 @@ float Attributes::real(const char* name, float if_absent) {
   return value;
 }
 
+void Attributes::reals(const char* name, float* values, int count) {
+  bool valid = source.get_floats(name, values, count) == count;
+  for (int i = 0; valid && i < count; ++i) valid = !__builtin_isnan(values[i]);
+  if (!valid) report(fail("attribute '", name, "' must hold ", count, " numbers"));
+}
+
 int Attributes::integers(const char* name, Index* values, int fewest, int most, Index low, Index high) {
   constexpr int kCapacity = 64;
   int64_t found[kCapacity];

@@ -17,6 +17,8 @@ class Attributes {
   bool flag(const char* name) { return integer(name, 0, 1, 0) != 0; }
   // Never NaN.
   float real(const char* name, float if_absent);
+  // Exactly `count` of them, none NaN.
+  void reals(const char* name, float* values, int count);
   // Returns how many there are, from `fewest` to `most`. With `fewest` 0 the attribute may be absent.
   int integers(const char* name, Index* values, int fewest, int most, Index low, Index high);
 

@@ -5,6 +5,8 @@
 
 namespace octavo {
 
+constexpr Index kMostBlockRows = 576;
+
 struct Blocking {
   Index rows, columns;  // Of a task. The last one in each direction is smaller.
 };
@@ -17,7 +19,7 @@ inline Blocking choose_blocking(Index rows, Index depth_bytes) {
   constexpr Index kTaskWork = Index{1} << 21;      // About 10 microseconds.
   const Index depth = max_of(depth_bytes, 64);     // Below this, storing the result is the work.
   // With fewer rows, fetching the weights would take as long as using them.
-  const Index most = max_of(144, min_of(kLeftBytes / depth, 576));
+  const Index most = max_of(144, min_of(kLeftBytes / depth, kMostBlockRows));
   const Index block_rows = min_of(round_up(ceil_div(rows, ceil_div(rows, most)), kRowUnit), rows);
   return {block_rows, round_up(ceil_div(kTaskWork, max_of(block_rows, 8) * depth), kColumnUnit)};
 }

@@ -154,12 +154,13 @@ Chain read_chain(Attributes& attributes) {
   return chain;
 }
 
-Status BoundChain::bind(Call& call, const Chain& chain, int first_operand, int output, const Shape& shape) {
+Status BoundChain::bind(Call& call, const Chain& chain, int first_operand, int output, const Shape& shape, bool flat) {
   chain_ = &chain;
   epilogue_ = chain.epilogue;
   epilogue_.stride = shape.from_end(0);
   for (int step = 0; step < epilogue_.step_count; ++step) {
-    if (chain.operand[step] >= 0) OCTAVO_TRY(bind_operand(call, step, first_operand + chain.operand[step], shape));
+    if (chain.operand[step] >= 0)
+      OCTAVO_TRY(bind_operand(call, step, first_operand + chain.operand[step], shape, flat));
   }
   if (chain.table != Chain::kNone) {
     OCTAVO_TRY(call.expect(first_operand + chain.table, Type::kUint8, {256}));
@@ -168,14 +169,14 @@ Status BoundChain::bind(Call& call, const Chain& chain, int first_operand, int o
   return chain.is_gate ? Status{} : call.output(output, chain.type(), shape, epilogue_.out);
 }
 
-Status BoundChain::bind_operand(Call& call, int step, int input, const Shape& shape) {
+Status BoundChain::bind_operand(Call& call, int step, int input, const Shape& shape, bool flat) {
   Step& bound = epilogue_.steps[step];
   const Tensor& operand = call[input];
   OCTAVO_TRY(call.expect(input, bound.kind == StepKind::kAddCodes ? Type::kUint8 : Type::kFloat));
   if (!broadcasts_to(operand.shape, shape)) {
     return fail(call.name(input), " has shape ", operand.shape, ", which does not broadcast to the result's ", shape);
   }
-  const bool one_row = operand.shape.rows() == 1;
+  const bool one_row = !flat && operand.shape.rows() == 1;
   const Shape needed = one_row ? Shape{shape.from_end(0)} : shape;
   bound.stride = one_row ? 0 : shape.from_end(0);
   bound.operand = operand.data;
@@ -200,6 +201,13 @@ Epilogue BoundChain::at(Index row, Index column, const float* gate, Index gate_s
     }
   }
   if (block.out) block.out = static_cast<char*>(block.out) + (row * block.stride + column) * size_of(chain_->type());
+  return block;
+}
+
+Epilogue BoundChain::spaced(Index row, Index column, Index step) const {
+  Epilogue block = at(row, column);
+  block.stride *= step;
+  for (int i = 0; i < block.step_count; ++i) block.steps[i].stride *= step;
   return block;
 }
 

@@ -38,13 +38,16 @@ Status make_grid(const char* name, float scale, float zero, float low, float hig
 // A chain with its operands checked and its output made. The output is a matrix whose columns are the last axis.
 class BoundChain {
  public:
-  // Operands may be broadcast to `shape`, but cannot enlarge it.
-  Status bind(Call& call, const Chain& chain, int first_operand, int output, const Shape& shape);
+  // Operands may be broadcast to `shape`, but cannot enlarge it. If `flat`, a block's rows may run on into the next.
+  Status bind(Call& call, const Chain& chain, int first_operand, int output, const Shape& shape, bool flat = false);
   // The epilogue of a block that starts here. `gate` is the block's own, with rows of `gate_stride`.
   [[nodiscard]] Epilogue at(Index row, Index column, const float* gate = nullptr, Index gate_stride = 0) const;
 
+  // The same, for a block whose rows are `step` rows apart.
+  [[nodiscard]] Epilogue spaced(Index row, Index column, Index step) const;
+
  private:
-  Status bind_operand(Call& call, int step, int input, const Shape& shape);
+  Status bind_operand(Call& call, int step, int input, const Shape& shape, bool flat);
 
   const Chain* chain_ = nullptr;
   Epilogue epilogue_;

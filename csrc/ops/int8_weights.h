@@ -11,14 +11,19 @@ class Int8Weights {
  public:
   static constexpr int kInputCount = 5;
 
-  Status bind(const Call& call, int first, Index panels, Index quads, bool needs_scale) {
-    const Shape columns{panels * kPanel};
-    OCTAVO_TRY(call.expect(first, Type::kInt8, {panels, quads, kPanel, kQuad}));
+  // The inputs after the weight, which hold a value for each of `count` columns.
+  static Status check_columns(const Call& call, int first, Index count, bool needs_scale) {
+    const Shape columns{count};
     OCTAVO_TRY(needs_scale ? call.expect(first + 1, Type::kFloat, columns)
                            : call.allow(first + 1, Type::kFloat, columns));
     OCTAVO_TRY(call.expect(first + 2, Type::kInt32, columns));
     OCTAVO_TRY(call.allow(first + 3, Type::kInt32, columns));
-    OCTAVO_TRY(call.allow(first + 4, Type::kFloat, columns));
+    return call.allow(first + 4, Type::kFloat, columns);
+  }
+
+  Status bind(const Call& call, int first, Index panels, Index quads, bool needs_scale) {
+    OCTAVO_TRY(call.expect(first, Type::kInt8, {panels, quads, kPanel, kQuad}));
+    OCTAVO_TRY(check_columns(call, first, panels * kPanel, needs_scale));
     inputs_ = &call[first];
     column_bytes_ = quads * kQuad;
     return {};

@@ -28,6 +28,15 @@ bool Shape::operator==(const Shape& other) const {
   return same;
 }
 
+Index checked_product(std::initializer_list<Index> factors, Index slack) {
+  constexpr Index kMost = PTRDIFF_MAX / (sizeof(Index) > 4 ? 1024 : 2);
+  Index product = 1;
+  for (const Index factor : factors) {
+    if (__builtin_mul_overflow(product, factor, &product) || product > kMost) return -1;
+  }
+  return product + slack;
+}
+
 bool broadcast(const Shape& a, const Shape& b, Shape& result) {
   Shape both;
   both.rank = a.rank > b.rank ? a.rank : b.rank;

@@ -53,6 +53,9 @@ constexpr Index size_of(Type type) {
   return type == Type::kInt64 ? 8 : type == Type::kFloat || type == Type::kInt32 ? 4 : 1;
 }
 
+// The product plus `slack`, or -1, which no lease grants, if that is absurdly large.
+Index checked_product(std::initializer_list<Index> factors, Index slack = 0);
+
 // NumPy's rule. False if the shapes do not fit.
 bool broadcast(const Shape& a, const Shape& b, Shape& result);
 bool broadcasts_to(const Shape& from, const Shape& to);

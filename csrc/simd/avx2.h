@@ -52,6 +52,20 @@ OCTAVO_INLINE I32 look_up(const uint8_t* table, I32 codes) {
   return result;
 }
 
+OCTAVO_INLINE void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
+  // Unpacking stays within 128 bits, so each word first moves to where it will be needed.
+  const __m256i order = _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7);
+  OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
+    __m256i x[4];
+    OCTAVO_UNROLL for (int r = 0; r < 4; ++r) { x[r] = _mm256_permutevar8x32_epi32(native(rows[r], p), order); }
+    const __m256i low01 = _mm256_unpacklo_epi8(x[0], x[1]), high01 = _mm256_unpackhi_epi8(x[0], x[1]);
+    const __m256i low23 = _mm256_unpacklo_epi8(x[2], x[3]), high23 = _mm256_unpackhi_epi8(x[2], x[3]);
+    quads[2 * p] = {IntRegister(_mm256_unpacklo_epi16(low01, low23)), IntRegister(_mm256_unpackhi_epi16(low01, low23))};
+    quads[2 * p + 1] = {IntRegister(_mm256_unpacklo_epi16(high01, high23)),
+                        IntRegister(_mm256_unpackhi_epi16(high01, high23))};
+  }
+}
+
 #ifdef __AVXVNNI__
 
 struct UnsignedQuads {

@@ -71,6 +71,19 @@ OCTAVO_INLINE I32 look_up(const uint8_t* table, I32 codes) {
   return wrap(_mm512_mask_blend_epi8(0xAAAAAAAAAAAAAAAAULL, even, _mm512_slli_epi16(odd, 8)));
 }
 
+OCTAVO_INLINE void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
+  // Unpacking stays within 128 bits, so each word first moves to where it will be needed.
+  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  __m512i x[4];
+  OCTAVO_UNROLL for (int r = 0; r < 4; ++r) { x[r] = _mm512_permutexvar_epi32(order, native(rows[r])); }
+  const __m512i low01 = _mm512_unpacklo_epi8(x[0], x[1]), high01 = _mm512_unpackhi_epi8(x[0], x[1]);
+  const __m512i low23 = _mm512_unpacklo_epi8(x[2], x[3]), high23 = _mm512_unpackhi_epi8(x[2], x[3]);
+  quads[0] = wrap(_mm512_unpacklo_epi16(low01, low23));
+  quads[1] = wrap(_mm512_unpackhi_epi16(low01, low23));
+  quads[2] = wrap(_mm512_unpacklo_epi16(high01, high23));
+  quads[3] = wrap(_mm512_unpackhi_epi16(high01, high23));
+}
+
 struct UnsignedQuads {
   I32 bytes;
 };

@@ -56,6 +56,16 @@ inline I32 look_up(const uint8_t* table, I32 codes) {
   return load_words(bytes);
 }
 
+// Lane i of quads[v] gets byte 16 v + i of each of the four rows.
+inline void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
+  uint8_t bytes[4][64];
+  for (int r = 0; r < 4; ++r) store_words(bytes[r], rows[r]);
+  for (int v = 0; v < 4; ++v) {
+    quads[v] = splat_int(0);
+    for (int r = 0; r < 4; ++r) quads[v] = quads[v] | (load_codes(bytes[r] + v * kLanes) << (8 * r));
+  }
+}
+
 // The operands of `dot` in the form that the ISA multiplies. Each lane stands for four bytes.
 struct UnsignedQuads {
   I32 bytes;

@@ -6,6 +6,7 @@ they were made.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -13,10 +14,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from octavo import _native, packing
 from octavo._arguments import CODES, checked, codes_like, fitting, floats, matrix, per_column, scales
+from octavo.convolution import Convolution, Window
 from octavo.packing import Int8Matrix
 from octavo.steps import STORE, Step, encode
 
 __all__ = [
+    "Conv",
     "FloatLinear",
     "IntegerGemm",
     "Linear",
@@ -114,6 +117,15 @@ def matmul_integer(
     return IntegerGemm(b, b_zero_point)(a, a_zero_point, threads=threads)
 
 
+def _int8_matrix(codes: Codes, scale: ArrayLike, zero_point: ArrayLike | None) -> Int8Matrix:
+    depth, columns = codes.shape
+    zero = per_column("zero_point", codes_like("zero_point", zero_point, codes.dtype), columns)
+    weights = Int8Matrix.of(codes, per_column("scale", scales("scale", scale), columns), zero)
+    if weights.can_overflow():
+        raise ValueError(f"weight sums {depth} products for each result, which could overflow 32 bits")
+    return weights
+
+
 class _Projection:
     """activation(x @ weight + bias) + residual, with the leading axes of x folded into the rows."""
 
@@ -151,10 +163,7 @@ class Linear(_Projection):
         strict: bool = False,
     ) -> None:
         weight = matrix("weight", weight, *CODES)
-        zero = per_column("zero_point", codes_like("zero_point", zero_point, weight.dtype), weight.shape[1])
-        weights = Int8Matrix.of(weight, per_column("scale", scales("scale", scale), weight.shape[1]), zero)
-        if weights.can_overflow():
-            raise ValueError(f"weight has {weight.shape[0]} rows, and a sum over them could overflow 32 bits")
+        weights = _int8_matrix(weight, scale, zero_point)
         super().__init__("Linear", weight.shape, bias, activation)
         self._weights = packing.pack_int8([weights])
         self._quantizer = _operator("DynamicQuantize") if strict else None
@@ -176,6 +185,77 @@ class FloatLinear(_Projection):
     def __call__(self, x: Floats, residual: Floats | None = None, *, threads: int = 1) -> Floats:
         x = floats("x", x)
         return self._run(x, [x, self._weight], residual, threads)
+
+
+class Conv:
+    """A 1-D or 2-D convolution in integers, on images whose channels are last: [batch, (height,) width, channels].
+
+    `weight` is ONNX's [outputs, channels / groups, (height,) width], as int8 or uint8 with one scale and zero point or
+    one for each output. The other arguments are those of ONNX's Conv. With `output_scale` the result is uint8.
+    """
+
+    def __init__(
+        self,
+        weight: Codes,
+        scale: ArrayLike,
+        bias: Floats | None = None,
+        *,
+        zero_point: ArrayLike | None = None,
+        strides: Sequence[int] | None = None,
+        pads: Sequence[int] | None = None,
+        dilations: Sequence[int] | None = None,
+        groups: int = 1,
+        auto_pad: str = "NOTSET",
+        activation: Activation | None = None,
+        output_scale: float | None = None,
+        output_zero_point: int = 0,
+    ) -> None:
+        weight = checked("weight", weight, *CODES)
+        if weight.ndim not in {3, 4} or weight.size == 0:
+            raise ValueError(f"weight must have shape [outputs, channels, (height,) width], not {list(weight.shape)}")
+        columns, ones = len(weight), (1,) * (weight.ndim - 2)
+        window = Window(
+            weight.shape[2:],
+            tuple(strides or ones),
+            tuple(dilations or ones),
+            tuple(pads or (0, 0) * len(ones)),
+            auto_pad,
+        )
+        if fault := window.fault():
+            raise ValueError(fault)
+        if groups < 1 or columns % groups:
+            raise ValueError(f"groups must divide the weight's {columns} outputs, and {groups} does not")
+        convolution = Convolution(window, weight.shape[1] * groups, columns, groups)
+        codes = np.moveaxis(weight, (0, 1), (-1, -2)).reshape(-1, columns)
+        given = None if bias is None else per_column("bias", floats("bias", bias), columns)
+        self._weights = convolution.pack(_int8_matrix(codes, scale, zero_point), given)
+        store = STORE
+        if output_scale is not None:
+            if not 0 < output_scale < math.inf:
+                raise ValueError(f"output_scale must be positive and finite, not {output_scale}")
+            store = Step(
+                "quantize",
+                (output_scale, int(codes_like("output_zero_point", output_zero_point, np.dtype(np.uint8))), 0, 255),
+            )
+        steps = _steps(activation)
+        if activation == "relu" and store.constants:  # On a grid, ReLU is a clamp at the zero point.
+            steps, store = [], Step("quantize", (*store.constants[:2], store.constants[1], 255))
+        self._operator = _operator(convolution.op_type, **convolution.attributes(), **encode([*steps, store]))
+
+    def __call__(
+        self,
+        x: Floats | Codes,
+        x_scale: ArrayLike | None = None,
+        x_zero_point: ArrayLike | None = None,
+        *,
+        threads: int = 1,
+    ) -> Floats | NDArray[np.uint8]:
+        """Codes come with their scale. Floats have none, and each sample is quantized on a grid of its own."""
+        if x_scale is None:
+            return _first(self._operator, [floats("x", x), None, None, *self._weights], threads)
+        x = checked("x", x, *CODES)
+        grid = scales("x_scale", x_scale), codes_like("x_zero_point", x_zero_point, x.dtype)
+        return _first(self._operator, [x, *grid, *self._weights], threads)
 
 
 def matmul(a: Floats, b: Floats, *, threads: int = 1) -> Floats:
@@ -236,7 +316,7 @@ def attention(
     causal: bool = False,
     threads: int = 1,
 ) -> Floats:
-    """Scaled dot-product attention on [batch, heads, tokens, depth]. k and v may have fewer heads, each shared by a group.
+    """Scaled dot-product attention on [batch, heads, tokens, depth]. k and v may have fewer heads than q.
 
     A float mask is added to the scores, and a boolean one keeps those where it is true. With `causal`, the last query
     sees every key and each earlier one a key less. A row that sees no key gives zeros.

@@ -35,6 +35,11 @@ class Int8Matrix:
     def columns(self, which: slice) -> Self:
         return replace(self, codes=self.codes[:, which], scale=self.scale[which], zero=self.zero[which])
 
+    def signed(self) -> Self:
+        if self.codes.dtype == np.int8:
+            return self
+        return replace(self, codes=(self.codes ^ 0x80).view(np.int8), zero=self.zero - np.int32(128))
+
     def scaled(self, factor: Array | float) -> Self:
         return replace(self, scale=(self.scale * factor).astype(np.float32))
 
@@ -54,7 +59,7 @@ def pad_columns(vector: Array) -> Array:
 
 def dense(matrix: Array) -> Array:
     """The packers read either order, so a transposed view needs no copy."""
-    return matrix if matrix.flags.f_contiguous and matrix.flags.aligned else np.require(matrix, requirements="CA")
+    return matrix if matrix.flags.f_contiguous and matrix.flags.aligned else np.require(matrix, requirements=["C", "A"])
 
 
 def join(parts: Sequence[Array]) -> Array:
@@ -68,15 +73,23 @@ def pack_bias(biases: Sequence[Array | None], widths: Sequence[int]) -> Array | 
     return join([pad_columns(bias.astype(np.float32)) for bias in filled])
 
 
-def pack_int8(matrices: Sequence[Int8Matrix]) -> list[Array | None]:
-    """The inputs weight, weight_scale, weight_sums and weight_zero, for matrices that lie side by side."""
+def pack_int8(matrices: Sequence[Int8Matrix], segments: int = 1) -> list[Array | None]:
+    """The inputs weight, weight_scale, weight_sums and weight_zero, for matrices that lie side by side.
+
+    The depth may be made of equal `segments`, each of which is padded to whole quads.
+    """
     panels, sums, zeros = [], [], []
     for matrix in matrices:
+        depth, columns = matrix.shape
+        if segments > 1 and (short := -(depth // segments) % 4):
+            matrix = matrix.signed()
+            padded = np.pad(matrix.codes.reshape(segments, -1, columns), ((0, 0), (0, short), (0, 0)))
+            matrix = replace(matrix, codes=padded.reshape(-1, columns))
         unsigned = matrix.codes.dtype == np.uint8
         packed, total = _native.pack_int8(dense(matrix.codes).view(np.uint8), unsigned)
         zero = pad_columns(matrix.zero - np.int32(128 * unsigned))
         panels.append(packed)
-        sums.append(total - zero * np.int32(matrix.shape[0]))
+        sums.append(total - zero * np.int32(depth))
         zeros.append(zero)
     scales = join([pad_columns(matrix.scale) for matrix in matrices])
     return [join(panels), scales, join(sums), join(zeros) if any(zero.any() for zero in zeros) else None]

@@ -6,37 +6,58 @@ from octavo.rewrite.chains import is_new
 from octavo.rewrite.editor import Editor, Rule, RulePass, walk
 from octavo.rewrite.expand_attention import expand_attention
 from octavo.rewrite.expand_contrib import expand_contrib
+from octavo.rewrite.expand_qoperator import expand_qoperator
 from octavo.rewrite.fuse_attention import fuse_attention
 from octavo.rewrite.fuse_epilogue import fuse_epilogue
 from octavo.rewrite.fuse_group_norm import fuse_group_norm
+from octavo.rewrite.fuse_layout import fuse_layout
 from octavo.rewrite.fuse_norm import extend_norm, fuse_norm, fuse_residual
+from octavo.rewrite.guard import guard_bad_scales
+from octavo.rewrite.layout import keep_channels_last
+from octavo.rewrite.lower_codes import lower_codes
+from octavo.rewrite.lower_conv import lower_conv
 from octavo.rewrite.lower_product import lower_product
+from octavo.rewrite.lower_resample import lower_resample
 from octavo.rewrite.merge_projections import merge_gate, merge_projections
-from octavo.rewrite.normalize_dynamic import expand_contrib_dynamic, normalize_matmul_integer
+from octavo.rewrite.move_quantizers import move_quantizers
+from octavo.rewrite.normalize_dynamic import expand_contrib_dynamic, normalize_integer_product
 from octavo.rewrite.normalize_signs import normalize_signs
 from octavo.rewrite.pack import Packer
 from octavo.rewrite.share_quantization import share_quantization
 from octavo.rewrite.simplify import Simplify
 from octavo.rewrite.split_projection import split_projection
-from octavo.rewrite.tidy import make_uniform, tidy
+from octavo.rewrite.tidy import make_uniform, remove_unused, tidy
 
-_EXPANSIONS: list[Rule] = [expand_contrib_dynamic, expand_contrib, expand_attention]
+_EXPANSIONS: list[Rule] = [expand_qoperator, expand_contrib_dynamic, expand_contrib, expand_attention]
+
+
+def _lower_images(editor: Editor, node: ir.Node) -> bool:
+    """One sweep, so that the layout flows from each node to the next."""
+    return lower_conv(editor, node) or lower_resample(editor, node) or keep_channels_last(editor, node)
+
 
 # Each rule sees the whole model before the next one starts.
 _RULES: list[Rule] = [
-    normalize_matmul_integer,
+    normalize_integer_product,
     normalize_signs,
+    move_quantizers,
     fuse_norm,
     extend_norm,
     fuse_group_norm,
     fuse_attention,
+    _lower_images,
+    move_quantizers,
     lower_product,
     fuse_epilogue,
+    lower_codes,
     split_projection,
     fuse_residual,
     merge_gate,
     merge_projections,
     share_quantization,
+    fuse_layout,
+    guard_bad_scales,
+    remove_unused,
 ]
 
 

@@ -109,7 +109,7 @@ def _expand(x: ir.Value, known: dict[ir.Value, Polynomial]) -> Iterator[ir.Value
             if len(node.outputs) != 1 or node.outputs[0] in known:
                 continue
             numbers = [scalar(value, rank) for value in node.inputs]
-            terms = [
+            terms: list[Polynomial | None] = [
                 known.get(v) if n is None and v is not None else {(0, None): n or 0.0}
                 for v, n in zip(node.inputs, numbers, strict=True)
             ]

@@ -20,8 +20,10 @@ def _two_values(value: ir.Value, square: Dims, depth: int = 0) -> Array | None:
         if array.shape[-2:] != square or array.size != array.shape[-2] * array.shape[-1]:
             return None
         matrix = array.reshape(array.shape[-2:])
-        pair = np.array([matrix[0, 0], matrix[0, -1]])
-        return pair if np.array_equal(matrix, np.where(np.tri(*matrix.shape, dtype=bool), *pair)) else None
+        if matrix.size == 0:
+            return None
+        corners, seen = matrix[0, [0, -1]], np.tril(np.ones(matrix.shape, bool))
+        return corners if np.array_equal(matrix, np.where(seen, corners[0], corners[1])) else None
     if node is None or depth > 12:
         return None
     name = kind(node)

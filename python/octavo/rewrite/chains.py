@@ -4,13 +4,24 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from octavo.convolution import Convolution
 from octavo.packing import Array, Int8Matrix
 from octavo.rewrite.editor import Editor, Operand
 from octavo.rewrite.graph import DOMAIN, present
 from octavo.steps import MAX_OPERANDS, MAX_STEPS, STORE, Step
 
 # Where the operands of steps begin among each operator's inputs. An operator that is not here takes none.
-FIRST_OPERAND = {"Linear": 8, "FloatLinear": 3, "MatMul": 6}
+FIRST_OPERAND = {
+    "AveragePool": 3,
+    "Combine": 6,
+    "Conv": 8,
+    "ConvTranspose": 8,
+    "DepthwiseConv": 8,
+    "FloatLinear": 3,
+    "Linear": 8,
+    "MatMul": 6,
+    "ResizeLinear": 4,
+}
 
 
 @dataclass
@@ -21,6 +32,7 @@ class Chain:
     bias: Array | None = None
     steps: list[Step] = field(default_factory=list)
     store: Step = STORE
+    convolution: Convolution | None = None
 
     @property
     def columns(self) -> int:

@@ -123,7 +123,7 @@ def dims_of(value: ir.Value | None) -> Dims | None:
     if value is None:
         return None
     if value.const_value is not None and not value.is_graph_input():
-        return value.const_value.shape.numpy()
+        return tuple(value.const_value.shape.numpy())
     dims: Dims | None = value.meta.get("dims")
     return dims
 

@@ -138,6 +138,11 @@ class Builder:
         infer(node)
         return node
 
+    def copy(self, node: ir.Node, inputs: Sequence[Operand], **changes: Any) -> ir.Node:
+        """The same operator on other inputs, with some attributes changed."""
+        attributes: dict[str, Any] = {**node.attributes, **changes}
+        return self.node(node.op_type, *inputs, domain=node.domain, outputs=len(node.outputs), **attributes)
+
     def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> ir.Value:
         return self.node(op_type, *inputs, **attributes).outputs[0]
 

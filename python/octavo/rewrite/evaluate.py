@@ -36,14 +36,26 @@ def _squeeze(node: ir.Node, x: Array, *_: Array) -> Array:
     return x.squeeze(tuple(axes) if axes else None)
 
 
+def _concat(node: ir.Node, *parts: Array) -> Any:
+    return np.concatenate(parts, attribute(node, "axis"))
+
+
+def _gather(node: ir.Node, x: Array, indices: Array) -> Any:
+    return np.take(x, indices, attribute(node, "axis", 0))
+
+
+def _transpose(node: ir.Node, x: Array) -> Array:
+    return x.transpose(attribute(node, "perm"))
+
+
 MOVERS: dict[str, Evaluator] = {
-    "Concat": lambda node, *parts: np.concatenate(parts, attribute(node, "axis")),
-    "Gather": lambda node, x, indices: np.take(x, indices, attribute(node, "axis", 0)),
+    "Concat": _concat,
+    "Gather": _gather,
     "Identity": lambda node, x: x,
     "Reshape": _reshape,
     "Slice": _slice,
     "Squeeze": _squeeze,
-    "Transpose": lambda node, x: x.transpose(attribute(node, "perm")),
+    "Transpose": _transpose,
     "Unsqueeze": lambda node, x, *_: np.expand_dims(x, tuple(integers(node, "axes", 1) or ())),
 }
 
@@ -63,7 +75,7 @@ def _quantize(node: ir.Node, x: Array, scale: Array, zero: Array | None = None) 
     assert dtype is not None
     offset = 0 if zero is None else _along_axis(node, x, zero.astype(np.float32))
     steps = np.rint(x.astype(np.float32) / _along_axis(node, x, scale.astype(np.float32)))
-    codes: Array = np.clip(np.nan_to_num(steps + offset, nan=dtype.min), dtype.min, dtype.max)
+    codes: Array = np.clip(np.nan_to_num(steps + offset, nan=float(dtype.min)), dtype.min, dtype.max)
     return codes
 
 

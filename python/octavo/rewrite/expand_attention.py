@@ -64,9 +64,8 @@ class _Expansion:
     def packed(self) -> str | None:
         node, quantized = self.node, self.node.op_type == "QAttention"
         x, weights, bias = self.inputs[:3]
-        mask, past, extra, rest = (
-            (self.inputs[5], self.inputs[8], None, []) if quantized else (*self.inputs[3:6], self.inputs[6:])
-        )
+        mask, past, extra = (self.inputs[5], self.inputs[8], None) if quantized else self.inputs[3:6]
+        rest = [] if quantized else self.inputs[6:]
         shape, offsets = dims_of(weights) or (), constant(bias)
         if (
             x is None
@@ -89,7 +88,7 @@ class _Expansion:
         weight: Weight | None = None
         if quantized:
             quantizer = producer(x, "DynamicQuantizeLinear")
-            found = matmul_weight(weights, constant(self.inputs[4]), self.inputs[7])
+            found = matmul_weight(x, weights, constant(self.inputs[4]), self.inputs[7])
             if quantizer is None or (self.inputs[3], self.inputs[6]) != tuple(quantizer.outputs[1:]):
                 return "its input does not come from a DynamicQuantizeLinear"
             if isinstance(found, Refusal):

@@ -96,6 +96,7 @@ class Epilogue:
         if math.prod(array.shape[:-1]) != 1 or (name == "Div" and (on_left or not _has_ordinary_reciprocal(array))):
             return False
         row, one, zero = array.reshape(-1), np.ones(1, np.float32), np.zeros(1, np.float32)
+        factor: Array
         if name in {"Add", "Sub"}:
             factor, offset = (-one, row) if name == "Sub" and on_left else (one, row if name == "Add" else -row)
         else:

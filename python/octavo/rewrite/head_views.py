@@ -48,7 +48,9 @@ class View:
 
 def scalar_factor(node: ir.Node) -> tuple[ir.Value, float] | None:
     """A Mul or a Div by an ordinary number, as the other input and its factor."""
-    for rest, other in {"Mul": both_orders, "Div": lambda n: both_orders(n)[:1]}.get(kind(node), lambda n: ())(node):
+    if kind(node) not in {"Mul", "Div"}:
+        return None
+    for rest, other in both_orders(node)[: 2 if kind(node) == "Mul" else 1]:
         number = scalar(other, rank_of(rest) or 0)
         if number and math.isfinite(number):
             return rest, number if kind(node) == "Mul" else 1 / number

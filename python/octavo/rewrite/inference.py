@@ -74,7 +74,7 @@ def _infer_contrib(node: ir.Node) -> None:
     """The contrib operators that stay in transformers. Other ones' outputs have the types that the model declares."""
     x = source(node)
     dims = dims_of(x)
-    if node.op_type in {"BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding"}:
+    if node.op_type in {"BiasGelu", "FastGelu", "Gelu", "QLinearSoftmax", "QuickGelu", "RotaryEmbedding"}:
         describe(node.outputs[0], x.dtype, dims)
     elif node.op_type in {"Attention", "GroupQueryAttention", "MultiHeadAttention"}:
         describe(node.outputs[0], x.dtype, dims and (*dims[:2], Symbol()))

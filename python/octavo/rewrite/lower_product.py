@@ -1,4 +1,4 @@
-"""MatMul and Gemm become Linear (constant int8 weights), FloatLinear (constant float ones) or MatMul (two activations)."""
+"""MatMul and Gemm become Linear (int8 weights), FloatLinear (float weights) or MatMul (two activations)."""
 
 import math
 
@@ -13,7 +13,7 @@ from octavo.rewrite.graph import FLOAT, UINT8, attribute, constant, is_constant,
 from octavo.rewrite.quantized import Codes, DynamicCodes, Refusal, Weight, float_constant, read_activation, read_weight
 from octavo.steps import Step
 
-_DEEPEST_EXACT_SUM = 2**31 // (255 * 255)
+DEEPEST_EXACT_SUM = 2**31 // (255 * 255)
 
 
 def product_matrix(weight: Weight) -> Int8Matrix | Refusal:
@@ -80,17 +80,19 @@ class _Product:
             if not self.keeps_rank():
                 return Refusal("the weight has more axes than the input")
             x, *grid = code_operands(self.build, left)
-            return self.emit("Linear", [self.oriented(x), *grid], Chain(matrix.scaled(self.alpha)))
+            self.emit("Linear", [self.oriented(x), *grid], Chain(matrix.scaled(self.alpha)))
+            return None
         right = read_activation(self.b)
         if not isinstance(left, Codes) or not isinstance(right, Codes):
             return Refusal("its second input is not quantized on one constant grid")
         depth = (dims_of(self.a) or (None,))[0 if attribute(self.node, "transA", 0) else -1]
-        if isinstance(depth, int) and depth > _DEEPEST_EXACT_SUM:
+        if isinstance(depth, int) and depth > DEEPEST_EXACT_SUM:
             return Refusal("a sum could overflow 32 bits", True)
         if not self.has_matrices():
             return Refusal("an input may have fewer than two axes")
         x, *grid = code_operands(self.build, left)
-        return self.emit_matmul([self.oriented(x), *grid], code_operands(self.build, right))
+        self.emit_matmul([self.oriented(x), *grid], code_operands(self.build, right))
+        return None
 
     def lower_floats(self, always: bool = False) -> Refusal | None:
         if self.result.dtype != FLOAT:
@@ -98,16 +100,18 @@ class _Product:
         weight = constant(self.b) if self.keeps_rank() else None
         if weight is not None and weight.ndim > 1 and math.prod(weight.shape[:-2]) == 1:
             matrix = weight.reshape(weight.shape[-2:]).T if self.transposed else weight.reshape(weight.shape[-2:])
-            return self.emit(
+            self.emit(
                 "FloatLinear",
                 [self.oriented(self.a)],
                 Chain(matrix if self.alpha == 1 else matrix * np.float32(self.alpha)),
             )
+            return None
         if not self.has_matrices():
             return Refusal("an input may have fewer than two axes")
         if not always and not self.folds_batch():
             return Refusal("it is a float product of two activations, which onnxruntime computes as fast")
-        return self.emit_matmul([self.oriented(self.a), None, None], [self.b, None, None])
+        self.emit_matmul([self.oriented(self.a), None, None], [self.b, None, None])
+        return None
 
     def keeps_rank(self) -> bool:
         """Whether the result has the axes of `a`, which it does unless the weight has more."""

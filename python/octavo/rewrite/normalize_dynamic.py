@@ -6,6 +6,8 @@
 A node is only rewritten if the lowering will take it, since the float form would be slower than the original.
 """
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -24,8 +26,9 @@ from octavo.rewrite.graph import (
     sole_consumer,
     source,
 )
+from octavo.rewrite.lower_conv import read_convolution
 from octavo.rewrite.lower_product import product_matrix
-from octavo.rewrite.quantized import Refusal, Weight, make_weight
+from octavo.rewrite.quantized import Refusal, Weight, make_grid, make_weight
 
 
 def dequantized_weight(build: Builder, weight: Weight, axis: int) -> ir.Value:
@@ -34,8 +37,12 @@ def dequantized_weight(build: Builder, weight: Weight, axis: int) -> ir.Value:
     return build.op("DequantizeLinear", weight.codes, scale, zero.astype(weight.codes.dtype), axis=axis)
 
 
-def matmul_weight(codes: ir.Value | None, scale: Array | None, zero: ir.Value | None) -> Weight | Refusal:
+def matmul_weight(
+    x: ir.Value | None, codes: ir.Value | None, scale: Array | None, zero: ir.Value | None
+) -> Weight | Refusal:
     weight = make_weight(codes, scale, zero, axis=-1)
+    if isinstance(weight, Weight) and weight.codes.ndim > max(2, rank_of(x) or 0):
+        return Refusal("the weight has more axes than the input")
     matrix = product_matrix(weight) if isinstance(weight, Weight) else weight
     return matrix if isinstance(matrix, Refusal) else weight
 
@@ -47,7 +54,7 @@ def _quantizer_of(codes: ir.Value, zero: ir.Value | None) -> ir.Node | None:
     )
 
 
-def _factors(value: ir.Value, scale: ir.Value) -> tuple[int, Array] | None:
+def _factors(value: ir.Value, scale: ir.Value | None) -> tuple[int, Array] | None:
     """A product of constants and `scale`: how often the scale occurs, and the rest."""
     if value is scale:
         return 1, np.ones((), np.float32)
@@ -59,39 +66,54 @@ def _factors(value: ir.Value, scale: ir.Value) -> tuple[int, Array] | None:
     return None if a is None or b is None else (a[0] + b[0], a[1] * b[1])
 
 
-def read_scaling(sums: ir.Value, scale: ir.Value, channel_axis: int) -> tuple[ir.Node, Array] | None:
+def _read_scaling(sums: ir.Value, scale: ir.Value | None, channel_axis: int) -> tuple[ir.Node, Array] | None:
     """Follows integer sums until they are scaled. Returns the last node, and the factor of each output channel."""
     cast = sole_consumer(sums, "Cast")
     if cast is None or attribute(cast, "to") != FLOAT:
         return None
-    found, value, power, factor = None, cast.outputs[0], 0, np.ones((), np.float32)
+    value, power, factor = cast.outputs[0], 0, np.ones((), np.float32)
+    found = (cast, factor) if scale is None else None
     while (node := sole_consumer(value, "Mul")) and (more := _factors(other_operand(node, value), scale)):
         shape = more[1].shape
         along_channels = all(size == 1 for axis, size in enumerate(shape, -len(shape)) if axis != channel_axis)
         if not along_channels or len(shape) > (rank_of(sums) or 1) or len({1, factor.size, more[1].size}) > 2:
             break
         value, power, factor = node.outputs[0], power + more[0], factor * more[1].reshape(-1)
-        if power == 1:
+        if power == (scale is not None):
             found = node, factor
     return found
 
 
-def normalize_matmul_integer(editor: Editor, node: ir.Node) -> bool:
-    if kind(node) != "MatMulInteger":
+def normalize_integer_product(editor: Editor, node: ir.Node) -> bool:
+    """MatMulInteger and ConvInteger. Codes with a constant zero point count as having the scale 1."""
+    if kind(node) not in {"MatMulInteger", "ConvInteger"}:
         return False
-    quantizer = _quantizer_of(source(node), operand(node, 2))
-    if quantizer is None:
-        return editor.refuse(node, "its input does not come from a DynamicQuantizeLinear")
-    scaling = read_scaling(node.outputs[0], quantizer.outputs[1], channel_axis=-1)
+    x, zero, is_conv = source(node), operand(node, 2), kind(node) == "ConvInteger"
+    quantizer = _quantizer_of(x, zero)
+    grid = None if quantizer else make_grid(editor.constant(np.float32(1)), zero, x.dtype)
+    if isinstance(grid, Refusal):
+        return editor.refuse(node, grid.reason)
+    channel_axis = 1 - (rank_of(node.inputs[1]) or 0) if is_conv else -1
+    scaling = _read_scaling(node.outputs[0], quantizer and quantizer.outputs[1], channel_axis)
     if scaling is None:
         return editor.refuse(node, "its integer sums are used for more than scaling them to float")
     last, scale = scaling
-    weight = matmul_weight(node.inputs[1], scale, operand(node, 3))
-    if isinstance(weight, Refusal):
-        return editor.refuse(node, weight.reason)
+    weight = (
+        make_weight(node.inputs[1], scale, operand(node, 3), 0)
+        if is_conv
+        else matmul_weight(x, node.inputs[1], scale, operand(node, 3))
+    )
+    for found in weight, read_convolution(node, x, weight) if is_conv and isinstance(weight, Weight) else None:
+        if isinstance(found, Refusal):
+            return editor.refuse(node, found.reason)
+    assert isinstance(weight, Weight)
     build = editor.before(last)
+    left = build.op(
+        "DequantizeLinear", *(quantizer.outputs if quantizer else (x, *grid.operands(x.dtype)) if grid else ())
+    )
+    attributes: dict[str, Any] = dict(node.attributes)
     product = build.node(
-        "MatMul", build.op("DequantizeLinear", *quantizer.outputs), dequantized_weight(build, weight, -1)
+        "Conv" if is_conv else "MatMul", left, dequantized_weight(build, weight, 0 if is_conv else -1), **attributes
     )
     product.name = node.name or product.name
     editor.replace(last.outputs[0], product.outputs[0])
@@ -113,7 +135,7 @@ def expand_contrib_dynamic(editor: Editor, node: ir.Node) -> bool:
             x_scale, scale = scale, x_scale
         if quantizer is None or x_scale is not quantizer.outputs[1]:
             return editor.refuse(node, "its input does not come from a DynamicQuantizeLinear")
-    weight = matmul_weight(codes, constant(scale), zero)
+    weight = matmul_weight(x, codes, constant(scale), zero)
     if isinstance(weight, Refusal):
         return editor.refuse(node, weight.reason)
     if x is None or editor.model.opset_imports.get("", 11) < 11:

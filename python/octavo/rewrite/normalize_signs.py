@@ -7,8 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.packing import Array
+from octavo.rewrite.dims import dims_of
 from octavo.rewrite.editor import Editor
-from octavo.rewrite.graph import INT8, UINT8, constant, is_constant, kind, operand, present, source
+from octavo.rewrite.graph import FLOAT, INT8, UINT8, constant, is_constant, kind, operand, present, producer, source
+from octavo.rewrite.quantized import Grid, grid_of
+from octavo.rewrite.tables import IDENTITY
 
 # They give codes of their first input, and take no other input of its type but for Clip's bounds.
 _CARRIERS = {
@@ -63,12 +66,45 @@ def _move_zero_point(editor: Editor, node: ir.Node) -> None:
     editor.set_input(node, 2, _moved_up(np.zeros(scale.shape, np.int8) if zero is None else zero))
 
 
+def _flip(editor: Editor, anchor: ir.Node, codes: ir.Value, dtype: ir.DataType) -> ir.Value:
+    table = (IDENTITY ^ 0x80).view(dtype.numpy())
+    node = editor.before(anchor).ours("Lookup", [codes, table], [(dtype, dims_of(codes))])
+    node.meta["flips sign"] = True
+    return node.outputs[0]
+
+
+def _dequantize_unsigned(editor: Editor, node: ir.Node) -> bool:
+    """Signed codes that come from outside, or that others need as they are, get an unsigned copy."""
+    codes, grid = source(node), grid_of(node)
+    if codes.dtype != INT8 or is_constant(codes) or not isinstance(grid, Grid) or producer(codes, "Gather"):
+        return False
+    maker = codes.producer()
+    editor.set_input(
+        node,
+        0,
+        source(maker) if maker is not None and "flips sign" in maker.meta else _flip(editor, node, codes, UINT8),
+    )
+    _move_zero_point(editor, node)
+    return True
+
+
+def _quantize_unsigned(editor: Editor, node: ir.Node) -> bool:
+    grid = grid_of(node)
+    if not isinstance(grid, Grid) or source(node).dtype != FLOAT:
+        return False
+    codes = editor.before(node).op("QuantizeLinear", source(node), *grid.operands())
+    editor.replace(node.outputs[0], _flip(editor, node, codes, INT8))
+    return True
+
+
 def normalize_signs(editor: Editor, node: ir.Node) -> bool:
+    if kind(node) == "DequantizeLinear":
+        return _dequantize_unsigned(editor, node)
     if kind(node) != "QuantizeLinear" or node.outputs[0].dtype != INT8 or is_constant(source(node)):
         return False
     readers = _readers(node.outputs[0])
     if readers is None or not _has_constant_grid(node):
-        return False
+        return _quantize_unsigned(editor, node)
     node.attributes.pop("output_dtype", None)
     for reader in node, *readers:
         if kind(reader) in {"QuantizeLinear", "DequantizeLinear"}:

@@ -2,6 +2,7 @@
 
 import hashlib
 
+import numpy as np
 import onnx_ir as ir
 
 from octavo import _native, packing, steps
@@ -13,6 +14,9 @@ from octavo.rewrite.editor import Editor
 
 def weight_inputs(chains: list[Chain]) -> list[Array | None]:
     """The inputs from weight to bias."""
+    first = chains[0]
+    if first.convolution is not None and isinstance(first.weight, Int8Matrix):
+        return first.convolution.pack(first.weight, first.bias)
     integers = [chain.weight for chain in chains if isinstance(chain.weight, Int8Matrix)]
     floats = [chain.weight for chain in chains if chain.weight is not None and not isinstance(chain.weight, Int8Matrix)]
     bias = packing.pack_bias([chain.bias for chain in chains], [chain.columns for chain in chains])
@@ -32,8 +36,9 @@ class Packer:
         if chains := chains_of(node):
             attributes |= steps.encode(step for chain in chains for step in (*chain.steps, chain.store))
         if chains and chains[0].weight is not None:
-            attributes |= {"depth": chains[0].weight.shape[0], "columns": [chain.columns for chain in chains]}
-            for index, array in enumerate(weight_inputs(chains), 3 if node.op_type == "Linear" else 1):
+            sizes = {"depth": chains[0].weight.shape[0], "columns": [chain.columns for chain in chains]}
+            attributes |= chains[0].convolution.attributes() if chains[0].convolution else sizes
+            for index, array in enumerate(weight_inputs(chains), 1 if node.op_type == "FloatLinear" else 3):
                 editor.set_input(node, index, None if array is None else self.store(editor, array))
             for chain in chains:
                 chain.weight = None
@@ -46,7 +51,7 @@ class Packer:
         return True
 
     def store(self, editor: Editor, array: Array) -> ir.Value:
-        key = (array.dtype, array.shape, hashlib.sha256(array).digest())
+        key = (array.dtype, array.shape, hashlib.sha256(np.ascontiguousarray(array).data).digest())
         if key not in self.stored:
             self.stored[key] = editor.constant(array)
         return self.stored[key]

@@ -1,4 +1,4 @@
-"""Reads the one form that every dialect is normalized to: float operators between QuantizeLinear and DequantizeLinear."""
+"""Reads the one form that every dialect is normalized to: float operators between quantizers."""
 
 import math
 from dataclasses import dataclass, replace

@@ -97,13 +97,17 @@ def _range(node: ir.Node) -> Dims | None:
 def _window(node: ir.Node) -> Dims | None:
     """Conv and pooling. ONNX's own rule is exact when the sizes are numbers."""
     before, weight = dims_of(node.inputs[0]), dims_of(operand(node, 1))
-    kernel = attribute(node, "kernel_shape") or (weight and weight[2:])
+    kernel = attribute(node, "kernel_shape") or [size for size in (weight or ())[2:] if isinstance(size, int)]
     if not before or not kernel or len(before) != len(kernel) + 2 or attribute(node, "ceil_mode", 0):
         return None
     axes, auto_pad = len(kernel), attribute(node, "auto_pad", "NOTSET")
     strides, dilations = (attribute(node, name) or [1] * axes for name in ("strides", "dilations"))
     pads = attribute(node, "pads") or [0] * 2 * axes
-    if not all(isinstance(k, int) for k in kernel) or min(strides) < 1 or (len(node.inputs) > 1 and not weight):
+    if (
+        (len(strides), len(dilations), len(pads)) != (axes, axes, 2 * axes)
+        or min(strides) < 1
+        or (len(node.inputs) > 1 and not weight)
+    ):
         return None
     after = [before[0], weight[0] if weight else before[1]]
     for i, size in enumerate(before[2:]):

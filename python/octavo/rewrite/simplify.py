@@ -6,6 +6,7 @@ would forbid fusing it away, so sizes are taken from tensors that stay in any ca
 
 import math
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -170,7 +171,7 @@ class _Scope:
         build = self.editor.before(node)
         del self.seen[_identity(node)]
 
-        def once(op_type: str, *inputs: ir.Value | Array, **attributes: int) -> ir.Value:
+        def once(op_type: str, *inputs: ir.Value | Array, **attributes: Any) -> ir.Value:
             made = build.node(op_type, *inputs, **attributes)
             twin = self.earlier(made)
             if twin is not made:

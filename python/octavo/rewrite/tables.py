@@ -30,7 +30,7 @@ def _one_number(value: ir.Value, rank: int) -> Array | None:
 
 
 def find_tables(codes: ir.Value) -> list[Table]:
-    """The 8-bit values that follow from `codes` alone, through nodes that serve nothing else. The furthest comes first."""
+    """The 8-bit values that follow from `codes` alone, through nodes that serve nothing else, furthest first."""
     assert codes.dtype is not None
     known = {codes: IDENTITY.view(codes.dtype.numpy())}
     frontier, rank = [codes], rank_of(codes) or 1

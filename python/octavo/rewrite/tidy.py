@@ -4,7 +4,8 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from octavo.errors import ModelError
-from octavo.rewrite.graph import DOMAIN
+from octavo.rewrite.editor import Editor
+from octavo.rewrite.graph import DOMAIN, is_used
 
 
 def make_uniform(model: ir.Model) -> None:
@@ -25,9 +26,17 @@ def make_uniform(model: ir.Model) -> None:
     common.NameFixPass()(model)
 
 
+def remove_unused(editor: Editor, node: ir.Node) -> bool:
+    editor.prune(*node.outputs)
+    return node.graph is None
+
+
 def tidy(model: ir.Model) -> None:
-    """onnxruntime refuses two nodes of one name."""
+    """onnxruntime warns of unused initializers, and refuses two nodes of one name."""
     for graph in model.graphs():
+        for name, value in list(graph.initializers.items()):
+            if not is_used(value) and not value.is_graph_input():
+                del graph.initializers[name]
         names: set[str] = set()
         for index, node in enumerate(graph):
             if node.name in names:

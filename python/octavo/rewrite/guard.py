@@ -1,0 +1,38 @@
+"""Keeps onnxruntime from fusing what it would get wrong. It cannot see through a Dequantize of ours."""
+
+import onnx_ir as ir
+
+from octavo.rewrite.editor import Editor, like
+from octavo.rewrite.graph import FLOAT, attribute, is_constant, kind, producer, source
+from octavo.rewrite.quantized import CODES, Refusal, grid_of
+
+
+def shield(editor: Editor, value: ir.Value) -> bool:
+    node = producer(value, "DequantizeLinear")
+    if (
+        node is None
+        or source(node).dtype not in CODES
+        or {value.dtype, source(node, 1).dtype} != {FLOAT}
+        or attribute(node, "block_size", 0)
+    ):
+        return False
+    editor.substitute(
+        node, editor.before(node).ours("Dequantize", node.inputs, [like(value)], axis=attribute(node, "axis", 1))
+    )
+    return True
+
+
+def guard_bad_scales(editor: Editor, node: ir.Node) -> bool:
+    """For the nodes that stay onnxruntime's beside a scale that is zero, negative or not finite."""
+    if kind(node) == "DequantizeLinear":
+        grid = grid_of(node)
+        return (
+            isinstance(grid, Refusal)
+            and grid.is_hazard
+            and not is_constant(source(node))
+            and shield(editor, node.outputs[0])
+        )
+    if kind(node) != "QuantizeLinear" or not isinstance(grid := grid_of(node), Refusal) or not grid.is_hazard:
+        return False
+    maker = source(node).producer()
+    return maker is not None and not maker.domain and any(shield(editor, x) for x in maker.inputs if x is not None)
