@@ -1,0 +1,36 @@
+import os
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import numpy as np
+import pytest
+
+from octavo import _native
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run many more seeds of the random tests")
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("seeds"):
+        metafunc.parametrize("seed", range(marker.args[0] * (25 if metafunc.config.getoption("--long") else 1)))
+
+
+@pytest.fixture(params=["portable", "avx2", "avxvnni", "avx512vnni", "neon"])
+def isa(request, monkeypatch):
+    if request.param not in _native.supported_isas():
+        pytest.skip(f"this CPU has no {request.param}")
+    monkeypatch.setenv("OCTAVO_ISA", request.param)
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _rewrite_on_any_cpu(monkeypatch):
+    """Where only the portable kernels run, a session must be asked to use them."""
+    monkeypatch.setenv("OCTAVO_ISA", _native.isa())
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -1,0 +1,51 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from octavo import kernels
+from support.references import codes
+
+PAIRINGS = list(itertools.product([np.uint8, np.int8], repeat=2))
+
+
+@pytest.mark.parametrize(("left", "right"), PAIRINGS)
+def test_sums_are_exact_around_every_tile_edge(isa, rng, left, right):
+    for n, k in itertools.product([1, 15, 16, 17, 33, 48, 63, 64, 65, 130], [1, 3, 4, 7, 64, 67]):
+        b, b_zero = codes(rng, right, k, n), codes(rng, right, n)
+        gemm = kernels.IntegerGemm(b, b_zero)
+        for m in [*range(1, 15), 25]:
+            a, a_zero = codes(rng, left, m, k), codes(rng, left, m if m % 2 else 1)
+            expected = (a.astype(np.int64) - a_zero[:, None]) @ (b.astype(np.int64) - b_zero)
+            np.testing.assert_array_equal(gemm(a, a_zero), expected)
+
+
+@pytest.mark.parametrize(("left", "right"), PAIRINGS)
+def test_extremes_do_not_saturate(isa, left, right):
+    ends = [np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype) for dtype in (left, right)]
+    a, b = np.tile(ends[0][:, None], (4, 4096)), np.tile(ends[1], (4096, 20))
+    np.testing.assert_array_equal(kernels.matmul_integer(a, b), a.astype(np.int64) @ b.astype(np.int64))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_many_blocks(isa, rng, threads):
+    a, b = codes(rng, np.uint8, 2, 350, 520), codes(rng, np.int8, 520, 200)
+    # Doubles hold these sums exactly.
+    np.testing.assert_array_equal(kernels.matmul_integer(a, b, 7, -3, threads=threads), (a - 7.0) @ (b + 3.0))
+
+
+def test_sums_past_int32_wrap_as_in_onnx(isa):
+    a, b = np.full((1, 70000), 255, np.uint8), np.full((70000, 1), 127, np.int8)
+    assert kernels.matmul_integer(a, b).item() == 70000 * 255 * 127 - 2**32
+
+
+def test_any_strides(isa, rng):
+    a, b = codes(rng, np.int8, 20, 60)[::-2, ::3], codes(rng, np.uint8, 37, 20)
+    for view in b.T, b[::2].T, np.ascontiguousarray(b.T):
+        np.testing.assert_array_equal(kernels.matmul_integer(a, view), a.astype(int) @ view.astype(int))
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(0, 8, 5), (3, 0, 5), (3, 8, 0)])
+def test_empty(isa, m, k, n):
+    result = kernels.matmul_integer(np.ones((m, k), np.uint8), np.ones((k, n), np.int8), 3, 2)
+    np.testing.assert_array_equal(result, np.zeros((m, n), np.int32), strict=True)
