@@ -1,0 +1,134 @@
+"""From a float model to the saved result. What is measured is built exactly as what is saved."""
+
+import errno
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import TypeVar
+
+import onnx_ir as ir
+from rich.console import Console
+from rich.progress import Progress
+
+from octavo import model_files
+from octavo.errors import ModelError
+from octavo.optimizer import optimize
+from octavo.quantizer import measure, static, without_data
+from octavo.quantizer.layers import find_layers
+from octavo.quantizer.outcome import QuantizeReport
+from octavo.quantizer.prepare import prepare
+from octavo.quantizer.samples import Feed, Samples, listed, read_feeds
+from octavo.quantizer.search import layers_to_keep
+
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    block_size: int
+    min_snr: float | None
+    portable: bool
+    progress: bool
+
+    @property
+    def opset(self) -> int:
+        if self.method == "4-bit" and self.portable:
+            return without_data.BLOCKED_OPSET
+        return static.OPSET if self.method == "static" else without_data.OPSET
+
+
+def run(source: model_files.ModelSource, target: Path, samples: Samples | None, settings: Settings) -> QuantizeReport:
+    model, given = model_files.load(source), [] if samples is None else listed(samples)
+    data = [tensor.path for tensor in model_files.external_tensors(model)]
+    _check_target(target, [path for path in (source, *data, *given) if isinstance(path, str | os.PathLike)])
+    model = prepare(model, settings.opset)
+    feeds = read_feeds(given, model)
+    with (
+        Progress(console=Console(stderr=True), transient=True, disable=not settings.progress) as progress,
+        # Beside the result, since the system's temporary folder may be small or in memory.
+        tempfile.TemporaryDirectory(prefix=".octavo-", dir=target.parent) as folder,
+    ):
+        job = _Job(model, settings, Path(folder).absolute(), bool(data), progress)
+        return job.run(model_files.label(source), feeds, target)
+
+
+def _check_target(target: Path, inputs: list[str | os.PathLike[str]]) -> None:
+    if target.exists() and any(target.samefile(path) for path in inputs):
+        raise ValueError(f"{target} is one of the inputs; give another destination")
+    if target.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(target))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "No such directory", str(target.parent))
+
+
+@dataclass(frozen=True)
+class _Job:
+    model: ir.Model
+    settings: Settings
+    folder: Path
+    external: bool
+    progress: Progress
+
+    def run(self, label: str, feeds: list[Feed], target: Path) -> QuantizeReport:
+        task = self.progress.add_task(f"Quantizing ({self.settings.method})", total=None)
+        truth = []
+        if feeds:  # First, so that a sample that cannot run is reported by us and not by the calibrator.
+            model_files.save(self.model.clone(), self.folder / "float.onnx", self.external)
+            truth = measure.float_outputs(self.folder / "float.onnx", self._tracked(feeds, "Running in float"))
+        measurable = any(truth)
+        if self.settings.min_snr is not None and not measurable:
+            raise ValueError(f"{label} has no float output to measure an SNR on")
+        layers, build = self._method(feeds)
+        if not layers:
+            raise ModelError(f"{label} has no layer with float32 weights to quantize; is it quantized or float16?")
+
+        @cache
+        def snr_of(chosen: frozenset[str]) -> float:
+            with tempfile.TemporaryDirectory(dir=self.folder) as trial:
+                path = Path(trial, "trial.onnx")
+                self._save(build(chosen), path)
+                return measure.decibels(truth, measure.float_outputs(path, self._tracked(feeds, "Measuring")))
+
+        wanted = self.settings.min_snr
+        kept = [] if wanted is None else layers_to_keep(layers, snr_of, wanted, self.progress)
+        chosen = frozenset(layers).difference(kept)
+        snr = snr_of(chosen) if measurable else None
+        self.progress.update(task, description=f"Writing ({self.settings.method})")
+        self._save(build(chosen), target)
+        return QuantizeReport(self.settings.method, tuple(x for x in layers if x in chosen), tuple(kept), snr)
+
+    def _method(self, feeds: list[Feed]) -> tuple[list[str], Callable[[frozenset[str]], ir.Model]]:
+        """The names of the layers, and a function that quantizes a choice of them."""
+        if self.settings.method != "static":
+            return [layer.name for layer in find_layers(self.model)], self._without_data
+        calibration = partial(self._tracked, feeds, "Calibrating")
+        quantizer = static.StaticQuantizer(self.model, calibration, self.folder, self.external, self.settings.portable)
+        return quantizer.layers, quantizer.quantize
+
+    def _without_data(self, chosen: frozenset[str]) -> ir.Model:
+        model = self.model.clone()
+        layers = self._tracked([layer for layer in find_layers(model) if layer.name in chosen], "Rounding weights")
+        block_size = self.settings.block_size if self.settings.method == "4-bit" else None
+        without_data.quantize_layers(model, layers, block_size, self.settings.portable)
+        return model
+
+    def _save(self, model: ir.Model, path: Path) -> None:
+        if self.settings.portable:
+            model_files.save(model, path, self.external)
+            return
+        with tempfile.TemporaryDirectory(dir=self.folder) as staging:
+            standard = Path(staging, "standard.onnx")
+            model_files.save(model, standard, self.external)
+            optimize(standard, path)
+
+    def _tracked(self, items: list[_Item], description: str) -> Iterator[_Item]:
+        """A bar that goes away when done, since a search repeats these steps."""
+        task = self.progress.add_task(description, total=len(items))
+        for item in items:
+            yield item
+            self.progress.advance(task)
+        self.progress.remove_task(task)

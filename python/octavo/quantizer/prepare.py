@@ -1,0 +1,39 @@
+"""Brings a float model to where every layer has a name of its own and a visible weight."""
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from octavo import model_files
+from octavo.errors import ModelError
+
+
+def prepare(model: ir.Model, opset: int) -> ir.Model:
+    """May change `model`. The result has at least this opset."""
+    # Older exporters list every weight as an input too, which would make it look like a mere default.
+    model.ir_version = max(model.ir_version, 4)
+    common.RemoveInitializersFromInputsPass()(model)
+    common.InlinePass()(model)
+    if model.opset_imports.setdefault("", opset) < opset:
+        model = _upgrade(model, opset)
+    common.LiftConstantsToInitializersPass()(model)
+    for node in model.graph.all_nodes():
+        node.name = node.name or f"{node.op_type}_{node.outputs[0].name}"
+    common.NameFixPass()(model)
+    return model
+
+
+def _upgrade(model: ir.Model, opset: int) -> ir.Model:
+    folders = {tensor.location: tensor.base_dir for tensor in model_files.external_tensors(model)}
+    try:
+        upgraded = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), opset))
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        cause = " ".join(str(error).split())[-200:]
+        raise ModelError(
+            f"this method needs opset {opset}, and ONNX cannot convert the model to it: {cause}"
+        ) from error
+    for tensor in model_files.external_tensors(upgraded):
+        tensor.base_dir = folders[tensor.location]
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    upgraded.ir_version = max(upgraded.ir_version, needed)
+    return upgraded

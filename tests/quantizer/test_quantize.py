@@ -1,0 +1,238 @@
+"""The truth is always the float model, in onnxruntime with optimizations off."""
+
+import argparse
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+import pytest
+from onnx import numpy_helper
+
+import octavo
+from octavo.quantizer import TargetError, quantize, quantize_model
+from octavo.quantizer.command import add_command
+
+# Rounding normal values to 8 bits leaves about 40 dB and to 4 bits about 21. Each tenfold of roundings costs 10 dB.
+EIGHT_BITS, FOUR_BITS = 28, 15
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, dtype=np.float32)
+
+
+def build(signature, body, opset=17, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> g {signature} {{ {body} }}')
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+    return model
+
+
+def dense(opset=17):
+    # 70 is no multiple of a block, and makes an odd number of them.
+    body = """h = MatMul(x, a)
+              r = Relu(h)
+              y = Gemm<transB=1, alpha=0.5, beta=2.0>(r, b, c)"""
+    weights = {"a": normal(70, 48), "b": normal(21, 48), "c": normal(21) * 9}
+    weights["a"][:, 3] = 0
+    return build("(float[n,70] x) => (float[n,21] y)", body, opset, **weights), {"x": normal(32, 70)}
+
+
+def convnet():
+    body = """h = Conv<pads=[1,1,1,1], strides=[2,2]>(x, a, bias)
+              r = Relu(h)
+              d = Conv<pads=[1,1,1,1], group=16>(r, depthwise)
+              s = Add(d, r)
+              y = Conv(s, b)"""
+    weights = {"a": normal(16, 4, 3, 3), "bias": normal(16) * 4, "depthwise": normal(16, 1, 3, 3) / 3}
+    model = build("(float[n,4,8,8] x) => (float[n,8,4,4] y)", body, b=normal(8, 16, 1, 1), **weights)
+    return model, {"x": normal(4, 4, 8, 8)}
+
+
+def tied():
+    body = """e = Gather(table, ids)
+              t = Transpose(table)
+              y = MatMul(e, t)"""
+    model = build("(int64[n] ids) => (float[n,4096] y)", body, table=normal(4096, 64))
+    return model, {"ids": np.array([0, 5, -1, 77])}
+
+
+def branching():
+    body = """y = If(flag) <then_branch = t () => (float[n,64] p) { p = MatMul(x, w) },
+                            else_branch = e () => (float[n,64] q) { m = Neg(x) q = MatMul(m, w) }>"""
+    model = build("(float[n,64] x, bool flag) => (float[n,64] y)", body, w=normal(64, 64))
+    return model, {"x": normal(8, 64), "flag": np.array(False)}
+
+
+def fragile():
+    """The middle layer ignores a huge feature, which takes the whole range of its quantized input."""
+    body = """[first] h = MatMul(x, a)
+              s = Add(h, outlier)
+              [middle] m = MatMul(s, b)
+              [last] y = MatMul(m, c)"""
+    weights = {name: normal(32, 32, seed=seed) for seed, name in enumerate("abc")}
+    weights["b"][0] = 0
+    outlier = np.eye(32, dtype=np.float32)[0] * 3000
+    return build("(float[n,32] x) => (float[n,32] y)", body, outlier=outlier, **weights), {"x": normal(16, 32)}
+
+
+def run(model, feed, with_octavo=False):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    model = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    return ort.InferenceSession(model, octavo.register(options) if with_octavo else options).run(None, feed)[0]
+
+
+def snr(model, result, feed, with_octavo=False):
+    want, got = run(model, feed), run(result, feed, with_octavo)
+    assert want.shape == got.shape
+    return 10 * np.log10(np.square(want).sum() / max(np.square(want - got).sum(), 1e-20))
+
+
+def operators(path):
+    return [node.op_type for node in ir.load(path).graph.all_nodes()]
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "résultat 1.onnx"
+
+
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("case", [dense, convnet, tied, branching])
+def test_without_data(case, bits, portable, out):
+    model, feed = case()
+    report = quantize(model, out, bits=bits, portable=portable)
+    assert len(report.quantized) == 2
+    assert report.snr is None
+    # Above 60 dB, nothing was rounded.
+    assert (FOUR_BITS if bits == 4 else EIGHT_BITS) < snr(model, out, feed, not portable) < 60
+    assert list(out.parent.iterdir()) == [out]
+    if portable:
+        onnx.checker.check_model(out, full_check=True)
+        assert {node.domain for node in ir.load(out).graph.all_nodes()} == {""}
+
+
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("case", [dense, convnet, tied])
+def test_static(case, portable, out):
+    model, feed = case()
+    report = quantize(model, out, samples=[feed], portable=portable)
+    assert report.method == "static"
+    assert EIGHT_BITS < snr(model, out, feed, not portable) < 60
+    # onnxruntime's fused operators round a few values the other way.
+    assert report.snr == pytest.approx(snr(model, out, feed, not portable), abs=1)
+    assert not portable or "QuantizeLinear" in operators(out)
+
+
+def test_products_run_in_octavos_integers(out):
+    quantize(dense()[0], out)
+    assert [(row.runs_in, row.arithmetic) for row in octavo.explain(out)] == [("octavo", "int8")] * 2
+
+
+def test_depthwise_stays_in_float(out):
+    quantize(convnet()[0], out, portable=True)
+    assert [name for name in operators(out) if "Conv" in name] == ["ConvInteger", "Conv", "ConvInteger"]
+
+
+def test_a_shared_weight_is_stored_once(out):
+    quantize(branching()[0], out, portable=True)
+    assert out.stat().st_size < 2 * 64 * 64
+
+
+@pytest.mark.parametrize("block_size", [16, 64, 256])
+def test_both_4_bit_forms_hold_the_same_weights(block_size, tmp_path):
+    model, feed = dense()
+    quantize(model, tmp_path / "a.onnx", bits=4, block_size=block_size)
+    quantize(model, tmp_path / "b.onnx", bits=4, block_size=block_size, portable=True)
+    assert snr(tmp_path / "b.onnx", tmp_path / "a.onnx", feed, True) > EIGHT_BITS  # Activations may be 8-bit.
+
+
+@pytest.mark.parametrize("convert", [lambda model: model, ir.from_proto])
+def test_in_memory_leaves_its_argument_alone(convert):
+    model, feed = dense()
+    given = convert(model)
+    before = str(given)
+    assert EIGHT_BITS < snr(model, ir.to_proto(quantize_model(given)), feed) < 60
+    assert str(given) == before
+
+
+@pytest.mark.parametrize(("bits", "calibrated"), [(8, False), (4, False), (8, True)])
+def test_old_opset_with_external_data(bits, calibrated, tmp_path, out):
+    model, feed = dense(opset=9)
+    source = tmp_path / "float.onnx"
+    onnx.save(model, source, save_as_external_data=True, location="weights.bin")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    quantize(source, out, bits=bits, samples=feed if calibrated else None, portable=True)
+    assert snr(source, out, feed) > FOUR_BITS
+    for path in before:
+        with pytest.raises(ValueError, match="one of the inputs"):
+            quantize(source, path)
+    assert before == {path: path.read_bytes() for path in before}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_min_snr_keeps_only_the_harmful_layer(dynamic, out):
+    model, feed = fragile()
+    report = quantize(model, out, samples=feed, min_snr=EIGHT_BITS, dynamic=dynamic, progress=True)
+    assert (report.quantized, report.kept_in_float) == (("first", "last"), ("middle",))
+    assert snr(model, out, feed, True) >= EIGHT_BITS
+
+
+def test_an_unreachable_target_gives_the_best_and_writes_nothing(out):
+    model, feed = dense()
+    out.write_text("earlier")
+    with pytest.raises(TargetError, match=r"cannot reach 90 dB: the best was \d\d\.\d dB") as caught:
+        quantize(model, out, samples=feed, min_snr=90)
+    assert EIGHT_BITS < caught.value.best < 60
+    assert [path.read_text() for path in out.parent.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize(
+    ("sample", "fault"),
+    [
+        ({"image": normal(2, 70)}, "unknown input 'image'"),
+        ({}, "lacks the input 'x'"),
+        ({"x": normal(70)}, r"float32\[70\]"),
+        ({"x": normal(2, 71)}, r"float32\[2, 71\]"),
+        ({"x": np.zeros((2, 70))}, "float64"),
+        ({"x": normal(2, 70) * np.nan}, "NaN"),
+    ],
+)
+def test_a_wrong_sample_says_what_is_expected(sample, fault, out):
+    model, feed = dense()
+    with pytest.raises(ValueError, match=rf"sample 2 .*{fault}.*; the model expects x: float32\[n, 70\]"):
+        quantize(model, out, samples=[feed, sample])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"bits": 3}, "4 or 8"),
+        ({"block_size": 20}, "block size"),
+        ({"min_snr": 20}, "needs samples"),
+        ({"samples": []}, "empty"),
+        ({"samples": __file__}, "not an .npz file"),
+    ],
+)
+def test_wrong_options(options, message, out):
+    with pytest.raises(ValueError, match=message):
+        quantize(dense()[0], out, **options)
+
+
+def test_a_quantized_model_is_refused(out):
+    with pytest.raises(octavo.ModelError, match="no layer with float32 weights"):
+        quantize(ir.to_proto(quantize_model(dense()[0])), out)
+
+
+def test_command(tmp_path, out, capsys):
+    model, feed = fragile()
+    source, samples = tmp_path / "float.onnx", tmp_path / "samples.npz"
+    onnx.save(model, source)
+    np.savez(samples, **feed)
+    parser = argparse.ArgumentParser()
+    add_command(parser.add_subparsers())
+    arguments = parser.parse_args(["quantize", str(source), str(out), "--samples", str(samples), "--min-snr", "28"])
+    assert arguments.run(arguments) == 0
+    assert "Kept in float: middle" in capsys.readouterr().out
+    assert snr(model, out, feed, True) >= 28
