@@ -1,7 +1,8 @@
 """`.json`, which Paddle 3 writes: numbered values, under keys of a letter or two.
 
-An operator is {"#": "dialect.kind", "I": operands, "O": results, "A": attributes}. A value is {"%": number, "TT": type},
-and an attribute {"N": name, "AT": content}. Types and contents keep their data under "D".
+An operator is {"#": "dialect.kind", "I": operands, "O": results, "A": attributes}.
+A value is {"%": number, "TT": type}, and an attribute {"N": name, "AT": content}.
+Types and contents keep their data under "D".
 """
 
 import json
@@ -34,7 +35,7 @@ def _content(content: dict[str, Any]) -> Any:
 
 
 def _name(value: dict[str, Any]) -> str:
-    return f"%{value['%']}" if value["%"] else ""
+    return f"%{value['%']:d}" if value["%"] != 0 else ""
 
 
 def _add(program: Program, entry: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from octavo.paddle.builder import Builder, UnsupportedError, Value
 from octavo.paddle.program import Op
 
-_MOST_POOLED_SIZE = 4096  # Uneven adaptive pooling takes a table of input size × output size.
+_MOST_POOLED_SIZE = 4096  # Uneven adaptive pooling takes a table of input size by output size.
 
 
 def _channels_first(build: Builder, op: Op, apply: Callable[[Value, list[int]], Value]) -> Value:
@@ -70,7 +70,8 @@ def pool(build: Builder, op: Op) -> Value:
             return build.node(f"Global{kind}", x)
         if op.attributes.get("adaptive"):
             return _adaptive_pool(build, kind, x, sizes, kernel)
-        window = _window(op, sizes, kernel) | {"ceil_mode": int(op.attributes.get("ceil_mode", False))}
+        window = _window(op, sizes, kernel)
+        window["ceil_mode"] = int(op.attributes.get("ceil_mode", False))
         if kind == "MaxPool" or op.attributes.get("exclusive", True):
             return build.node(kind, x, **window)
         if window["ceil_mode"] and "pads" in window:
@@ -85,7 +86,7 @@ def pool(build: Builder, op: Op) -> Value:
 
 def _adaptive_pool(build: Builder, kind: str, x: Value, sizes: list[int], counts: list[int]) -> Value:
     if min(sizes) < 0:
-        raise UnsupportedError("that adapts an input of unknown size to more than 1×1")
+        raise UnsupportedError("that adapts an input of unknown size to more than 1x1")
     if not any(size % count for size, count in zip(sizes, counts, strict=True)):
         kernel = [size // count for size, count in zip(sizes, counts, strict=True)]
         return build.node(kind, x, kernel_shape=kernel, strides=kernel)
