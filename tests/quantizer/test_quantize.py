@@ -171,6 +171,19 @@ def test_old_opset_with_external_data(bits, calibrated, tmp_path, out):
     assert before == {path: path.read_bytes() for path in before}
 
 
+@pytest.mark.parametrize("axis", [1, 2])
+def test_an_old_softmax_is_reshaped_only_if_it_must_be(axis, out):
+    body = f"""h = MatMul(x, w)
+               size = Shape(h)
+               r = Reshape(h, size)
+               y = Softmax<axis={axis}>(r)"""
+    model = build("(float[n,3,32] x) => (float[n,3,8] y)", body, opset=11, w=normal(32, 8) / 8)
+    feed = {"x": normal(4, 3, 32)}
+    quantize(model, out, bits=4, portable=True)
+    assert snr(model, out, feed) > FOUR_BITS
+    assert ("Flatten" in operators(out)) == (axis == 1)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_min_snr_keeps_only_the_harmful_layer(dynamic, out):
     model, feed = fragile()

@@ -6,6 +6,13 @@ from onnx_ir.passes import common
 
 from octavo import model_files
 from octavo.errors import ModelError
+from octavo.rewrite.dims import rank_of
+from octavo.rewrite.editor import Editor
+from octavo.rewrite.graph import attribute, kind, operand
+from octavo.rewrite.simplify import Simplify
+from octavo.rewrite.tidy import make_uniform
+
+_SOFTMAX_ON_ONE_AXIS = 13  # Before this opset, Softmax flattens all axes from its own on.
 
 
 def prepare(model: ir.Model, opset: int) -> ir.Model:
@@ -14,13 +21,34 @@ def prepare(model: ir.Model, opset: int) -> ir.Model:
     model.ir_version = max(model.ir_version, 4)
     common.RemoveInitializersFromInputsPass()(model)
     common.InlinePass()(model)
-    if model.opset_imports.setdefault("", opset) < opset:
+    _name_nodes(model)
+    current = model.opset_imports.setdefault("", opset)
+    if current < _SOFTMAX_ON_ONE_AXIS <= opset:
+        _mark_last_axes(model)
+    if current < opset:
         model = _upgrade(model, opset)
     common.LiftConstantsToInitializersPass()(model)
+    _name_nodes(model)
+    return model
+
+
+def _name_nodes(model: ir.Model) -> None:
     for node in model.graph.all_nodes():
         node.name = node.name or f"{node.op_type}_{node.outputs[0].name}"
     common.NameFixPass()(model)
-    return model
+
+
+def _mark_last_axes(model: ir.Model) -> None:
+    """Where ONNX's converter cannot tell that a Softmax is on the last axis, it adds reshapes that hide attention."""
+    softmaxes = {node.name: node for node in model.graph if kind(node) == "Softmax"}
+    if not softmaxes:
+        return
+    inferred = model.clone()
+    make_uniform(inferred)
+    Simplify(Editor(inferred, strict=True), [])(inferred)
+    for node in inferred.graph:
+        if node.name in softmaxes and rank_of(operand(node, 0)) == attribute(softmaxes[node.name], "axis", 1) + 1:
+            softmaxes[node.name].attributes["axis"] = ir.AttrInt64("axis", -1)
 
 
 def _upgrade(model: ir.Model, opset: int) -> ir.Model:
