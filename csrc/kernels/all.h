@@ -1,6 +1,8 @@
 // Every kernel, for the ISA whose vector layer was included first.
 #pragma once
 
+#include "kernels/block_codes.h"
+#include "kernels/block_gemm.h"
 #include "kernels/combine.h"
 #include "kernels/depthwise.h"
 #include "kernels/float_gemm.h"
@@ -20,6 +22,8 @@ consteval KernelTable make_table(const char* name) {
       .int8_gemm = int8_gemm,
       .sum_rows = sum_rows,
       .pack_int8 = pack_int8,
+      .block_gemm = block_gemm,
+      .dequantize_blocks = dequantize_blocks,
       .depthwise = depthwise,
       .float_gemm = float_gemm,
       .pack_float = pack_float,
@@ -33,6 +37,7 @@ consteval KernelTable make_table(const char* name) {
       .fit_grid = fit_grid,
       .quantize_fitted = quantize_fitted,
       .quantize_rows = quantize_rows,
+      .quantize_blocks = quantize_blocks,
       .combine = combine,
       .mix_runs = mix_runs,
       .greatest_of_runs = greatest_of_runs,

@@ -6,13 +6,13 @@
 namespace octavo {
 namespace {
 
-// Sums term(at, count, sum) over a row. Four chains hide the adder's latency, in one order on every ISA.
+// Sums term(at, count, sum, chain) over a row. Four chains hide the adder's latency, in one order on every ISA.
 template <class Term>
 OCTAVO_INLINE float sum_over(Index total, Term term) {
   F32 sums[4] = {splat(0), splat(0), splat(0), splat(0)};
   for_pieces<4 * kLanes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
     OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
-      if (i * kLanes < count) sums[i] = term(start + i * kLanes, count - i * kLanes, sums[i]);
+      if (i * kLanes < count) sums[i] = term(start + i * kLanes, count - i * kLanes, sums[i], i);
     }
   });
   return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
@@ -23,13 +23,16 @@ OCTAVO_INLINE F32 deviation(const float* x, int count, float mean) {
   return count >= kLanes ? difference : select(first_lanes(count), difference, splat(0));
 }
 OCTAVO_INLINE float sum_of(const float* x, Index total) {
-  return sum_over(total, [&](Index at, int count, F32 sum) OCTAVO_ALWAYS { return sum + load(x + at, count); });
+  return sum_over(total, [&](Index at, int count, F32 sum, int) OCTAVO_ALWAYS { return sum + load(x + at, count); });
 }
-OCTAVO_INLINE float squares_around(const float* x, Index total, float mean) {
-  return sum_over(total, [&](Index at, int count, F32 sum) OCTAVO_ALWAYS {
-    const F32 difference = deviation(x + at, count, mean);
-    return fma(difference, difference, sum);
+OCTAVO_INLINE Moments moments_around(const float* x, Index total, float pivot) {
+  F32 sums[2] = {splat(0), splat(0)};
+  const float squares = sum_over(total, [&](Index at, int count, F32 before, int chain) OCTAVO_ALWAYS {
+    const F32 difference = deviation(x + at, count, pivot);
+    sums[chain % 2] = sums[chain % 2] + difference;
+    return fma(difference, difference, before);
   });
+  return {pivot, sum_lanes(sums[0] + sums[1]), squares};
 }
 
 void norm_rows(const RowNorm& arguments, Index rows) {
@@ -46,31 +49,32 @@ void norm_rows(const RowNorm& arguments, Index rows) {
         store(norm.sum + at, load(norm.x + at, count) + load(norm.residual + at, count), count);
       });
     }
-    float means[kTogether], factors[kTogether];
-    for (int r = 0; r < together; ++r)
-      means[r] = norm.centered ? sum_of(x + r * width, width) / static_cast<float>(width) : 0;
+    float pivots[kTogether], factors[kTogether], shifts[kTogether];
+    const auto size = static_cast<float>(width);
+    for (int r = 0; r < together; ++r) pivots[r] = norm.centered ? sum_of(x + r * width, width) / size : 0;
     for (int r = 0; r < together; ++r) {
-      const float variance = squares_around(x + r * width, width, means[r]) / norm.divisor;
-      factors[r] = 1 / (__builtin_sqrtf(variance + norm.inner_epsilon) + norm.outer_epsilon);
+      const Moments row = moments_around(x + r * width, width, pivots[r]);
+      const float rest = norm.centered ? row.sum / size : 0;  // What the pivot lacks of the mean.
+      const float variance = greater(0.F, row.squares - rest * row.sum) / norm.divisor;
+      factors[r] = 1 / (__builtin_sqrtf((norm.centered ? variance : row.squares / norm.divisor) + norm.inner_epsilon) +
+                        norm.outer_epsilon);
+      shifts[r] = -rest * factors[r];
     }
     for (int r = 0; r < together; ++r) {
       const float* in = x + r * width;
       float* out = norm.y + (first + r) * width;
-      const F32 mean = splat(means[r]), factor = splat(factors[r]);
+      const F32 pivot = splat(pivots[r]), factor = splat(factors[r]), shift = splat(shifts[r]);
       for_pieces<kLanes>(width, [&](Index at, int count) OCTAVO_ALWAYS {
         const F32 gain = norm.gain ? load(norm.gain + at, count) : splat(1);
         const F32 bias = norm.bias ? load(norm.bias + at, count) : splat(0);
-        store(out + at, fma((load(in + at, count) - mean) * factor, gain, bias), count);
+        store(out + at, fma(fma(load(in + at, count) - pivot, factor, shift), gain, bias), count);
       });
     }
   }
 }
 
 Moments moments(const float* x, Index total) {
-  const float pivot = sum_of(x, total) / static_cast<float>(total);
-  const float sum = sum_over(
-      total, [&](Index at, int count, F32 before) OCTAVO_ALWAYS { return before + deviation(x + at, count, pivot); });
-  return {pivot, sum, squares_around(x, total, pivot)};
+  return moments_around(x, total, sum_of(x, total) / static_cast<float>(total));
 }
 
 void standardize(const float* x, Index total, float mean, float factor, float shift, const Epilogue& epilogue) {

@@ -41,6 +41,38 @@ struct Int8Product {
   const float* bias;            // May be null.
 };
 
+// Unsigned codes with a grid for each block of 16, 32 or 64. The code at offset i belongs to grid i / block.
+struct BlockGrids {
+  Index block;
+  float* scales;
+  int32_t* zeros;
+  int32_t* sums;  // Of code - zero. Null unless 8-bit weights have zero points.
+};
+
+// Weights with a scale and a zero point for each column and each `block` of the depth:
+//   8 bits  as int8 weights are
+//   4 bits  [columns / 16][depth / 8][16][4] unsigned, with two consecutive quads in the low and the high nibbles
+// Scales and zeros are [columns / 16][blocks][16].
+struct BlockWeights {
+  int bits;
+  Index depth;  // A multiple of the activations' block, as `block` is.
+  Index block;
+  const uint8_t* codes;
+  const float* scales;
+  const uint8_t* zeros;  // 8-bit ones are stored plus 128. Null means the middle of the range.
+};
+
+// result = bias + the sum over blocks, in order, of both scales * sum((code - zero) * (weight - zero))
+struct BlockProduct {
+  CodeRows left;  // Rows and segments start at whole blocks.
+  BlockGrids grids;
+  BlockWeights weights;
+  const float* bias;  // May be null.
+  void* scratch;      // kBlockScratch bytes for each of the depth. Needed for more than kDecodeRows rows.
+};
+constexpr Index kDecodeRows = 8;
+constexpr Index kBlockScratch = 64;
+
 // A depthwise convolution on lines of pixels, each line taken as one flat run of bytes:
 //   result[row][i] = scale * channel_scales[c] * sum over taps((codes[row * stride + offset + i] - zero) * (weight -
 //   channel_zeros[c])) + bias[c]
@@ -151,6 +183,9 @@ struct KernelTable {
   void (*sum_rows)(const CodeRows&, Index rows, int32_t* sums);
   // Flips the top bit of unsigned weights. `sums` receives each column's sum of the packed bytes.
   void (*pack_int8)(const Unpacked&, bool is_unsigned, int8_t* packed, int32_t* sums);
+  void (*block_gemm)(const BlockProduct&, const Epilogue&, Index rows, Index columns);
+  // As packed float weights.
+  void (*dequantize_blocks)(const BlockWeights&, Index panels, float* packed);
   void (*depthwise)(const DepthwiseProduct&, const Epilogue&, Index rows, Index columns);
   void (*float_gemm)(const FloatProduct&, const Epilogue&, Index rows, Index columns);
   void (*pack_float)(const Unpacked&, float* packed);
@@ -172,6 +207,8 @@ struct KernelTable {
   // Dynamic quantization of each row by itself.
   void (*quantize_rows)(const float* x, Index rows, Index width, uint8_t* codes, Index codes_stride, float* scales,
                         uint8_t* zeros);
+  // The last block is filled up with zeros. The arrays of `grids` start at the first block.
+  void (*quantize_blocks)(const float* x, Index count, uint8_t* codes, const BlockGrids& grids);
 
   // The sum or the product of two operands.
   void (*combine)(const CodeOperand& a, const CodeOperand& b, bool multiply, const Epilogue&, Index rows,

@@ -73,8 +73,7 @@ bool Patches::sum() {
 
 Int8Product Patches::rows(Index row, Index rows, Index group, Index (&offsets)[kMostRows]) const {
   const Index down = placed_[kHeight].count, across = placed_[kWidth].count, channels = filter_.channels;
-  const Index* strides = filter_.window.strides;
-  Index sample = row / (down * across), y = row / across % down, x = row % across;
+  const Index sample = row / (down * across);
   Int8Product product{};
   product.scale = image_.grid(sample).scale;
   product.zero = image_.grid(sample).zero;
@@ -89,11 +88,7 @@ Int8Product Patches::rows(Index row, Index rows, Index group, Index (&offsets)[k
     product.left.codes += row * channels;
     return product;
   }
-  for (Index i = 0; i < rows; x = 0) {
-    const Index line = (sample * height_ + y * strides[kHeight]) * width_;
-    for (; x < across && i < rows; ++x) offsets[i++] = (line + x * strides[kWidth]) * channels;
-    if (++y == down) y = 0, ++sample;
-  }
+  filter_.window.locate(placed_, {0, {height_, width_}, channels}, row, rows, offsets);
   product.left.row_offsets = offsets;
   return product;
 }

@@ -2,15 +2,15 @@
 
 namespace octavo {
 
-extern const OperatorDefinition kAttention, kAveragePool, kChannelsFirst, kChannelsLast, kCombine, kConcat, kConv,
-    kConvTranspose, kDepthwiseConv, kDequantize, kDynamicQuantize, kFloatLinear, kGroupNorm, kLinear, kLookup, kMatMul,
-    kMaxPool, kNorm, kQuantize, kResizeLinear, kResizeNearest, kSlice;
+extern const OperatorDefinition kAttention, kAveragePool, kBlockConv, kBlockLinear, kChannelsFirst, kChannelsLast,
+    kCombine, kConcat, kConv, kConvTranspose, kDepthwiseConv, kDequantize, kDynamicQuantize, kFloatLinear, kGroupNorm,
+    kLinear, kLookup, kMatMul, kMaxPool, kNorm, kQuantize, kResizeLinear, kResizeNearest, kSlice;
 
 constinit const OperatorDefinition* const kOperators[] = {
-    &kAttention,       &kAveragePool, &kChannelsFirst, &kChannelsLast,  &kCombine,
-    &kConcat,          &kConv,        &kConvTranspose, &kDepthwiseConv, &kDequantize,
-    &kDynamicQuantize, &kFloatLinear, &kGroupNorm,     &kLinear,        &kLookup,
-    &kMatMul,          &kMaxPool,     &kNorm,          &kQuantize,      &kResizeLinear,
-    &kResizeNearest,   &kSlice,       nullptr};
+    &kAttention,     &kAveragePool,  &kBlockConv,       &kBlockLinear, &kChannelsFirst,
+    &kChannelsLast,  &kCombine,      &kConcat,          &kConv,        &kConvTranspose,
+    &kDepthwiseConv, &kDequantize,   &kDynamicQuantize, &kFloatLinear, &kGroupNorm,
+    &kLinear,        &kLookup,       &kMatMul,          &kMaxPool,     &kNorm,
+    &kQuantize,      &kResizeLinear, &kResizeNearest,   &kSlice,       nullptr};
 
 }  // namespace octavo

@@ -19,6 +19,17 @@ Window::Window(Attributes& attributes)
   read_pair(attributes, "pads_after", axes, 0, 0, after);
 }
 
+void Window::locate(const Placement (&placed)[2], const ImageShape& padded, Index first, Index count,
+                    Index* offsets) const {
+  const Index down = placed[kHeight].count, across = placed[kWidth].count;
+  Index sample = first / (down * across), y = first / across % down, x = first % across;
+  for (Index i = 0; i < count; x = 0) {
+    const Index line = (sample * padded.size[kHeight] + y * strides[kHeight]) * padded.size[kWidth];
+    for (; x < across && i < count; ++x) offsets[i++] = (line + x * strides[kWidth]) * padded.channels;
+    if (++y == down) y = 0, ++sample;
+  }
+}
+
 Status Window::place(const Call& call, int index, Placement (&placed)[2]) const {
   OCTAVO_TRY(call.expect_rank(index, axes + 2, axes + 2));
   const ImageShape image = ImageShape::of(call[index].shape);

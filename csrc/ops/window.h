@@ -42,6 +42,9 @@ struct Window {
   // Fails unless input `index` has the right rank, and the window fits into it.
   Status place(const Call& call, int index, Placement (&placed)[2]) const;
 
+  // Where in a padded batch the windows of `count` positions start, from position `first` on.
+  void locate(const Placement (&placed)[2], const ImageShape& padded, Index first, Index count, Index* offsets) const;
+
   int axes;
   Index kernel[2], strides[2], dilations[2], before[2], after[2];
   Padding padding;

@@ -58,7 +58,5 @@ def per_column(name: str, array: Array, columns: int) -> Array:
 
 def fitting(name: str, array: Array, shape: tuple[int, ...]) -> Array:
     if array.ndim > len(shape) or any(a not in {1, b} for a, b in zip(array.shape[::-1], shape[::-1], strict=False)):
-        raise ValueError(
-            f"{name} has shape {list(array.shape)}, which does not broadcast to the result's {list(shape)}"
-        )
+        raise ValueError(f"{name} has shape {list(array.shape)}, which does not broadcast to {list(shape)}")
     return array

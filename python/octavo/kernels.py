@@ -14,11 +14,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from octavo import _native, packing
 from octavo._arguments import CODES, checked, codes_like, fitting, floats, matrix, per_column, scales
+from octavo.block_packing import BlockMatrix, pack_blocks
 from octavo.convolution import Convolution, Window
 from octavo.packing import Int8Matrix
 from octavo.steps import STORE, Step, encode
 
 __all__ = [
+    "BlockLinear",
     "Conv",
     "FloatLinear",
     "IntegerGemm",
@@ -129,12 +131,16 @@ def _int8_matrix(codes: Codes, scale: ArrayLike, zero_point: ArrayLike | None) -
 class _Projection:
     """activation(x @ weight + bias) + residual, with the leading axes of x folded into the rows."""
 
-    def __init__(self, name: str, shape: tuple[int, ...], bias: Floats | None, activation: Activation | None) -> None:
+    def __init__(
+        self, name: str, shape: tuple[int, ...], bias: Floats | None, activation: Activation | None, **attributes: int
+    ) -> None:
         self._columns = shape[1]
         given = None if bias is None else per_column("bias", floats("bias", bias), shape[1])
         self._bias = packing.pack_bias([given], [shape[1]])
         self._plain, self._adding = (
-            _operator(name, depth=shape[0], columns=[shape[1]], **encode([*_steps(activation), *more, STORE]))
+            _operator(
+                name, depth=shape[0], columns=[shape[1]], **attributes, **encode([*_steps(activation), *more, STORE])
+            )
             for more in ([], [Step("add")])
         )
 
@@ -172,6 +178,47 @@ class Linear(_Projection):
         x = floats("x", x)
         left = [x, None, None] if self._quantizer is None else self._quantizer.run([x], threads)
         return self._run(x, [*left, *self._weights], residual, threads)
+
+
+class BlockLinear(_Projection):
+    """A float32 layer with weights of 4 or 8 bits, which stay that small in memory.
+
+    `weight` is [K, N] int8 or uint8, one number to an element. `scale` and `zero_point` are [ceil(K / block_size), N],
+    or without a `block_size` one for each column. x is quantized in blocks of up to 64; with `strict` it stays float.
+    """
+
+    def __init__(
+        self,
+        weight: Codes,
+        scale: ArrayLike,
+        bias: Floats | None = None,
+        *,
+        zero_point: ArrayLike | None = None,
+        bits: Literal[4, 8] = 8,
+        block_size: int = 0,
+        activation: Activation | None = None,
+        strict: bool = False,
+    ) -> None:
+        weight = matrix("weight", weight, *CODES)
+        if bits not in {4, 8} or block_size < 0 or block_size % 16:
+            raise ValueError(f"bits must be 4 or 8 and block_size a multiple of 16, not {bits} and {block_size}")
+        grid = (-(-len(weight) // block_size) if block_size else 1, weight.shape[1])
+        zero, low = (
+            fitting("zero_point", codes_like("zero_point", zero_point, weight.dtype), grid),
+            -(2 ** (bits - 1)) if weight.dtype == np.int8 else 0,
+        )
+        for name, array in ("weight", weight), ("zero_point", zero):
+            if int(array.min(initial=0)) < low or int(array.max(initial=0)) >= low + 2**bits:
+                raise ValueError(f"{name} has values that do not fit in {bits} bits")
+        weights = BlockMatrix.of(weight, fitting("scale", scales("scale", scale), grid), zero, bits, block_size)
+        super().__init__(
+            "BlockLinear", weight.shape, bias, activation, float_activations=strict, **weights.attributes()
+        )
+        self._weights = pack_blocks([weights])
+
+    def __call__(self, x: Floats, residual: Floats | None = None, *, threads: int = 1) -> Floats:
+        x = floats("x", x)
+        return self._run(x, [x, *self._weights], residual, threads)
 
 
 class FloatLinear(_Projection):

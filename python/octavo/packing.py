@@ -62,8 +62,18 @@ def dense(matrix: Array) -> Array:
     return matrix if matrix.flags.f_contiguous and matrix.flags.aligned else np.require(matrix, requirements=["C", "A"])
 
 
+def aligned(array: Array) -> Array:
+    """At a multiple of 64 bytes, which NumPy does not promise. A vector that straddles two cache lines costs twice."""
+    if array.ctypes.data % 64 == 0:
+        return array
+    room = np.empty(array.nbytes + 64, np.uint8)
+    moved = room[-room.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    moved[...] = array
+    return moved
+
+
 def join(parts: Sequence[Array]) -> Array:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return parts[0] if len(parts) == 1 else aligned(np.concatenate(parts))
 
 
 def pack_bias(biases: Sequence[Array | None], widths: Sequence[int]) -> Array | None:

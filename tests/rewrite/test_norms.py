@@ -6,9 +6,9 @@ from support.checks import ROUNDING, STEP, compare, decibels
 from support.graphs import MS, Graph
 
 
-def spelled(g, x, axis=-1, mean_axis=None, power=2.0, epsilon=0.01, expose=None):
+def spelled(g, x, axis=-1, mean_axis=None, epsilon=0.01, expose=None):
     centered = g.Sub(x, g.ReduceMean(x, axes=[axis if mean_axis is None else mean_axis]))
-    deviation = g.Sqrt(g.Add(g.ReduceMean(g.Pow(centered, f32(power)), axes=[axis]), f32(epsilon)))
+    deviation = g.Sqrt(g.Add(g.ReduceMean(g.Pow(centered, f32(2)), axes=[axis]), f32(epsilon)))
     if expose is not None:
         expose.append(deviation)
     return g.Add(g.Mul(g.Div(centered, deviation), g.spread(24)), g.bias(24))
@@ -59,7 +59,7 @@ def with_deviation_used(g, x):
     "spell",
     [
         lambda g, x: spelled(g, x, axis=1),
-        lambda g, x: spelled(g, x, power=4.0),
+        lambda g, x: g.Div(x, g.Sqrt(g.ReduceMean(g.Pow(x, f32(4)), axes=[-1]))),
         lambda g, x: tutorial(g, x, 1.05),
         with_deviation_used,
         lambda g, x: g.LayerNormalization(x, g.given(g.spread(24))),

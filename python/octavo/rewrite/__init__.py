@@ -6,13 +6,15 @@ from octavo.rewrite.chains import is_new
 from octavo.rewrite.editor import Editor, Rule, RulePass, walk
 from octavo.rewrite.expand_attention import expand_attention
 from octavo.rewrite.expand_contrib import expand_contrib
+from octavo.rewrite.expand_nbits import expand_nbits
 from octavo.rewrite.expand_qoperator import expand_qoperator
 from octavo.rewrite.fuse_attention import fuse_attention
 from octavo.rewrite.fuse_epilogue import fuse_epilogue
 from octavo.rewrite.fuse_group_norm import fuse_group_norm
 from octavo.rewrite.fuse_layout import fuse_layout
 from octavo.rewrite.fuse_norm import extend_norm, fuse_norm, fuse_residual
-from octavo.rewrite.guard import guard_bad_scales
+from octavo.rewrite.gather_first import gather_first
+from octavo.rewrite.guard import guard_bad_scales, guard_output_types
 from octavo.rewrite.layout import keep_channels_last
 from octavo.rewrite.lower_codes import lower_codes
 from octavo.rewrite.lower_conv import lower_conv
@@ -28,7 +30,7 @@ from octavo.rewrite.simplify import Simplify
 from octavo.rewrite.split_projection import split_projection
 from octavo.rewrite.tidy import make_uniform, remove_unused, tidy
 
-_EXPANSIONS: list[Rule] = [expand_qoperator, expand_contrib_dynamic, expand_contrib, expand_attention]
+_EXPANSIONS: list[Rule] = [expand_qoperator, expand_nbits, expand_contrib_dynamic, expand_contrib, expand_attention]
 
 
 def _lower_images(editor: Editor, node: ir.Node) -> bool:
@@ -41,6 +43,7 @@ _RULES: list[Rule] = [
     normalize_integer_product,
     normalize_signs,
     move_quantizers,
+    gather_first,
     fuse_norm,
     extend_norm,
     fuse_group_norm,
@@ -57,16 +60,17 @@ _RULES: list[Rule] = [
     share_quantization,
     fuse_layout,
     guard_bad_scales,
+    guard_output_types,
     remove_unused,
 ]
 
 
 def rewrite(model: ir.Model, strict: bool) -> bool:
-    """Rewrites the model in place. Returns whether any node became ours; if none did, use the original."""
+    """Rewrites the model in place. Returns whether that gained anything; if not, use the original."""
     make_uniform(model)
     editor = Editor(model, strict)
     ir.passes.Sequential(Simplify(editor, _EXPANSIONS), *(RulePass(editor, rule) for rule in _RULES))(model)
-    lowered = any(map(is_new, walk(model.graph)))
+    lowered = "improved" in model.meta or any(map(is_new, walk(model.graph)))
     RulePass(editor, Packer())(model)
     tidy(model)
     return lowered

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from octavo.block_packing import BlockMatrix
 from octavo.convolution import Convolution
 from octavo.packing import Array, Int8Matrix
 from octavo.rewrite.editor import Editor, Operand
@@ -13,6 +14,8 @@ from octavo.steps import MAX_OPERANDS, MAX_STEPS, STORE, Step
 # Where the operands of steps begin among each operator's inputs. An operator that is not here takes none.
 FIRST_OPERAND = {
     "AveragePool": 3,
+    "BlockConv": 5,
+    "BlockLinear": 5,
     "Combine": 6,
     "Conv": 8,
     "ConvTranspose": 8,
@@ -22,13 +25,14 @@ FIRST_OPERAND = {
     "MatMul": 6,
     "ResizeLinear": 4,
 }
+PROJECTIONS = ("BlockLinear", "FloatLinear", "Linear")
 
 
 @dataclass
 class Chain:
     """How one output comes to be: a product with `weight`, if there is one, then `bias`, `steps` and `store`."""
 
-    weight: Int8Matrix | Array | None = None
+    weight: Int8Matrix | BlockMatrix | Array | None = None
     bias: Array | None = None
     steps: list[Step] = field(default_factory=list)
     store: Step = STORE

@@ -13,9 +13,10 @@ from octavo.rewrite.dims import Dim, Symbol, dims_of, product, rank_of
 from octavo.rewrite.editor import Editor
 from octavo.rewrite.fuse_attention import Scores, earliest_views, emit_attention
 from octavo.rewrite.graph import FLOAT, MICROSOFT, attribute, constant, is_used, kind, operand, producer
-from octavo.rewrite.head_views import View
+from octavo.rewrite.head_views import DEPTH, TOKEN, View, earliest_view
 from octavo.rewrite.normalize_dynamic import dequantized_weight, matmul_weight
-from octavo.rewrite.quantized import Refusal, Weight
+from octavo.rewrite.quantized import Refusal
+from octavo.rewrite.weights import Weight
 
 _LENGTH_MAKERS = (f"{MICROSOFT}.EmbedLayerNormalization", f"{MICROSOFT}.QEmbedLayerNormalization", "ReduceSum")
 
@@ -256,7 +257,11 @@ class _Expansion:
         )
         if mask is not None:
             if rank_of(mask) == 1:
-                keys = build.cast(build.op("Gather", build.op("Shape", k), np.int64(2)), mask.dtype)
+                # Reading the shape of k itself would keep its Transpose.
+                keys_view = earliest_view(View.of(k), {DEPTH}, scales=False, repeats=False) or View.of(k)
+                keys = build.cast(
+                    build.op("Gather", build.op("Shape", keys_view.value), np.int64(keys_view.axes[TOKEN])), mask.dtype
+                )
                 positions = build.op("Range", np.int32(0), keys, np.int32(1))
                 keep = build.op("Less", positions, build.unsqueeze(mask, 1, 2, 3))
             else:

@@ -15,7 +15,8 @@ from octavo.rewrite.graph import FLOAT, MICROSOFT, attribute, constant, is_const
 from octavo.rewrite.lower_conv import read_convolution
 from octavo.rewrite.lower_product import DEEPEST_EXACT_SUM, product_matrix
 from octavo.rewrite.normalize_dynamic import dequantized_weight, matmul_weight
-from octavo.rewrite.quantized import Grid, Refusal, Weight, make_grid, make_weight
+from octavo.rewrite.quantized import Grid, Refusal, make_grid
+from octavo.rewrite.weights import Weight, make_weight
 
 _ONE_INPUT = {"Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool", "ReduceMean"}
 

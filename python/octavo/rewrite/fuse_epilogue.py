@@ -5,9 +5,10 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from octavo.block_packing import BlockMatrix
 from octavo.packing import Array, Int8Matrix
 from octavo.rewrite.activations import match_activation
-from octavo.rewrite.chains import add_operand, chains_of, has_room, is_new, operands_of
+from octavo.rewrite.chains import PROJECTIONS, add_operand, chains_of, has_room, is_new, operands_of
 from octavo.rewrite.dims import describe, dims_of, fits_into, rank_of
 from octavo.rewrite.editor import Editor
 from octavo.rewrite.graph import (
@@ -104,8 +105,8 @@ class Epilogue:
         fits = (
             chain.weight is not None and not chain.steps and row.size in {1, chain.columns} and np.isfinite(row).all()
         )
-        if fits and (factor is one or isinstance(chain.weight, Int8Matrix)):
-            if isinstance(chain.weight, Int8Matrix):
+        if fits and (factor is one or isinstance(chain.weight, Int8Matrix | BlockMatrix)):
+            if isinstance(chain.weight, Int8Matrix | BlockMatrix):
                 chain.weight = chain.weight.scaled(factor)
             if chain.bias is not None or offset is not zero:
                 chain.bias = np.broadcast_to(
@@ -169,7 +170,7 @@ class Epilogue:
     def take_reshape(self) -> bool:
         """Exporters flatten the leading axes for a Gemm and restore them after it. The product needs neither."""
         after, before = sole_consumer(self.result, "Reshape"), producer(self.node.inputs[0], "Reshape", "Flatten")
-        if after is None or before is None or self.node.op_type not in {"Linear", "FloatLinear"}:
+        if after is None or before is None or self.node.op_type not in PROJECTIONS:
             return False
         outer, flat, wanted = dims_of(source(before)), dims_of(before.outputs[0]), dims_of(after.outputs[0])
         if not outer or not flat or wanted != (*outer[:-1], self.chain.columns) or outer[-1] != flat[-1]:

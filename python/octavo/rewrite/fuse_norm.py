@@ -13,6 +13,7 @@ from octavo.rewrite.editor import Builder, Editor, like
 from octavo.rewrite.graph import (
     FLOAT,
     attribute,
+    attributes_of,
     both_orders,
     constant,
     integers,
@@ -220,7 +221,7 @@ def fuse_residual(editor: Editor, node: ir.Node) -> bool:
     if a is None or b is None or len(a) != len(b) or any((x == 1) != (y == 1) for x, y in zip(a, b, strict=True)):
         return False  # The operator would have to copy the smaller one out to full size.
     results = [node.outputs[0]] if sole_consumer(add.outputs[0]) else [node.outputs[0], add.outputs[0]]
-    attributes = {name: item.value for name, item in node.attributes.items()} | {"gives_sum": len(results) > 1}
+    attributes = attributes_of(node) | {"gives_sum": len(results) > 1}
     fused = editor.before(add).ours("Norm", [*add.inputs, *node.inputs[2:]], [like(x) for x in results], **attributes)
     fused.name = node.name
     for old, new in zip(results, fused.outputs, strict=True):

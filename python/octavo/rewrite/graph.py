@@ -45,6 +45,10 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return default if found is None else found.value
 
 
+def attributes_of(node: ir.Node) -> dict[str, Any]:
+    return {name: item.value for name, item in node.attributes.items()}
+
+
 def opset(node: ir.Node) -> int:
     return node.version or 0
 

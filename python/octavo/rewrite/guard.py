@@ -1,10 +1,13 @@
-"""Keeps onnxruntime from fusing what it would get wrong. It cannot see through a Dequantize of ours."""
+"""Keeps onnxruntime from fusing what it would get wrong. It cannot see through a quantizer of ours."""
 
 import onnx_ir as ir
 
+from octavo.rewrite.chains import is_new
 from octavo.rewrite.editor import Editor, like
 from octavo.rewrite.graph import FLOAT, attribute, is_constant, kind, producer, source
-from octavo.rewrite.quantized import CODES, Refusal, grid_of
+from octavo.rewrite.quantized import CODES, Grid, Refusal, grid_of
+
+_MOVERS = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def shield(editor: Editor, value: ir.Value) -> bool:
@@ -19,6 +22,23 @@ def shield(editor: Editor, value: ir.Value) -> bool:
     editor.substitute(
         node, editor.before(node).ours("Dequantize", node.inputs, [like(value)], axis=attribute(node, "axis", 1))
     )
+    return True
+
+
+def guard_output_types(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime copies a QuantizeLinear back through nodes that only rearrange. Where that reaches one of ours, it
+    gives our output a new name and no type, and the session fails to open."""
+    if kind(node) != "QuantizeLinear" or (mover := producer(source(node), *_MOVERS)) is None:
+        return False
+    while earlier := producer(source(mover), *_MOVERS):
+        mover = earlier
+    if not is_new(source(mover).producer()):
+        return False
+    build, result = editor.before(node), node.outputs[0]
+    if isinstance(grid := grid_of(node), Grid):
+        editor.substitute(node, build.ours("Quantize", [source(node), *grid.operands(result.dtype)], [like(result)]))
+    else:
+        editor.set_input(node, 0, build.op("Sum", source(node)))
     return True
 
 

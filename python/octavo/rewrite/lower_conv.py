@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from octavo.block_packing import STEPS, BlockMatrix
 from octavo.convolution import MAX_WINDOW, Convolution, Window
 from octavo.packing import Array, Int8Matrix
 from octavo.rewrite.chains import Chain, with_chains
@@ -15,16 +16,8 @@ from octavo.rewrite.graph import FLOAT, attribute, constant, kind, operand, prod
 from octavo.rewrite.guard import shield
 from octavo.rewrite.layout import channels_first, channels_last, to_last
 from octavo.rewrite.lower_product import code_operands
-from octavo.rewrite.quantized import (
-    CODES,
-    Codes,
-    DynamicCodes,
-    Refusal,
-    Weight,
-    float_constant,
-    read_activation,
-    read_weight,
-)
+from octavo.rewrite.quantized import CODES, Codes, DynamicCodes, Refusal, float_constant, read_activation
+from octavo.rewrite.weights import Weight, read_weight
 
 
 def read_window(node: ir.Node, kernel: tuple[int, ...]) -> Window:
@@ -137,6 +130,14 @@ def _channel_grids(x: ir.Value, conv: Convolution) -> tuple[Array, Array] | None
     return (scale.astype(np.float32), zero) if attribute(node, "axis", 1) in {1, -1 - len(conv.window.kernel)} else None
 
 
+def _weight_only_refusal(editor: Editor, conv: Convolution) -> Refusal | None:
+    if editor.strict:
+        return Refusal("strict keeps the activations of a weight-only model in float")
+    if conv.op_type != "Conv" or conv.groups != 1 or conv.channels < min(STEPS):
+        return Refusal(f"its input is float, and it is transposed, grouped or has fewer than {min(STEPS)} channels")
+    return None
+
+
 def lower_conv(editor: Editor, node: ir.Node) -> bool:
     if kind(node) not in {"Conv", "ConvTranspose"}:
         return False
@@ -156,8 +157,10 @@ def _lower(editor: Editor, node: ir.Node) -> Refusal | None:
         return found
     (conv, matrix), codes, rank = found, read_activation(x), weight.codes.ndim
     by_channel = _channel_grids(x, conv) if isinstance(codes, Refusal) else None
-    if by_channel is None and not isinstance(codes, Codes | DynamicCodes):
-        return codes or Refusal("its input is not quantized")
+    if by_channel is None and isinstance(codes, Refusal):
+        return codes
+    if codes is None and (refusal := _weight_only_refusal(editor, conv)):
+        return refusal
     if result.dtype not in {FLOAT, ir.DataType.FLOAT16}:
         return Refusal("it computes in neither float32 nor float16")
     bias = operand(node, 2)
@@ -168,8 +171,15 @@ def _lower(editor: Editor, node: ir.Node) -> Refusal | None:
     describe(x, None, dims_of(x) or unknown)
     moved = channels_last(build, x, rank)
     inputs: list[Operand]
-    if by_channel is not None and (dequantizer := moved.producer()):
-        inputs, matrix = [source(dequantizer), np.float32(1), by_channel[1]], matrix.scaled(by_channel[0])
+    op_type, attributes = conv.op_type, {}
+    packed: Int8Matrix | BlockMatrix = matrix
+    if codes is None:
+        packed = BlockMatrix.of(matrix.codes, matrix.scale, matrix.zero, weight.bits).in_taps(
+            math.prod(conv.window.kernel)
+        )
+        op_type, inputs, attributes = "BlockConv", [build.cast(moved, FLOAT)], packed.attributes()
+    elif by_channel is not None and (dequantizer := moved.producer()):
+        inputs, packed = [source(dequantizer), np.float32(1), by_channel[1]], matrix.scaled(by_channel[0])
     else:
         codes = read_activation(moved)
         assert isinstance(codes, Codes | DynamicCodes)
@@ -180,11 +190,15 @@ def _lower(editor: Editor, node: ir.Node) -> Refusal | None:
             "Gather", inputs[0], np.arange(conv.columns) // (conv.columns // conv.groups), axis=rank - 1
         )
         conv = replace(conv, channels=conv.columns, groups=conv.columns)
+        op_type = conv.op_type
 
     dims = dims_of(result) or [Symbol() for _ in range(rank)]
-    chain = Chain(matrix, float_constant(bias), convolution=conv)
+    chain = Chain(packed, float_constant(bias), convolution=conv)
     lowered = with_chains(
-        build.ours(conv.op_type, inputs, [(FLOAT, [*(dims[axis] for axis in to_last(rank)[:-1]), conv.columns])]), chain
+        build.ours(
+            op_type, inputs, [(FLOAT, [*(dims[axis] for axis in to_last(rank)[:-1]), conv.columns])], **attributes
+        ),
+        chain,
     )
     lowered.name = node.name or lowered.name
     y = build.cast(lowered.outputs[0], result.dtype)

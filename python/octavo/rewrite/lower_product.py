@@ -1,4 +1,4 @@
-"""MatMul and Gemm become Linear (int8 weights), FloatLinear (float weights) or MatMul (two activations)."""
+"""MatMul and Gemm become Linear, BlockLinear (weight-only), FloatLinear or MatMul (two activations)."""
 
 import math
 
@@ -10,7 +10,8 @@ from octavo.rewrite.chains import Chain, with_chains
 from octavo.rewrite.dims import dims_of, rank_of
 from octavo.rewrite.editor import Builder, Editor, Operand
 from octavo.rewrite.graph import FLOAT, UINT8, attribute, constant, is_constant, kind, operand, producer, source
-from octavo.rewrite.quantized import Codes, DynamicCodes, Refusal, Weight, float_constant, read_activation, read_weight
+from octavo.rewrite.quantized import Codes, DynamicCodes, Refusal, float_constant, read_activation
+from octavo.rewrite.weights import Weight, read_weight
 from octavo.steps import Step
 
 DEEPEST_EXACT_SUM = 2**31 // (255 * 255)
@@ -56,7 +57,11 @@ class _Product:
         right = weight or read_activation(self.b)
         if left is None and right is None:
             return self.lower_floats()
-        refusal = self.lower_integers(left, weight, right)
+        # Activations that the model itself quantizes more finely than 8 bits are not ours to coarsen.
+        if isinstance(weight, Weight) and (left is None or (weight.block and not isinstance(left, Refusal))):
+            refusal = self.lower_weight_only(weight)
+        else:
+            refusal = self.lower_integers(left, weight, right)
         if refusal is None or not refusal.is_hazard:
             return refusal
         # As a node of ours it is safe from onnxruntime's fusion, and is computed in float, as written.
@@ -72,7 +77,7 @@ class _Product:
         if self.result.dtype not in {FLOAT, ir.DataType.FLOAT16}:
             return Refusal("it computes in neither float32 nor float16")
         if not isinstance(left, Codes | DynamicCodes):
-            return Refusal("its first input is not quantized")
+            return Refusal("its first input is not quantized, and its second is no constant")
         if isinstance(weight, Weight) and math.prod(weight.codes.shape[:-2]) == 1 and weight.codes.ndim > 1:
             matrix = product_matrix(weight.transposed() if self.transposed else weight)
             if isinstance(matrix, Refusal):
@@ -92,6 +97,24 @@ class _Product:
             return Refusal("an input may have fewer than two axes")
         x, *grid = code_operands(self.build, left)
         self.emit_matmul([self.oriented(x), *grid], code_operands(self.build, right))
+        return None
+
+    def lower_weight_only(self, weight: Weight) -> Refusal | None:
+        if self.result.dtype not in {FLOAT, ir.DataType.FLOAT16} or weight.codes.ndim != 2:
+            return Refusal("it computes in neither float32 nor float16, or its weight is not one matrix")
+        matrix = (weight.transposed() if self.transposed else weight).block_matrix()
+        if isinstance(matrix, Refusal):
+            return matrix
+        if self.editor.strict:
+            self.editor.refuse(self.node, "strict keeps the activations of a weight-only model in float")
+        x = self.oriented(self.build.cast(self.a, FLOAT))
+        self.emit(
+            "BlockLinear",
+            [x],
+            Chain(matrix.scaled(self.alpha)),
+            float_activations=self.editor.strict,
+            **matrix.attributes(),
+        )
         return None
 
     def lower_floats(self, always: bool = False) -> Refusal | None:
@@ -135,7 +158,7 @@ class _Product:
         chain = Chain(steps=[] if self.alpha == 1 else [Step("affine", (self.alpha, 0))])
         self.emit("MatMul", [*left, *right], chain, transpose_b=transposed)
 
-    def emit(self, op_type: str, inputs: list[Operand], chain: Chain, **attributes: bool) -> None:
+    def emit(self, op_type: str, inputs: list[Operand], chain: Chain, **attributes: int) -> None:
         build, node = self.build, self.node
         product = with_chains(build.ours(op_type, inputs, [(FLOAT, dims_of(self.result))], **attributes), chain)
         product.name = node.name or product.name

@@ -4,13 +4,11 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from octavo.rewrite.chains import FIRST_OPERAND, Chain, chains_of, is_new, operands_of, with_chains
+from octavo.rewrite.chains import FIRST_OPERAND, PROJECTIONS, Chain, chains_of, is_new, operands_of, with_chains
 from octavo.rewrite.dims import dims_of
 from octavo.rewrite.editor import Editor, like
-from octavo.rewrite.graph import is_constant, operand, sole_consumer, source
+from octavo.rewrite.graph import attributes_of, is_constant, operand, sole_consumer, source
 from octavo.steps import MAX_CHAINS, MAX_OPERANDS, STORE, Step
-
-_PROJECTIONS = ("Linear", "FloatLinear")
 
 
 def _left_side(node: ir.Node) -> list[ir.Value | None]:
@@ -18,7 +16,13 @@ def _left_side(node: ir.Node) -> list[ir.Value | None]:
 
 
 def _are_siblings(a: ir.Node, b: ir.Node | None) -> bool:
-    return b is not None and is_new(b, a.op_type) and b.graph is a.graph and _left_side(a) == _left_side(b)
+    return (
+        b is not None
+        and is_new(b, a.op_type)
+        and b.graph is a.graph
+        and _left_side(a) == _left_side(b)
+        and attributes_of(a) == attributes_of(b)
+    )
 
 
 def _merge(
@@ -26,7 +30,7 @@ def _merge(
 ) -> None:
     results = [value for member in members for value in member.outputs]
     merged = editor.before(anchor).ours(
-        anchor.op_type, [*_left_side(anchor), *operands], [like(value) for value in results]
+        anchor.op_type, [*_left_side(anchor), *operands], [like(value) for value in results], **attributes_of(anchor)
     )
     with_chains(merged, *chains).name = anchor.name
     merged.meta["merged"] = anchor.meta.get("merged", False)
@@ -36,7 +40,7 @@ def _merge(
 
 def merge_gate(editor: Editor, node: ir.Node) -> bool:
     """In a gated feed-forward layer one projection only multiplies the other, so it need never reach memory."""
-    if not is_new(node, *_PROJECTIONS) or len(chains_of(node)) != 1:
+    if not is_new(node, *PROJECTIONS) or len(chains_of(node)) != 1:
         return False
     (chain,), operands = chains_of(node), operands_of(node)
     reading = [i for i, step in enumerate(chain.steps) if step.reads_operand]
@@ -67,7 +71,7 @@ def merge_gate(editor: Editor, node: ir.Node) -> bool:
 
 def merge_projections(editor: Editor, node: ir.Node) -> bool:
     """Merges later projections into this one's place. Those that wait for another tensor stay where they are."""
-    if not is_new(node, *_PROJECTIONS) or not all(map(is_constant, operands_of(node))):
+    if not is_new(node, *PROJECTIONS) or not all(map(is_constant, operands_of(node))):
         return False
     node.meta["merged"] = True
     members, chains, operands = [node], list(chains_of(node)), operands_of(node)

@@ -44,6 +44,8 @@ def move_quantizers(editor: Editor, node: ir.Node) -> bool:
     # A rearranged weight is read as a weight. Only a table's rows are worth picking before they are dequantized.
     if is_constant(codes.value) and (name != "Gather" or is_constant(node.inputs[1])):
         return False
+    if is_constant(codes.value):
+        editor.model.meta["improved"] = True
     build = editor.before(node)
     moved = build.copy(node, inputs)
     moved.name = node.name or moved.name

@@ -28,7 +28,8 @@ from octavo.rewrite.graph import (
 )
 from octavo.rewrite.lower_conv import read_convolution
 from octavo.rewrite.lower_product import product_matrix
-from octavo.rewrite.quantized import Refusal, Weight, make_grid, make_weight
+from octavo.rewrite.quantized import Refusal, make_grid
+from octavo.rewrite.weights import Weight, make_weight
 
 
 def dequantized_weight(build: Builder, weight: Weight, axis: int) -> ir.Value:

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo import _native, packing, steps
+from octavo.block_packing import BlockMatrix, pack_blocks
 from octavo.packing import Array, Int8Matrix
 from octavo.rewrite.chains import Chain, chains_of, is_new
 from octavo.rewrite.dims import dims_of
@@ -17,10 +18,15 @@ def weight_inputs(chains: list[Chain]) -> list[Array | None]:
     first = chains[0]
     if first.convolution is not None and isinstance(first.weight, Int8Matrix):
         return first.convolution.pack(first.weight, first.bias)
-    integers = [chain.weight for chain in chains if isinstance(chain.weight, Int8Matrix)]
-    floats = [chain.weight for chain in chains if chain.weight is not None and not isinstance(chain.weight, Int8Matrix)]
-    bias = packing.pack_bias([chain.bias for chain in chains], [chain.columns for chain in chains])
-    return [*packing.pack_int8(integers), bias] if integers else [packing.pack_float(floats), bias]
+    weights, bias = (
+        [chain.weight for chain in chains],
+        packing.pack_bias([chain.bias for chain in chains], [chain.columns for chain in chains]),
+    )
+    if integers := [weight for weight in weights if isinstance(weight, Int8Matrix)]:
+        return [*packing.pack_int8(integers), bias]
+    if blocks := [weight for weight in weights if isinstance(weight, BlockMatrix)]:
+        return [*pack_blocks(blocks), bias]
+    return [packing.pack_float([weight for weight in weights if isinstance(weight, np.ndarray)]), bias]
 
 
 class Packer:
@@ -38,7 +44,7 @@ class Packer:
         if chains and chains[0].weight is not None:
             sizes = {"depth": chains[0].weight.shape[0], "columns": [chain.columns for chain in chains]}
             attributes |= chains[0].convolution.attributes() if chains[0].convolution else sizes
-            for index, array in enumerate(weight_inputs(chains), 1 if node.op_type == "FloatLinear" else 3):
+            for index, array in enumerate(weight_inputs(chains), 3 if isinstance(chains[0].weight, Int8Matrix) else 1):
                 editor.set_input(node, index, None if array is None else self.store(editor, array))
             for chain in chains:
                 chain.weight = None

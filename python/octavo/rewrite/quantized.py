@@ -7,14 +7,13 @@ from typing import Self
 import numpy as np
 import onnx_ir as ir
 
-from octavo.packing import Array, Int8Matrix
+from octavo.packing import Array
 from octavo.rewrite.dims import dims_of
 from octavo.rewrite.evaluate import evaluate
 from octavo.rewrite.graph import (
     FLOAT,
     INT8,
     UINT8,
-    attribute,
     constant,
     is_constant,
     kind,
@@ -79,33 +78,6 @@ class DynamicCodes:
     quantizer: ir.Node
 
 
-@dataclass(frozen=True)
-class Weight:
-    """A constant that stands for (codes - zero) * scale. Those two broadcast against the codes."""
-
-    codes: Array
-    scale: Array
-    zero: Array
-
-    def transposed(self, perm: list[int] | None = None) -> Self:
-        return replace(
-            self, codes=self.codes.transpose(perm), scale=self.scale.transpose(perm), zero=self.zero.transpose(perm)
-        )
-
-    def matrix(self) -> Int8Matrix | Refusal:
-        """The last axis becomes the columns, and the others the depth."""
-        if math.prod(self.scale.shape[:-1]) != 1 or math.prod(self.zero.shape[:-1]) != 1:
-            return Refusal(
-                "the weight's scales vary along the axis that is summed; quantize it for each output channel", True
-            )
-        if not np.isfinite(self.scale).all():
-            return Refusal("a weight scale is not finite", True)
-        matrix = Int8Matrix.of(
-            self.codes.reshape(math.prod(self.codes.shape[:-1]), self.codes.shape[-1]), self.scale, self.zero
-        )
-        return Refusal("a sum could overflow 32 bits", True) if matrix.can_overflow() else matrix
-
-
 def make_grid(scale_value: ir.Value | None, zero_value: ir.Value | None, dtype: ir.DataType | None) -> Grid | Refusal:
     scale, zero = constant(scale_value), np.zeros(1) if zero_value is None else constant(zero_value)
     if dtype not in CODES:
@@ -150,43 +122,6 @@ def unsigned_grid(node: ir.Node | None) -> Grid | None:
         return None
     grid = grid_of(node)
     return grid if isinstance(grid, Grid) else None
-
-
-def make_weight(
-    codes_value: ir.Value | None, scale: Array | None, zero_value: ir.Value | None, axis: int
-) -> Weight | Refusal:
-    if not is_constant(codes_value) or scale is None or (zero_value is not None and not is_constant(zero_value)):
-        return Refusal("the weight, its scale or its zero point is not constant")
-    assert codes_value is not None
-    if codes_value.dtype not in CODES:
-        return Refusal(
-            f"the weight is {codes_value.dtype.name.lower() if codes_value.dtype else 'untyped'}, not 8-bit", True
-        )
-    codes, zero = constant(codes_value), constant(zero_value)
-    assert codes is not None
-    parameters = []
-    for parameter in scale.astype(np.float32), np.zeros(1, np.int32) if zero is None else zero.astype(np.int32):
-        if parameter.size != 1 and not (-codes.ndim <= axis < codes.ndim and parameter.size == codes.shape[axis]):
-            return Refusal("the weight's scales are neither one for the tensor nor one for each channel", True)
-        shape = [1] * codes.ndim
-        if parameter.size != 1:
-            shape[axis] = parameter.size
-        parameters.append(parameter.reshape(shape))
-    return Weight(codes, *parameters)
-
-
-def read_weight(value: ir.Value) -> Weight | Refusal | None:
-    """None unless the value is a dequantized constant, perhaps transposed."""
-    if transpose := producer(value, "Transpose"):
-        weight = read_weight(source(transpose))
-        return weight.transposed(attribute(transpose, "perm")) if isinstance(weight, Weight) else weight
-    dequantizer = producer(value, "DequantizeLinear")
-    if dequantizer is None or not is_constant(dequantizer.inputs[0]):
-        return None
-    if attribute(dequantizer, "block_size", 0):
-        return Refusal("the weight is quantized in blocks", True)
-    codes, scale, zero = (operand(dequantizer, i) for i in range(3))
-    return make_weight(codes, constant(scale), zero, attribute(dequantizer, "axis", 1))
 
 
 def float_constant(value: ir.Value | None, most_elements: int = 1 << 20) -> Array | None:

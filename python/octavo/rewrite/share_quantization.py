@@ -5,7 +5,7 @@ import onnx_ir as ir
 from octavo.rewrite.chains import is_new
 from octavo.rewrite.dims import dims_of
 from octavo.rewrite.editor import Description, Editor, like
-from octavo.rewrite.graph import FLOAT, UINT8, attribute, operand, source
+from octavo.rewrite.graph import FLOAT, UINT8, attribute, attributes_of, operand, source
 
 
 def _quantizes_rows(node: ir.Node, x: ir.Value) -> bool:
@@ -28,7 +28,7 @@ def share_quantization(editor: Editor, node: ir.Node) -> bool:
     ):
         keeps_floats = len(x.uses()) > len(readers) or x.is_graph_output()
         kept = norm.outputs[0 if keeps_floats else 1 :]
-        attributes = {name: item.value for name, item in norm.attributes.items()} | {
+        attributes = attributes_of(norm) | {
             "gives_floats": keeps_floats,
             "gives_codes": True,
         }

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
-from octavo.packing import Int8Matrix
-from octavo.rewrite.chains import chains_of, is_new, with_chains
+from octavo.rewrite.chains import PROJECTIONS, chains_of, is_new, with_chains
 from octavo.rewrite.dims import dims_of, rank_of
 from octavo.rewrite.editor import Editor, like
 from octavo.rewrite.fuse_epilogue import fuse_epilogue
-from octavo.rewrite.graph import attribute, integers, is_used, kind, operand
+from octavo.rewrite.graph import attribute, attributes_of, integers, is_used, kind, operand
 from octavo.steps import MAX_CHAINS
 
 
@@ -31,7 +31,7 @@ def _pieces(node: ir.Node, rank: int, columns: int) -> list[tuple[ir.Value, slic
 
 
 def split_projection(editor: Editor, node: ir.Node) -> bool:
-    if not is_new(node, "Linear", "FloatLinear"):
+    if not is_new(node, *PROJECTIONS):
         return False
     (chain,), result = chains_of(node), node.outputs[0]
     if any(step.reads_operand for step in (*chain.steps, chain.store)) or result.is_graph_output():
@@ -47,11 +47,13 @@ def split_projection(editor: Editor, node: ir.Node) -> bool:
     assert chain.weight is not None
     parts = []
     for index, (value, which) in enumerate(pieces):
-        weight = chain.weight.columns(which) if isinstance(chain.weight, Int8Matrix) else chain.weight[:, which]
+        weight = chain.weight[:, which] if isinstance(chain.weight, np.ndarray) else chain.weight.columns(which)
         own = replace(
             chain, weight=weight, bias=None if chain.bias is None else chain.bias[which], steps=list(chain.steps)
         )
-        parts.append(with_chains(editor.before(node).ours(node.op_type, node.inputs, [like(value)]), own))
+        parts.append(
+            with_chains(editor.before(node).ours(node.op_type, node.inputs, [like(value)], **attributes_of(node)), own)
+        )
         parts[-1].name = node.name if index == 0 else parts[-1].name
     for part, (value, _) in zip(parts, pieces, strict=True):
         editor.replace(value, part.outputs[0])
