@@ -71,3 +71,12 @@ def describe(model: ir.Model) -> list[NodeReport]:
         for node in model.graph.all_nodes()
         if node.op_type in _HEAVY
     ]
+
+
+def summarize(reports: list[NodeReport]) -> str:
+    ours = [report for report in reports if report.runs_in == "octavo"]
+    integer = sum(report.arithmetic == "int8" for report in ours)
+    return (
+        f"of {len(reports)} heavy nodes, {integer} in Octavo's integers, {len(ours) - integer} in its float, "
+        f"{len(reports) - len(ours)} left to onnxruntime"
+    )

@@ -1,0 +1,1 @@
+"""Measuring models: where their time goes, and how much accuracy they lose."""

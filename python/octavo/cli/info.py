@@ -1,0 +1,67 @@
+"""`octavo info`."""
+
+import argparse
+import platform
+from importlib.metadata import distributions
+
+from octavo import _native
+from octavo.cli.arguments import Subparsers, add_json
+from octavo.cli.output import print_json, say
+from octavo.library import library_path
+
+
+def add_command(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser("info", help="show the CPU, the kernels chosen for it, and versions")
+    add_json(parser)
+    parser.add_argument("--library", action="store_true", help="print only the custom-op library's path")
+    parser.set_defaults(run=run)
+
+
+def own_version() -> str:
+    return next((found.version for found in distributions(name="octavo")), "(not installed)")
+
+
+def _warnings() -> list[str]:
+    found = []
+    if _native.supported_isas() == ["portable"]:
+        found.append(
+            "This CPU has only the portable kernels, so stock onnxruntime may be faster. "
+            "Sessions leave models alone unless OCTAVO_ISA=portable."
+        )
+    elif _native.isa() == "portable":
+        found.append("OCTAVO_ISA chose the portable kernels, so stock onnxruntime may be faster.")
+    if extension := _native.unused_matrix_extension():
+        found.append(
+            f"This CPU has {extension}, which Octavo does not use, so stock onnxruntime may be faster. "
+            "Check with 'octavo bench'."
+        )
+    return found
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.library:
+        print(library_path())
+        return 0
+    import cpuinfo
+    import numpy
+    import onnx
+    import onnx_ir
+    import onnxruntime
+
+    facts: dict[str, str | list[str]] = {
+        "isa": _native.isa(),
+        "supported": _native.supported_isas(),
+        "cpu": cpuinfo.get_cpu_info().get("brand_raw") or platform.machine(),
+        "library": library_path(),
+        "octavo": own_version(),
+        **{module.__name__: module.__version__ for module in (onnxruntime, onnx, onnx_ir, numpy)},
+        "python": platform.python_version(),
+    }
+    if arguments.json:
+        print_json({**facts, "warnings": _warnings()})
+        return 0
+    for name, value in facts.items():
+        say(f"{name:13}{value if isinstance(value, str) else ', '.join(value)}")
+    for warning in _warnings():
+        say(warning)
+    return 0

@@ -1,0 +1,25 @@
+"""`octavo optimize`."""
+
+import argparse
+
+from octavo.cli.arguments import Subparsers, add_strict
+from octavo.cli.output import say
+from octavo.optimizer import optimize
+
+
+def add_command(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser("optimize", help="rewrite a model ahead of time")
+    parser.add_argument("source", metavar="SRC", help="the model, which is never changed")
+    parser.add_argument("destination", metavar="DST", help="where to save the result")
+    add_strict(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from octavo.report import summarize
+
+    reports = optimize(arguments.source, arguments.destination, strict=arguments.strict)
+    say(f"Wrote {arguments.destination}: {summarize(reports)}.")
+    if any(report.reason for report in reports):
+        say("'octavo explain' on the original says why for each.")
+    return 0
