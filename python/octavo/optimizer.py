@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import errno
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from octavo.errors import ModelError
 
 if TYPE_CHECKING:
     import onnx_ir as ir
+    from numpy.typing import NDArray
 
     from octavo.model_files import ModelSource
     from octavo.report import NodeReport
@@ -47,10 +49,22 @@ def optimize(source: ModelSource, destination: str | os.PathLike[str], *, strict
     return reports
 
 
-def explain(source: ModelSource, *, strict: bool = False) -> list[NodeReport]:
-    """Each heavy node: how it computes under Octavo, and if it is not in integers, why."""
-    from octavo import model_files, report
+def explain(
+    source: ModelSource,
+    *,
+    strict: bool = False,
+    measure: bool = False,
+    inputs: Mapping[str, NDArray[Any]] | None = None,
+) -> list[NodeReport]:
+    """Each heavy node: how it computes under Octavo, and if it is not in integers, why.
+
+    With `measure` or `inputs`, the model is also run and profiled, in stock onnxruntime and under Octavo. That gives
+    each node's share of the time and what stock makes of it. Inputs that are not given are invented.
+    """
+    from octavo import model_files
+    from octavo.analysis.explanation import explain_model
+    from octavo.analysis.inputs import make_feed
 
     model = model_files.load(source)
-    rewrite_named(model, model_files.label(source), strict)
-    return report.describe(model)
+    feed = make_feed(model, given=inputs) if measure or inputs is not None else None
+    return explain_model(model, model_files.label(source), strict, feed).nodes

@@ -2,39 +2,39 @@
 
 from __future__ import annotations
 
+import logging
 import os
-import shutil
-import tempfile
-import weakref
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import onnxruntime as ort
 
-from octavo import _native
+from octavo import session_options
 from octavo.library import register
-from octavo.optimizer import rewrite_named
+from octavo.opening import Opener, open_choice, require_hook
+from octavo.sources import as_given
+from octavo.text import one_line
 
 if TYPE_CHECKING:
     from octavo.model_files import ModelSource
 
-
-def is_worth_rewriting() -> bool:
-    """The portable kernels are slower than onnxruntime's own, so they run only on request."""
-    return _native.isa() != "portable" or os.environ.get("OCTAVO_ISA") == "portable"
+_log = logging.getLogger("octavo")
 
 
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child must not take the files from its parent.
-        shutil.rmtree(folder, ignore_errors=True)
+class StockSession(ort.InferenceSession):  # type: ignore[misc]
+    """onnxruntime's session, which `octavo.patch` leaves alone."""
 
 
-class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
-    """Takes what onnxruntime's session takes, and an `onnx.ModelProto` too.
+class InferenceSession(StockSession):
+    """Takes what onnxruntime's session takes, and an `onnx.ModelProto` too. docs/session.md has the details.
 
-    With `strict`, every tensor is quantized exactly where and how the graph says. docs/numerics.md has the details.
+    With `strict`, every tensor is quantized exactly where and how the graph says: see docs/numerics.md.
     """
+
+    outcome: str
+    """One line on what was rewritten, or why nothing was."""
 
     def __init__(
         self,
@@ -46,18 +46,39 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
         strict: bool = False,
         **kwargs: Any,
     ) -> None:
+        require_hook()
+        given = as_given(path_or_bytes)
+        source = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else given
         options = register(ort.SessionOptions() if sess_options is None else sess_options)
-        super().__init__(self._prepare(path_or_bytes, strict), options, providers, provider_options, **kwargs)
+        self._opener = Opener(source, strict, has_options=sess_options is not None)
+        self._source = str(Path(source).absolute()) if isinstance(source, str) else source
+        self._keywords = kwargs
+        # Chosen here, since onnxruntime would take an error in its own constructor for a provider's, and retry.
+        unreadable = self._opener.choose(options, providers).unreadable
+        try:
+            super().__init__(given, options, providers, provider_options, **kwargs)
+        except Exception as error:
+            if unreadable is None:
+                raise
+            raise unreadable from error
 
-    def _prepare(self, source: ModelSource, strict: bool) -> str | os.PathLike[str] | bytes:
-        from octavo import model_files
+    def _create_inference_session(self, providers: Any, provider_options: Any, *rest: Any, **keywords: Any) -> None:
+        choice = self._opener.choose(self._sess_options, providers)
+        create = partial(super()._create_inference_session, providers, provider_options, *rest, **keywords)
+        open_choice(self, choice, create)
+        self.outcome, self._requested = choice.outcome, (providers, provider_options)
+        _log.info("%s", one_line(f"{self._opener.label}: {choice.outcome}"))
 
-        model = model_files.load(source)
-        if not is_worth_rewriting() or not rewrite_named(model, model_files.label(source), strict):
-            return source if isinstance(source, str | os.PathLike | bytes) else source.SerializeToString()
-        # Weights in a file are mapped rather than copied. The file stays, since set_providers opens it again.
-        folder = tempfile.mkdtemp(prefix="octavo-")
-        weakref.finalize(self, _remove, folder, os.getpid())
-        path = Path(folder, "model.onnx")
-        model_files.write(model, path, "model.onnx.data")
-        return path
+    def __getstate__(self) -> dict[str, Any]:
+        if self._opener.supplies_initializers:
+            raise TypeError("cannot pickle a session whose options supply initializers: a copy would lack them")
+        return {
+            "source": self._source,
+            "options": session_options.read(self.get_session_options()),
+            "providers": self._requested,
+            "keywords": {"strict": self._opener.strict, **self._keywords},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        options = session_options.restore(state["options"])
+        InferenceSession.__init__(self, state["source"], options, *state["providers"], **state["keywords"])

@@ -1,0 +1,79 @@
+"""Stock onnxruntime, Octavo and the float original, side by side."""
+
+import gc
+import importlib
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+import psutil
+
+from octavo.analysis import engines
+from octavo.analysis.accuracy import overlap_decibels
+from octavo.analysis.timing import time_interleaved
+
+
+@dataclass(frozen=True)
+class Score:
+    milliseconds: float  # The median.
+    low_milliseconds: float  # The 10th percentile.
+    high_milliseconds: float  # The 90th.
+    runs: int
+    speedup: float  # Over stock.
+    megabytes: float
+    decibels: float | None  # Of the worst output, against the float model, or without one against stock.
+
+
+def _open(engine: str, path: str, threads: int, strict: bool) -> ort.InferenceSession:
+    options = engines.quiet_options(threads)
+    with engines.opening(path):
+        return engines.open_octavo(path, options, strict) if engine == "octavo" else engines.open_stock(path, options)
+
+
+def _resident_growth(engine: str, path: str, threads: int, strict: bool, feed: engines.Feed) -> int:
+    importlib.import_module("octavo.rewrite")  # Python modules are not the model's memory.
+    before = psutil.Process().memory_info().rss
+    session = _open(engine, path, threads, strict)
+    engines.run(session, feed, path)
+    gc.collect()
+    return max(0, int(psutil.Process().memory_info().rss - before))
+
+
+def _megabytes(engine: str, path: str, threads: int, strict: bool, feed: engines.Feed) -> float:
+    """In a new process, since this one would reuse what other sessions have freed."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_resident_growth, engine, path, threads, strict, feed).result() / 1e6
+
+
+def _worst_decibels(truth: dict[str, Any], results: dict[str, Any]) -> float | None:
+    pairs = [(truth[name], results[name]) for name in truth if name in results]
+    pairs = pairs or list(zip(truth.values(), results.values(), strict=False))
+    tensors = [(a, b) for a, b in pairs if isinstance(a, np.ndarray) and isinstance(b, np.ndarray)]
+    return min((overlap_decibels(a, b) for a, b in tensors if a.dtype.kind == "f"), default=None)
+
+
+def benchmark(
+    model: str, float_model: str | None, feed: engines.Feed, *, threads: int, strict: bool, rounds: int
+) -> dict[str, Score]:
+    paths = ({"float": float_model} if float_model else {}) | {"stock": model, "octavo": model}
+    sessions = {engine: _open(engine, path, threads, strict) for engine, path in paths.items()}
+    outputs = {engine: engines.run(session, feed, paths[engine]) for engine, session in sessions.items()}
+    calls = {engine: partial(engines.run, session, feed, paths[engine]) for engine, session in sessions.items()}
+    times, reference = time_interleaved(calls, rounds), next(iter(paths))
+    scores = {}
+    for engine, path in paths.items():
+        low, median, high = map(float, 1e3 * np.percentile(times[engine], [10, 50, 90]))
+        scores[engine] = Score(
+            median,
+            low,
+            high,
+            runs=len(times[engine]),
+            speedup=1e3 * float(np.median(times["stock"])) / median,
+            megabytes=_megabytes(engine, path, threads, strict, feed),
+            decibels=None if engine == reference else _worst_decibels(outputs[reference], outputs[engine]),
+        )
+    return scores

@@ -1,0 +1,66 @@
+"""Sessions for measuring, whose failures are one line."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import onnxruntime as ort
+from numpy.typing import NDArray
+from onnxruntime.capi import onnxruntime_pybind11_state as bindings
+
+from octavo import model_files
+from octavo.errors import ModelError
+from octavo.session import InferenceSession, StockSession
+from octavo.sources import as_given
+
+Feed = dict[str, NDArray[Any]]
+
+# They share no base class but Exception.
+_RUNTIME_ERRORS = (
+    RuntimeError,
+    *(kind for kind in vars(bindings).values() if isinstance(kind, type) and issubclass(kind, Exception)),
+)
+
+
+def quiet_options(threads: int) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # An idle pool must not slow the next engine.
+    return options
+
+
+def open_stock(source: model_files.ModelSource, options: ort.SessionOptions) -> ort.InferenceSession:
+    return StockSession(as_given(source), options, ["CPUExecutionProvider"], enable_fallback=0)
+
+
+def open_octavo(source: model_files.ModelSource, options: ort.SessionOptions, strict: bool) -> ort.InferenceSession:
+    return InferenceSession(source, options, ["CPUExecutionProvider"], strict=strict, enable_fallback=0)
+
+
+@contextmanager
+def opening(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _RUNTIME_ERRORS as error:
+        raise ModelError(f"onnxruntime cannot open {name}: {' '.join(str(error).split())[:400]}") from error
+
+
+def run(session: ort.InferenceSession, feed: Feed, name: str) -> dict[str, Any]:
+    """The outputs by name. Of the feed, the session gets what it takes."""
+    taken = {entry.name for entry in (*session.get_inputs(), *session.get_overridable_initializers())}
+    try:
+        results = session.run(None, {key: value for key, value in feed.items() if key in taken})
+    except _RUNTIME_ERRORS as error:
+        shapes = ", ".join(f"{key}={'x'.join(map(str, value.shape))}" for key, value in feed.items())
+        cause = " ".join(str(error).split())[-300:]
+        raise ValueError(f"{name} does not run on {shapes}; give --shape or --inputs that suit it: {cause}") from error
+    return dict(zip((entry.name for entry in session.get_outputs()), results, strict=True))
+
+
+def stage(model: ir.Model, folder: str, stem: str) -> Path:
+    """Writes an edited model where a session can open it, whatever its size."""
+    path = Path(folder, f"{stem}.onnx")
+    model_files.write(model, path, f"{stem}.onnx.data")
+    return path

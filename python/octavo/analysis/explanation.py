@@ -1,0 +1,96 @@
+"""Joins what the rewriter did with what the profiles show."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import onnx_ir as ir
+
+from octavo import report
+from octavo.analysis.engines import Feed
+from octavo.analysis.lineage import counterparts
+from octavo.analysis.profiling import Kernel, profile
+from octavo.errors import ModelError
+from octavo.opening import is_worth_rewriting
+from octavo.optimizer import rewrite_named
+from octavo.report import NodeReport
+from octavo.rewrite.tidy import make_uniform, tidy
+
+
+@dataclass(frozen=True)
+class Explanation:
+    model: str
+    nodes: list[NodeReport]
+    notes: list[str]
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    stock_milliseconds: float | None = None
+    milliseconds: float | None = None
+    stock_other: dict[str, float] = field(default_factory=dict)  # The share of each light operator.
+    other: dict[str, float] = field(default_factory=dict)
+
+
+def _arithmetic(kernels: list[Kernel]) -> str:
+    kinds = {"int8" if kernel.in_integers else "float" for kernel in kernels}
+    return "mixed" if len(kinds) > 1 else "".join(kinds)
+
+
+def _grouped(pairs: Iterable[tuple[str | None, Kernel]]) -> dict[str | None, list[Kernel]]:
+    groups = defaultdict(list)
+    for name, kernel in pairs:
+        groups[name].append(kernel)
+    return groups
+
+
+def _measured(node: NodeReport, covers: list[str], ours: list[Kernel], stock: list[Kernel] | None) -> NodeReport:
+    return replace(
+        node,
+        arithmetic=_arithmetic(ours) or node.arithmetic,
+        covers=tuple(covers),
+        share=sum(kernel.share for kernel in ours),
+        stock_share=None if stock is None else sum(kernel.share for kernel in stock),
+        stock_operator="+".join(sorted({kernel.operator for kernel in stock or ()})),
+        stock_arithmetic=_arithmetic(stock or []),
+    )
+
+
+def explain_model(model: ir.Model, name: str, strict: bool, feed: Feed | None, threads: int = 1) -> Explanation:
+    """Rewrites `model` in place. Nothing is run without a feed."""
+    notes = [line for line in model.metadata_props.get("octavo.notes", "").splitlines() if line.strip()]
+    if was_optimized := report.is_optimized(model):
+        notes.append("This model is already optimized. Explain the original to see the reasons, and what stock does.")
+    if not is_worth_rewriting():
+        notes.append("This CPU has only the portable kernels, so a session would leave the model alone.")
+    if feed is None:
+        rewrite_named(model, name, strict)
+        return Explanation(name, report.describe(model), notes)
+
+    try:
+        make_uniform(model)
+    except ModelError as error:
+        raise ModelError(f"{name} is not a valid ONNX model: {error}") from error
+    tidy(model)
+    original = model.clone()
+    stock = None if was_optimized else profile(original, name, feed, threads)
+    lowered = rewrite_named(model, name, strict)
+    ours = profile(model, name, feed, threads) if lowered or stock is None else stock
+
+    became = counterparts(original, model)
+    covers = defaultdict(list)
+    for old, new in became.items():
+        covers[new].append(old)
+    stock_kernels = _grouped((became.get(kernel.origin), kernel) for kernel in (stock.kernels if stock else ()))
+    our_kernels = stock_kernels if ours is stock else _grouped((kernel.origin, kernel) for kernel in ours.kernels)
+    nodes = [
+        _measured(node, covers[node.name], our_kernels[node.name], stock_kernels[node.name] if stock else None)
+        for node in report.describe(model)
+    ]
+    return Explanation(
+        name,
+        nodes,
+        notes,
+        shapes={key: array.shape for key, array in feed.items()},
+        stock_milliseconds=stock.milliseconds if stock else None,
+        milliseconds=ours.milliseconds,
+        stock_other=stock.other if stock else {},
+        other=ours.other,
+    )

@@ -1,0 +1,66 @@
+"""`octavo bench`."""
+
+import argparse
+from dataclasses import asdict, replace
+
+from octavo import _native
+from octavo.cli.arguments import Subparsers, add_inputs, add_json, add_strict, add_threads, positive
+from octavo.cli.output import format_decibels, format_shapes, print_json, print_table, say
+from octavo.opening import is_worth_rewriting
+
+
+def add_command(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser("bench", help="time a model in stock onnxruntime and under Octavo")
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--float", metavar="MODEL", help="the float original, to time too and to judge accuracy by")
+    parser.add_argument("--rounds", type=positive, default=7, metavar="N", help="turns for each engine (default 7)")
+    for add in (add_inputs, add_threads, add_strict, add_json):
+        add(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from octavo import model_files
+    from octavo.analysis.benchmark import benchmark
+    from octavo.analysis.noise import draws_noise
+    from octavo.cli.feed import feed_for
+    from octavo.report import is_optimized
+
+    model = model_files.load(arguments.model)
+    if is_optimized(model):
+        raise ValueError(f"{arguments.model} is already optimized, so stock cannot run it; expected the original")
+    if arguments.float:
+        model_files.load(arguments.float)  # Its errors are clearer than onnxruntime's.
+    feed, threads = feed_for(model, arguments), arguments.threads
+    scores = benchmark(
+        arguments.model, arguments.float, feed, threads=threads, strict=arguments.strict, rounds=arguments.rounds
+    )
+    notes = [] if is_worth_rewriting() else ["This CPU has only the portable kernels, so Octavo left the model alone."]
+    if draws_noise(model):
+        scores = {engine: replace(score, decibels=None) for engine, score in scores.items()}
+        notes.append("The graph draws random noise, so use 'octavo compare' for its accuracy.")
+    shapes, reference = {name: array.shape for name, array in feed.items()}, next(iter(scores))
+    if arguments.json:
+        setting = {"model": arguments.model, "isa": _native.isa(), "threads": threads, "shapes": shapes}
+        results = {engine: asdict(score) for engine, score in scores.items()}
+        print_json({**setting, "reference": reference, "engines": results, "notes": notes})
+        return 0
+    say(f"{arguments.model}: {_native.isa()}, {threads} thread{'s' * (threads > 1)}")
+    say(f"Inputs: {format_shapes(shapes)}")
+    say()
+    headings = ("engine", "median", "10% to 90%", "speed", "memory", f"against {reference}")
+    rows = [
+        (
+            engine,
+            f"{score.milliseconds:.3f} ms",
+            f"{score.low_milliseconds:.3f} to {score.high_milliseconds:.3f}",
+            f"{score.speedup:.2f}x",
+            f"{score.megabytes:.0f} MB",
+            format_decibels(score.decibels),
+        )
+        for engine, score in scores.items()
+    ]
+    print_table(headings, rows, headings[1:])
+    for note in notes:
+        say(note)
+    return 0

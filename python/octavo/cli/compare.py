@@ -1,0 +1,75 @@
+"""`octavo compare`."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from octavo.cli.arguments import Subparsers, add_inputs, add_json, add_strict
+from octavo.cli.output import format_decibels, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from octavo.analysis.comparison import LayerScore, OutputScore
+
+_LONGEST_BAR = 20
+
+
+def add_command(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser("compare", help="find the layer where quantization loses accuracy")
+    parser.add_argument("float", metavar="FLOAT", help="the float original")
+    parser.add_argument("quantized", metavar="QUANTIZED")
+    for add in (add_inputs, add_strict, add_json):
+        add(parser)
+    parser.set_defaults(run=run)
+
+
+def _remark(output: OutputScore) -> str:
+    if output.shape == output.float_shape:
+        return ""
+    spectrum = "" if output.spectral_decibels is None else f"; spectrum {format_decibels(output.spectral_decibels)}"
+    return f"shape {list(output.shape)} for {list(output.float_shape)}{spectrum}"
+
+
+def _print_layers(layers: list[LayerScore]) -> None:
+    say()
+    rows = [
+        (
+            layer.name,
+            format_decibels(layer.decibels),
+            f"{layer.lost_decibels:.1f} dB",
+            "#" * round(min(layer.lost_decibels, _LONGEST_BAR)),
+        )
+        for layer in layers
+    ]
+    print_table(("layer", "Octavo", "lost here", ""), rows, ("Octavo", "lost here"))
+    worst = max(layers, key=lambda layer: layer.lost_decibels)
+    if worst.lost_decibels >= 1:
+        say()
+        say(f"Most is lost at {worst.name}: {worst.lost_decibels:.1f} dB.")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from octavo import model_files
+    from octavo.analysis.comparison import compare
+    from octavo.cli.feed import feed_for
+
+    names = arguments.float, arguments.quantized
+    original, quantized = map(model_files.load, names)
+    feed = feed_for(original, arguments)
+    if extra := [v.name for v in quantized.graph.inputs if v.name not in feed and not v.is_initializer()]:
+        raise ValueError(f"{names[1]}: expected the inputs of {names[0]} ({', '.join(feed)}), not {extra[0]}")
+    result = compare(original, quantized, names, feed, arguments.strict)
+    if arguments.json:
+        print_json(asdict(result))
+        return 0
+    rows = [
+        (output.name, format_decibels(output.stock_decibels), format_decibels(output.decibels), _remark(output))
+        for output in result.outputs
+    ]
+    print_table(("output", "stock", "Octavo", ""), rows, ("stock", "Octavo"))
+    if result.layers:
+        _print_layers(result.layers)
+    for note in result.notes:
+        say(note)
+    return 0

@@ -1,0 +1,80 @@
+"""`octavo explain`."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from octavo.cli.arguments import Subparsers, add_inputs, add_json, add_strict, add_threads
+from octavo.cli.output import format_shapes, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from octavo.analysis.explanation import Explanation
+
+_SHORT_TABLE = 10
+
+
+def add_command(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser("explain", help="show where the time goes, what computes in float, and why")
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--all", action="store_true", help=f"list every heavy node, not the {_SHORT_TABLE} slowest")
+    parser.add_argument("--no-run", action="store_true", help="only read the graph: no times, and nothing on stock")
+    parser.add_argument(
+        "--html", nargs="?", const="-", metavar="FILE", help="write one self-contained page (default: standard output)"
+    )
+    for add in (add_json, add_inputs, add_threads, add_strict):
+        add(parser)
+    parser.set_defaults(run=run)
+
+
+def _print(explanation: Explanation, everything: bool) -> None:
+    from octavo.analysis import summary
+
+    for line in summary.headlines(explanation):
+        say(line)
+    measured = explanation.milliseconds is not None
+    if measured:
+        say(f"Inputs: {format_shapes(explanation.shapes)}")
+    nodes = summary.by_time(explanation.nodes)
+    shown = nodes if everything else nodes[:_SHORT_TABLE]
+    if shown:
+        say()
+        columns = range(len(summary.HEADINGS)) if measured else (0, 3)
+        rows = [[summary.cells(node)[column] for column in columns] for node in shown]
+        print_table([summary.HEADINGS[column] for column in columns], rows, ("stock time", "Octavo time"))
+    if len(shown) < len(nodes):
+        say(f"and {len(nodes) - len(shown)} more; --all lists them")
+    if findings := summary.findings(nodes):
+        say()
+        say("Not in Octavo's integers:")
+    for why, advice in findings:
+        say(f"- {why}")
+        say(f"  {advice}")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from octavo import model_files
+    from octavo.analysis import page
+    from octavo.analysis.explanation import explain_model
+    from octavo.cli.feed import feed_for
+
+    if arguments.html == "-" and arguments.json:
+        raise ValueError("expected a file name after --html, since --json takes standard output")
+    model = model_files.load(arguments.model)
+    target = Path(arguments.html) if arguments.html not in (None, "-") else None
+    own_files = [arguments.model, *(tensor.path for tensor in model_files.external_tensors(model))]
+    if target and target.exists() and any(map(target.samefile, own_files)):
+        raise ValueError(f"{target} is the model's own file; expected another name after --html")
+    feed = None if arguments.no_run else feed_for(model, arguments)
+    explanation = explain_model(model, arguments.model, arguments.strict, feed, arguments.threads)
+    if target:
+        target.write_text(page.render(explanation), encoding="utf-8")
+    if arguments.html == "-":
+        print(page.render(explanation))
+    elif arguments.json:
+        print_json(asdict(explanation))
+    else:
+        _print(explanation, arguments.all)
+    return 0

@@ -1,0 +1,37 @@
+"""`octavo run`."""
+
+import argparse
+import os
+import shutil
+from pathlib import Path
+
+from octavo import integrations
+from octavo.cli.arguments import Subparsers, add_strict
+from octavo.opening import require_hook
+
+
+def add_command(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser("run", help="run a command with every onnxruntime session in it rewritten")
+    add_strict(parser)
+    parser.add_argument("--quantize", action="store_true", help="quantize float models to int8 first")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...", help="such as: python app.py")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise ValueError("expected a command, as in 'octavo run python app.py'")
+    if shutil.which(command[0]) is None:
+        raise ValueError(f"{command[0]}: no such program; expected a command, as in 'octavo run python app.py'")
+    try:
+        require_hook()
+    except RuntimeError as error:
+        raise ValueError(str(error)) from error
+    startup = str(Path(integrations.__file__).with_name("startup"))
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")])),
+        "OCTAVO_RUN": ",".join(flag for flag in ("strict", "quantize") if getattr(arguments, flag)),
+    }
+    os.execvpe(command[0], command, environment)  # Signals and the exit code are then the command's own.

@@ -1,0 +1,1 @@
+"""Reaching the sessions that other libraries make."""
