@@ -8,11 +8,13 @@ _BY_PHRASE = (
     (("strict",), "leave out strict, which lets Octavo quantize the activations"),
     (("opset",), "export the model with opset 13 or later"),
     (("two activations",), "nothing: it has no weight to quantize"),
-    (("axes", "rank", "shape"), "export the model with the shapes of its inputs declared"),
-    (("not constant", "not a constant", "overrid"), "store its weight as an initializer that is not a graph input"),
-    (("float16", "float32", "double"), "export the model in float32, then quantize it"),
-    (("does not quantize", "not quantized", "is float", "are float"), _QUANTIZE),
-    (("no operator",), "nothing, unless it takes much of the time; then export it as MatMul, Gemm or Conv"),
+    (("overflow",), "split the product along the axis that is summed, or quantize with reduce_range"),
+    (("fewer than two axes",), "export the model with the shapes of its inputs declared, each with a batch axis"),
+    (("one matrix", "more axes"), "export the weight as one two-dimensional matrix"),
+    (("not constant",), "store weights, scales and zero points as initializers that are not graph inputs"),
+    (("float32",), "export the model in float32, then quantize it"),
+    (("does not quantize", "not quantized"), _QUANTIZE),
+    (("no operator",), "nothing if it is in int8 or takes little time; otherwise export it as plain MatMul or Gemm"),
 )
 
 

@@ -62,12 +62,30 @@ def _dequantized(graph: ir.Graph, node: ir.Node) -> tuple[str, ir.Value] | None:
     return stem, result
 
 
+def _past_folded_clamp(original: ir.Value, node: ir.Node) -> ir.Value:
+    """The QOperator form drops a ReLU or Clip but keeps the name of the tensor before it."""
+    clamps, after = {"Clip", "Relu"}, original.consumers()
+    kept = next_named(node, {output.name for reader in after for output in reader.outputs})
+    maker = kept.producer() if kept is not None else None
+    is_kept = any(other.op_type in clamps for other in (*node.outputs[0].consumers(), *filter(None, [maker])))
+    return after[0].outputs[0] if len(after) == 1 and after[0].op_type in clamps and not is_kept else original
+
+
+def _is_layer(node: ir.Node) -> bool:
+    """A quantized embedding table costs no time, but its error must not be laid on the layer after it."""
+    if node.op_type in {"Gather", "GatherBlockQuantized"} and (table := node.inputs[0]) is not None:
+        if (maker := table.producer()) is not None:
+            return maker.op_type == "DequantizeLinear" and any(x and x.is_initializer() for x in maker.inputs[:1])
+        return table.is_initializer() and table.dtype is not None and table.dtype.itemsize <= 1
+    return is_heavy(node)
+
+
 def _pair_layers(graph: ir.Graph, originals: dict[str | None, ir.Value]) -> dict[ir.Value, tuple[str, ir.Value]]:
     """For tensors of the float model: the quantized model's heavy node, and its tensor that stands for the same."""
     pairs: dict[ir.Value, tuple[str, ir.Value]] = {}
-    for node in list(filter(is_heavy, graph)):
+    for node in list(filter(_is_layer, graph)):
         if (found := _dequantized(graph, node)) and found[0] in originals:
-            pairs[originals[found[0]]] = node.name or found[0], found[1]
+            pairs[_past_folded_clamp(originals[found[0]], node)] = node.name or found[0], found[1]
         elif (value := next_named(node, originals)) is not None:
             pairs[originals[value.name]] = node.name or value.name or "", _after_rounding(value)
     return pairs
@@ -78,7 +96,9 @@ def _outputs(model: ir.Model, name: str, feed: engines.Feed, strict: bool | None
     with tempfile.TemporaryDirectory(prefix="octavo-") as folder:
         path, options = engines.stage(model, folder, "model"), engines.quiet_options(1)
         with engines.opening(name):
-            session = engines.open_stock(path, options) if strict is None else engines.open_octavo(path, options, strict)
+            session = (
+                engines.open_stock(path, options) if strict is None else engines.open_octavo(path, options, strict)
+            )
         results = engines.run(session, feed, name)
     return {key: x for key, x in results.items() if isinstance(x, np.ndarray) and x.dtype.kind in "fiu"}
 

@@ -18,7 +18,7 @@ from octavo.sources import as_given
 Feed = dict[str, NDArray[Any]]
 
 # They share no base class but Exception.
-_RUNTIME_ERRORS = (
+_RUNTIME_ERRORS: tuple[type[Exception], ...] = (
     RuntimeError,
     *(kind for kind in vars(bindings).values() if isinstance(kind, type) and issubclass(kind, Exception)),
 )

@@ -10,7 +10,7 @@ _RANDOM = _NORMAL | _UNIFORM | {"Bernoulli", "Multinomial"}
 
 
 def _random_nodes(model: ir.Model) -> list[ir.Node]:
-    bodies = (model.graph, *model.functions.values())
+    bodies = (model.graph, *(function.graph for function in model.functions.values()))
     return [node for body in bodies for node in body.all_nodes() if node.op_type in _RANDOM]
 
 

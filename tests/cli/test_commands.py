@@ -1,0 +1,162 @@
+import json
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from onnx import TensorProto, helper
+
+import octavo
+from analysis.small_models import FEED, answer, assert_close, dynamic, matrices, mlp, rows, save, static
+from octavo import _native
+from octavo.cli import main
+
+MARKUP = '<script>"x"</script>[/red]\\\x1b[2J'
+
+
+@pytest.fixture(autouse=True)
+def models(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dynamic(mlp(tmp_path / "m.onnx"))
+    np.savez("feed.npz", **FEED)
+
+
+@pytest.fixture
+def command(capfd):
+    def call(line):
+        capfd.readouterr()
+        assert main(line.split()) == 0
+        printed = capfd.readouterr().out
+        return json.loads(printed, parse_constant=pytest.fail) if "--json" in line else printed
+
+    return call
+
+
+def true_decibels(quantized):
+    truth = answer("m.onnx")
+    return pytest.approx(20 * np.log10(np.linalg.norm(truth) / np.linalg.norm(truth - answer(quantized))), abs=0.01)
+
+
+def test_optimize_writes_a_model_for_a_plain_session(command):
+    assert "3 in Octavo's integers" in command("optimize m-int8.onnx fast.onnx --strict")
+    session = ort.InferenceSession("fast.onnx", octavo.register(ort.SessionOptions()))
+    assert_close(session.run(None, FEED)[0], answer("m.onnx"))
+
+
+def test_info_as_a_module():
+    printed = subprocess.run([sys.executable, "-m", "octavo", "info"], capture_output=True, text=True, check=True)
+    assert ort.__version__ in printed.stdout
+    assert octavo.library_path() in printed.stdout
+
+
+def test_info_says_when_stock_may_be_faster(command, monkeypatch):
+    monkeypatch.setattr("cpuinfo.get_cpu_info", dict)  # It takes a second.
+    monkeypatch.setattr(_native, "supported_isas", lambda: ["portable"])
+    monkeypatch.setattr(_native, "unused_matrix_extension", lambda: "AMX")
+    assert ["may be faster" in line for line in command("info --json")["warnings"]] == [True, True]
+
+
+def test_bench(command):
+    engines = command("bench m-int8.onnx --float m.onnx --inputs feed.npz --rounds 1 --json")["engines"]
+    assert list(engines) == ["float", "stock", "octavo"]
+    assert engines["stock"]["decibels"] == true_decibels("m-int8.onnx")
+    assert all(e["low_milliseconds"] <= e["milliseconds"] <= e["high_milliseconds"] for e in engines.values())
+
+
+def test_bench_table(command):
+    printed = command("bench m-int8.onnx --shape batch=5 --threads 2 --rounds 1")
+    assert "x=5x64" in printed
+    assert "against stock" in printed
+
+
+@pytest.mark.parametrize("form", ["dynamic", "QDQ", "QOperator"])
+def test_compare_finds_the_damaged_layer(command, form):
+    weights = matrices(3)
+    weights["w1"][:, ::4] *= -1
+    source = mlp(Path("damaged.onnx"), weights=weights)
+    damaged = dynamic(source) if form == "dynamic" else static(source, form)
+    result = command(f"compare m.onnx {damaged} --inputs feed.npz --json")
+    assert result["outputs"][0]["stock_decibels"] == true_decibels(damaged)
+    assert len(result["layers"]) == 3
+    assert result["layers"][0]["decibels"] > 30
+    assert "Most is lost at second" in command(f"compare m.onnx {damaged} --inputs feed.npz")
+
+
+def test_compare_copes_with_noise_and_lengths(command):
+    def speech(name, length):
+        nodes = [
+            helper.make_node("MatMul", ["x", "w0"], ["h"], "decoder"),
+            helper.make_node("RandomNormalLike", ["h"], ["noise"]),
+            helper.make_node("Add", ["h", "noise"], ["noisy"]),
+            helper.make_node("Reshape", ["noisy", "flat"], ["wave"]),
+            helper.make_node("Slice", ["wave", "start", "end"], ["y"]),
+        ]
+        constants = {"flat": np.array([-1]), "start": np.array([0]), "end": np.array([length])}
+        output = helper.make_tensor_value_info("y", TensorProto.FLOAT, ["samples"])
+        return save(name, nodes, [rows("x")], [output], matrices(1) | constants)
+
+    pair = f"{speech('a.onnx', 4000)} {dynamic(speech('b.onnx', 3900))}"
+    (output,) = command(f"compare {pair} --shape 64x64 --json")["outputs"]
+    assert (output["float_shape"], output["shape"]) == ([4000], [3900])
+    assert min(output["decibels"], output["spectral_decibels"]) > 30
+
+
+def test_explain_prints_notes(command):
+    model = onnx.load("m-int8.onnx")
+    helper.set_model_props(model, {"octavo.notes": "one\ntwo"})
+    onnx.save(model, "m-int8.onnx")
+    assert "Note: one\nNote: two\n" in command("explain m-int8.onnx --no-run")
+    assert command("explain m-int8.onnx --json")["notes"] == ["one", "two"]
+
+
+def test_markup_in_names_stays_text(command):
+    model = dynamic(mlp(Path("<b>[red].onnx"), names=(MARKUP, "plain")))
+    printed = command(f"explain {model} --html page.html")
+    assert "\x1b" not in printed
+    assert '<script>"x"</script>[/red]' in printed
+    assert "<b>[red]" in printed
+
+    tags, texts, page = set(), [], HTMLParser()
+    page.handle_starttag, page.handle_data = lambda tag, _: tags.add(tag), texts.append
+    page.feed(Path("page.html").read_text())
+    assert not tags & {"script", "b", "link", "img"}
+    assert '<script>"x"</script>' in "".join(texts)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        *(
+            (template.format(name), name)
+            for template in ("optimize {} out.onnx", "explain {}", "bench {}", "compare m.onnx {}")
+            for name in ("absent.onnx", "feed.npz")
+        ),
+        ("bench m.onnx --float absent.onnx", "absent.onnx"),
+        ("optimize m.onnx m.onnx", "own file"),
+        ("optimize m.onnx absent/out.onnx", "absent"),
+        ("explain m.onnx --html m.onnx", "own file"),
+        ("explain m.onnx --shape 2x3", "expected the shape [batch, 64]"),
+        ("explain m.onnx --shape z=2x3", "expected an input (x)"),
+        ("explain m.onnx --shape 2xa", "as in 1x128"),
+        ("explain m.onnx --inputs m.onnx", "expected an .npz"),
+        ("bench m.onnx --threads 0", "expected a whole number"),
+        ("bench m.onnx --fast", "--fast"),
+        ("run", "expected a command"),
+        ("run ./absent", "no such program"),
+        ("", "COMMAND"),
+    ],
+)
+def test_bad_input_gets_one_line(capfd, line, expected):
+    capfd.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        sys.exit(main(line.split()))
+    printed = capfd.readouterr()
+    (message,) = printed.err.splitlines()
+    assert stop.value.code
+    assert expected in message
+    assert not printed.out
+    assert not Path("out.onnx").exists()
