@@ -34,7 +34,8 @@ def profiling(folder):
 def kernels(session):
     session.run(None, FEED)
     events = json.loads(Path(session.end_profiling()).read_text())
-    return {e["name"].removesuffix("_kernel_time"): e["args"]["op_name"] for e in events if e["cat"] == "Node"}
+    timed = [event for event in events if event["name"].endswith("_kernel_time")]
+    return {event["name"].removesuffix("_kernel_time"): event["args"]["op_name"] for event in timed}
 
 
 @pytest.mark.parametrize("form", [str, Path, Path.read_bytes, onnx.load])
@@ -132,6 +133,7 @@ def test_initializers_from_the_options_are_used(model, external):
         pickle.dumps(session)
 
 
+@pytest.mark.skipif(ort.__version__.startswith("1.20."), reason="onnxruntime 1.20 lacks this option")
 def test_bytes_whose_weights_only_the_options_can_find(model):
     onnx.save(onnx.load(model), model, save_as_external_data=True, location="weights")
     options = ort.SessionOptions()
