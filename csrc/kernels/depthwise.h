@@ -45,10 +45,12 @@ class DepthwiseTiles {
       const SignedQuads ones = signed_quads(splat_int(0x01010101 >> (8 * (kQuad - up_to(p.taps - tap, kQuad)))));
       OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
         I32 lines[kQuad], quads[Vecs];
-        OCTAVO_UNROLL for (int i = 0; i < kQuad; ++i) {
-          lines[i] = load_words(codes + r * p.stride + p.tap_offsets[tap + i]);
+        if (tap + 1 == p.taps) {  // An odd square leaves one tap over, which needs only widening.
+          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { quads[v] = load_codes(codes + r * p.stride + p.tap_offsets[tap] + v * kLanes); }
+        } else {
+          OCTAVO_UNROLL for (int i = 0; i < kQuad; ++i) { lines[i] = load_words(codes + r * p.stride + p.tap_offsets[tap + i]); }
+          interleave(lines, quads);
         }
-        interleave(lines, quads);
         OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
           sums[r][v] = dot(sums[r][v], unsigned_quads(quads[v]), signed_quads(load_words(weights + v * kVectorBytes)));
           if constexpr (HasZeros) totals[r][v] = dot(totals[r][v], unsigned_quads(quads[v]), ones);
@@ -76,10 +78,11 @@ class DepthwiseTiles {
 
 void depthwise(const DepthwiseProduct& product, const Epilogue& epilogue, Index rows, Index columns) {
   // Rows that run together share the loads of weights and of factors.
-  constexpr int kTogether = kTileSums >= 16 ? 2 : 1;
+  constexpr int kTogether = kTileSums >= 16 ? 4 : 1;
   const DepthwiseTiles tiles(product, epilogue);
   Index row = 0;
   for (; !product.channel_zeros && row + kTogether <= rows; row += kTogether) tiles.run<kTogether, false>(row, columns);
+  for (; !product.channel_zeros && kTogether > 2 && row + 2 <= rows; row += 2) tiles.run<lesser(2, kTogether), false>(row, columns);
   for (; !product.channel_zeros && row < rows; ++row) tiles.run<1, false>(row, columns);
   for (; row < rows; ++row) tiles.run<1, true>(row, columns);
 }

@@ -56,17 +56,18 @@ struct CodeFinish {
       }
     }
     const Index stride = epilogue.stride;
-    const Bounds bounds = last;
+    const F32 high = splat(last.high);
+    const I32 low = splat_byte(static_cast<uint8_t>(epilogue.grid.low));
     const int zero = epilogue.grid.zero, columns = strip.columns<Vecs>();
     const uint8_t* table = epilogue.table;
     uint8_t* out = element(static_cast<uint8_t*>(epilogue.out), stride, row, strip.column);
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
       I32 codes[kMostVecs];
       OCTAVO_UNROLL for (int v = 0; v < kMostVecs; ++v) {
-        codes[v] = v < Vecs ? nearest(y[r][v % Vecs], bounds) : codes[0];
+        codes[v] = v < Vecs ? round_for_narrowing(min(high, y[r][v % Vecs])) : codes[0];
       }
-      const I32 bytes = narrow(codes[0], codes[1], codes[2], codes[3], zero);
-      if (kParts > 1 && columns == Vecs * kLanes) {
+      const I32 bytes = max_bytes(narrow(codes[0], codes[1], codes[2], codes[3], zero), low);
+      if ((kParts > 1 || Vecs == kMostVecs) && columns == Vecs * kLanes) {
         store_bytes(out + r * stride, bytes, Vecs * kLanes);
       } else {
         store_bytes(out + r * stride, bytes, columns);

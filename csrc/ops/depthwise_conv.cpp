@@ -64,7 +64,7 @@ class DepthwiseConv {
     const Index height = result.size[kHeight], width = result.size[kWidth];
     const Index across = ceil_div(width, max_of(4 * window_.reach(kWidth), kLineBytes / channels_)),
                 pixels = ceil_div(width, across);
-    const Index lines = round_up(max_of(2 * window_.reach(kHeight), kBandBytes / (pixels * channels_)), 2),
+    const Index lines = round_up(max_of(2 * window_.reach(kHeight), kBandBytes / (pixels * channels_)), 4),
                 down = ceil_div(height, lines);
     call.for_tasks(result.batch * down * across, [&](Index task) {
       const Index sample = task / across / down, y = task / across % down * lines, x = task % across * pixels;

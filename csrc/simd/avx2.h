@@ -20,6 +20,7 @@ OCTAVO_INLINE F32 fma(F32 a, F32 b, F32 c) { OCTAVO_EACH_PART(F32, _mm256_fmadd_
 OCTAVO_INLINE F32 min(F32 a, F32 b) { OCTAVO_EACH_PART(F32, _mm256_min_ps(a.part[p], b.part[p])); }
 OCTAVO_INLINE F32 max(F32 a, F32 b) { OCTAVO_EACH_PART(F32, _mm256_max_ps(a.part[p], b.part[p])); }
 OCTAVO_INLINE I32 round_to_int(F32 v) { OCTAVO_EACH_PART(I32, IntRegister(_mm256_cvtps_epi32(v.part[p]))); }
+OCTAVO_INLINE I32 round_for_narrowing(F32 v) { return round_to_int(v); }
 
 OCTAVO_INLINE I32 load_codes(const uint8_t* from) {
   OCTAVO_EACH_PART(I32, IntRegister(_mm256_cvtepu8_epi32(_mm_loadu_si64(from + 8 * p))));

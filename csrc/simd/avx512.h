@@ -22,6 +22,7 @@ OCTAVO_INLINE F32 fma(F32 a, F32 b, F32 c) { return {_mm512_fmadd_ps(a.part[0], 
 OCTAVO_INLINE F32 min(F32 a, F32 b) { return {_mm512_min_ps(a.part[0], b.part[0])}; }
 OCTAVO_INLINE F32 max(F32 a, F32 b) { return {_mm512_max_ps(a.part[0], b.part[0])}; }
 OCTAVO_INLINE I32 round_to_int(F32 v) { return wrap(_mm512_cvtps_epi32(v.part[0])); }
+OCTAVO_INLINE I32 round_for_narrowing(F32 v) { return round_to_int(v); }
 
 // A count that is known to be full compiles to the plain instruction.
 OCTAVO_INLINE bool known_at_least(int count, int full) { return __builtin_constant_p(count) && count >= full; }

@@ -29,10 +29,13 @@ OCTAVO_INLINE F32 max(F32 a, F32 b) { return select(b < a, a, b); }
 // Ties to even. Valid below 2^22 in magnitude: clamp first.
 OCTAVO_INLINE I32 round_to_int(F32 v) { return bits_of(v + splat(0x1.8p23F)) - bits_of(splat(0x1.8p23F)); }
 
+// The same, with no need to clamp from below: very low values and NaN give something that `narrow` saturates.
+OCTAVO_INLINE I32 round_for_narrowing(F32 v) { return round_to_int(max(v, splat(-32768))); }
+
 // 16 unsigned bytes, one to a lane.
 OCTAVO_INLINE I32 load_codes(const uint8_t* from) { OCTAVO_EACH_LANE(I32, from[p * kRegisterLanes + i]); }
 
-// 64 bytes: each lane of the four vectors in turn, plus `zero`. The sums must fit in 16 bits, and saturate.
+// 64 bytes: each lane of the four vectors in turn, plus `zero`. The lanes must be below 2^14. The sums saturate.
 inline I32 narrow(I32 a, I32 b, I32 c, I32 d, int zero) {
   const I32 vectors[4] = {a, b, c, d};
   uint8_t bytes[64];

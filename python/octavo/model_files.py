@@ -1,5 +1,6 @@
 """Reading and writing models."""
 
+import errno
 import os
 import tempfile
 import uuid
@@ -10,6 +11,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from octavo.errors import ModelError
+from octavo.paddle import is_paddle, read_paddle
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -21,8 +23,13 @@ def label(source: ModelSource) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
 
 
-def load(source: ModelSource) -> ir.Model:
-    """Never changes `source`. External data is left in its files until it is needed."""
+def load(source: ModelSource, strict: bool = False) -> ir.Model:
+    """Never changes `source`. External data is left in its files until it is needed.
+
+    A PaddlePaddle model is translated, and only that depends on `strict`.
+    """
+    if isinstance(source, str | os.PathLike) and is_paddle(source):
+        return ir.from_proto(read_paddle(source, strict))
     if isinstance(source, str | os.PathLike):
         model = _parse(Path(source).read_bytes(), label(source))
         folder = Path(source).absolute().parent
@@ -79,6 +86,19 @@ def _check_external(tensor: ir.ExternalTensor, name: str) -> None:
         raise ModelError(f"{name} needs the external data file {location!r}, which is missing")
     if path.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
         raise ModelError(f"{name} needs the external data file {location!r}, which is cut short")
+
+
+def check_destination(destination: Path, source: ModelSource, model: ir.Model) -> None:
+    """Before any work is done: the destination can be written, and is none of the model's own files."""
+    own = [Path(tensor.path) for tensor in external_tensors(model)]
+    if isinstance(source, str | os.PathLike):
+        own += [Path(source), Path(source).with_suffix(".pdiparams")]
+    if destination.exists() and any(path.exists() and destination.samefile(path) for path in set(own)):
+        raise ValueError(f"{destination} is the model's own file; give another destination")
+    if destination.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(destination))
+    if not destination.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "No such directory", str(destination.parent))
 
 
 def write(model: ir.Model, path: Path, data_name: str | None) -> None:

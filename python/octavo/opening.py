@@ -75,10 +75,9 @@ class Opener:
 
     def _rewrite(self, options: ort.SessionOptions) -> Choice:
         from octavo import model_files, report
-        from octavo.integrations.quantizing import quantize_for_session
 
         try:
-            model = model_files.load(self.source)
+            model = model_files.load(self.source, self.strict)
         except (ModelError, OSError) as error:
             return Choice(f"left alone: {error}", unreadable=error)
         if self._has_options and supplies_any(options, (n for graph in model.graphs() for n in graph.initializers)):
@@ -88,7 +87,9 @@ class Opener:
             return Choice(f"already optimized: {report.summarize(report.describe(model))}")
         quantizes = self._quantize and not report.is_quantized(model)
         if quantizes:
-            model = quantize_for_session(model)
+            from octavo.quantizer import quantize_model
+
+            model = quantize_model(model)
         was_float = not report.is_quantized(model)
         remark = " (the model is float)" if was_float else ""
         try:

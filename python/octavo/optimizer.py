@@ -34,18 +34,12 @@ def optimize(source: ModelSource, destination: str | os.PathLike[str], *, strict
     """
     from octavo import model_files, report
 
-    model, target = model_files.load(source), Path(destination)
-    needed = {tensor.path for tensor in model_files.external_tensors(model)}
-    inputs = [*needed, source] if isinstance(source, str | os.PathLike) else list(needed)
-    if target.exists() and any(target.samefile(path) for path in inputs):
-        raise ValueError(f"{target} is the model's own file; give another destination")
-    if target.is_dir():
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(target))
-    if not target.parent.is_dir():
-        raise FileNotFoundError(errno.ENOENT, "No such directory", str(target.parent))
+    model, target = model_files.load(source, strict), Path(destination)
+    model_files.check_destination(target, source, model)
+    external = bool(model_files.external_tensors(model))
     lowered = rewrite_named(model, model_files.label(source), strict)
     reports = report.describe(model)
-    model_files.save(model if lowered else model_files.load(source), target, external=bool(needed))
+    model_files.save(model if lowered else model_files.load(source, strict), target, external)
     return reports
 
 
@@ -65,6 +59,6 @@ def explain(
     from octavo.analysis.explanation import explain_model
     from octavo.analysis.inputs import make_feed
 
-    model = model_files.load(source)
+    model = model_files.load(source, strict)
     feed = make_feed(model, given=inputs) if measure or inputs is not None else None
     return explain_model(model, model_files.label(source), strict, feed).nodes

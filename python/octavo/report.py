@@ -21,6 +21,7 @@ _INTEGER = {
 }
 _HEAVY = _INTEGER | {
     "Attention",
+    "BlockConv",
     "BlockLinear",
     "Conv",
     "ConvTranspose",
@@ -78,7 +79,7 @@ def is_quantized(model: ir.Model) -> bool:
 def computes_in_integers(node: ir.Node) -> bool:
     """Of a heavy node that runs as it stands, with no fusion still to come."""
     if node.domain == DOMAIN:
-        return node.op_type not in {"Attention", "FloatLinear"} and (
+        return node.op_type not in {"Attention", "FloatLinear"} and not attribute(node, "float_activations") and (
             node.op_type != "MatMul" or operand(node, 1) is not None
         )
     if node.op_type == "MatMulNBits":

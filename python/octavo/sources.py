@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _TRANSLATED_SUFFIXES = {".pdmodel", ".json"}
 
 
-def as_given(source: ModelSource) -> str | bytes:
+def as_given(source: ModelSource, strict: bool = False) -> str | bytes:
     """The model as given, in a form that onnxruntime opens."""
     if isinstance(source, bytes):
         return source
@@ -23,7 +23,7 @@ def as_given(source: ModelSource) -> str | bytes:
 
         from octavo import model_files
 
-        return ir.to_proto(model_files.load(source)).SerializeToString()
+        return ir.to_proto(model_files.load(source, strict)).SerializeToString()
     import onnx
 
     if not isinstance(source, onnx.ModelProto):

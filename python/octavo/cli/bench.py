@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     from octavo.cli.feed import feed_for
     from octavo.report import is_optimized
 
-    model = model_files.load(arguments.model)
+    model = model_files.load(arguments.model, arguments.strict)
     if is_optimized(model):
         raise ValueError(f"{arguments.model} is already optimized, so stock cannot run it; expected the original")
     if arguments.float:

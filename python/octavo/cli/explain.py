@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     if arguments.html == "-" and arguments.json:
         raise ValueError("expected a file name after --html, since --json takes standard output")
-    model = model_files.load(arguments.model)
+    model = model_files.load(arguments.model, arguments.strict)
     target = Path(arguments.html) if arguments.html not in (None, "-") else None
     own_files = [arguments.model, *(tensor.path for tensor in model_files.external_tensors(model))]
     if target and target.exists() and any(map(target.samefile, own_files)):

@@ -25,6 +25,7 @@ from octavo.rewrite.graph import (
     operand,
     opset,
     present,
+    producer,
     scalar,
     source,
     subgraphs,
@@ -110,6 +111,8 @@ class _Scope:
         if _is_no_op(node):
             self.editor.replace(output, source(node))
             return True
+        if name == "Reshape" and self.unflatten_softmax(node):
+            return True
         changed = (name == "Reshape" and self.fix_target(node)) or (name == "CastLike" and self.fix_type(node))
         if node.graph is None or name == "Dropout":
             return changed
@@ -151,6 +154,17 @@ class _Scope:
                 return False
         node.attributes.pop("allowzero", None)
         self.editor.set_input(node, 1, np.array(fixed, np.int64))
+        return True
+
+    def unflatten_softmax(self, node: ir.Node) -> bool:
+        """ONNX's version converter wraps each Softmax of an old opset in a Flatten and a Reshape."""
+        softmax = producer(source(node), "Softmax")
+        flatten = None if softmax is None else producer(source(softmax), "Flatten")
+        if softmax is None or flatten is None or not (dims := dims_of(source(flatten))) or dims != dims_of(node.outputs[0]):
+            return False
+        if attribute(flatten, "axis", 1) not in {-1, len(dims) - 1} or attribute(softmax, "axis", 1) not in {-1, 1}:
+            return False
+        self.editor.replace(node.outputs[0], self.editor.before(node).op("Softmax", source(flatten), axis=len(dims) - 1))
         return True
 
     def fix_type(self, node: ir.Node) -> bool:
