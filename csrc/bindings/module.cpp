@@ -41,6 +41,13 @@ std::vector<std::string> supported_isas() {
   return names;
 }
 
+std::vector<std::string> operators() {
+  std::vector<std::string> names;
+  for (const OperatorDefinition* const* definition = kOperators; *definition; ++definition)
+    names.emplace_back((*definition)->name);
+  return names;
+}
+
 py::tuple scratch_usage() {
   const ScratchPool::Usage usage = ScratchPool::shared()->usage();
   return py::make_tuple(usage.bytes, usage.allocations);
@@ -60,6 +67,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("isa", [] { return default_kernels().name; });
   module.def("supported_isas", supported_isas);
   module.def("unused_matrix_extension", unused_matrix_extension);
+  module.def("operators", operators);
   module.def("scratch_usage", scratch_usage);
   module.def("int8_peak", [](Index rounds) { return default_kernels().int8_peak(rounds); }, "rounds"_a);
   module.def("float_peak", [](Index rounds) { return default_kernels().float_peak(rounds); }, "rounds"_a);

@@ -46,9 +46,13 @@ class DepthwiseTiles {
       OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
         I32 lines[kQuad], quads[Vecs];
         if (tap + 1 == p.taps) {  // An odd square leaves one tap over, which needs only widening.
-          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { quads[v] = load_codes(codes + r * p.stride + p.tap_offsets[tap] + v * kLanes); }
+          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
+            quads[v] = load_codes(codes + r * p.stride + p.tap_offsets[tap] + v * kLanes);
+          }
         } else {
-          OCTAVO_UNROLL for (int i = 0; i < kQuad; ++i) { lines[i] = load_words(codes + r * p.stride + p.tap_offsets[tap + i]); }
+          OCTAVO_UNROLL for (int i = 0; i < kQuad; ++i) {
+            lines[i] = load_words(codes + r * p.stride + p.tap_offsets[tap + i]);
+          }
           interleave(lines, quads);
         }
         OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
@@ -82,7 +86,8 @@ void depthwise(const DepthwiseProduct& product, const Epilogue& epilogue, Index 
   const DepthwiseTiles tiles(product, epilogue);
   Index row = 0;
   for (; !product.channel_zeros && row + kTogether <= rows; row += kTogether) tiles.run<kTogether, false>(row, columns);
-  for (; !product.channel_zeros && kTogether > 2 && row + 2 <= rows; row += 2) tiles.run<lesser(2, kTogether), false>(row, columns);
+  for (; !product.channel_zeros && kTogether > 2 && row + 2 <= rows; row += 2)
+    tiles.run<lesser(2, kTogether), false>(row, columns);
   for (; !product.channel_zeros && row < rows; ++row) tiles.run<1, false>(row, columns);
   for (; row < rows; ++row) tiles.run<1, true>(row, columns);
 }

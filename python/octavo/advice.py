@@ -6,6 +6,7 @@ _REQUANTIZE = "quantize the float model again, with 8-bit weights per channel an
 # The first entry with a phrase that is in the reason applies.
 _BY_PHRASE = (
     (("strict",), "leave out strict, which lets Octavo quantize the activations"),
+    (("spatial axes", "padding", "dilation", "grouped"), "nothing: onnxruntime computes it as it would without Octavo"),
     (("opset",), "export the model with opset 13 or later"),
     (("two activations",), "nothing: it has no weight to quantize"),
     (("overflow",), "split the product along the axis that is summed, or quantize with reduce_range"),
@@ -13,7 +14,7 @@ _BY_PHRASE = (
     (("one matrix", "more axes"), "export the weight as one two-dimensional matrix"),
     (("not constant",), "store weights, scales and zero points as initializers that are not graph inputs"),
     (("float32",), "export the model in float32, then quantize it"),
-    (("does not quantize", "not quantized"), _QUANTIZE),
+    (("does not quantize", "not quantized", "not a quantized"), _QUANTIZE),
     (("no operator",), "nothing if it is in int8 or takes little time; otherwise export it as plain MatMul or Gemm"),
 )
 

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from octavo import external_data
 from octavo.errors import ModelError
 from octavo.paddle import is_paddle, read_paddle
 
@@ -31,17 +32,37 @@ def load(source: ModelSource, strict: bool = False) -> ir.Model:
     if isinstance(source, str | os.PathLike) and is_paddle(source):
         return ir.from_proto(read_paddle(source, strict))
     if isinstance(source, str | os.PathLike):
-        model = _parse(Path(source).read_bytes(), label(source))
-        folder = Path(source).absolute().parent
-        for tensor in external_tensors(model):
-            tensor.base_dir = folder
+        path, model = Path(source), _parse(Path(source).read_bytes(), label(source))
     elif isinstance(source, bytes | onnx.ModelProto):
-        model = _parse(source if isinstance(source, bytes) else source.SerializeToString(), label(source))
+        path, model = None, _parse(source if isinstance(source, bytes) else source.SerializeToString(), label(source))
     else:
         raise TypeError(f"a model must be a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
-    for tensor in external_tensors(model):
-        _check_external(tensor, label(source))
+    for graph in _graphs(model):
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                value.const_value = _checked(value.const_value, path, label(source))
+        for node in graph:
+            for item in _tensor_attributes(node):
+                node.attributes[item.name] = ir.AttrTensor(item.name, _checked(item.value, path, label(source)))
     return model
+
+
+def _checked(tensor: ir.TensorProtocol, path: Path | None, name: str) -> ir.TensorProtocol:
+    if isinstance(tensor, ir.ExternalTensor):
+        return external_data.located(tensor, path, name)
+    if isinstance(tensor, ir.serde.TensorProtoTensor):
+        proto = tensor.raw
+        listed = sum(
+            map(len, (proto.float_data, proto.int32_data, proto.int64_data, proto.double_data, proto.uint64_data))
+        )
+        held = len(proto.raw_data)
+        if min(proto.dims, default=0) < 0 or (
+            held != tensor.nbytes if held else listed < tensor.size * min(1, tensor.dtype.itemsize)
+        ):
+            raise ModelError(
+                f"{name} is not a valid ONNX model: tensor {tensor.name!r} has shape {list(proto.dims)}, but holds {held} bytes"
+            )
+    return tensor
 
 
 def _parse(data: bytes, name: str) -> ir.Model:
@@ -50,7 +71,7 @@ def _parse(data: bytes, name: str) -> ir.Model:
     try:
         proto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
-        raise ModelError(f"{name} is not an ONNX model, or is cut short") from error
+        raise ModelError(f"{name} is not an ONNX model, is cut short, or is nested too deeply") from error
     if not proto.HasField("graph") or not proto.opset_import:
         raise ModelError(f"{name} is not an ONNX model, or is cut short: it has no graph or no opset")
     try:
@@ -62,39 +83,32 @@ def _parse(data: bytes, name: str) -> ir.Model:
         raise ModelError(f"{name} is not a valid ONNX model: {' '.join(str(cause).split())[:200]}") from error
 
 
+def _graphs(model: ir.Model) -> list[ir.Graph]:
+    return [*model.graphs(), *(graph for f in model.functions.values() for graph in (f.graph, *f.subgraphs()))]
+
+
+def _tensor_attributes(node: ir.Node) -> list[ir.Attr]:
+    return [item for item in node.attributes.values() if item.type == ir.AttributeType.TENSOR and not item.is_ref()]
+
+
 def tensors(model: ir.Model) -> list[ir.TensorProtocol]:
-    graphs = [*model.graphs(), *(graph for f in model.functions.values() for graph in (f.graph, *f.subgraphs()))]
+    graphs = _graphs(model)
     found = [
         value.const_value for graph in graphs for value in graph.initializers.values() if value.const_value is not None
     ]
-    attributes = (item for graph in graphs for node in graph for item in node.attributes.values())
-    return found + [item.value for item in attributes if item.type == ir.AttributeType.TENSOR and not item.is_ref()]
+    return found + [item.value for graph in graphs for node in graph for item in _tensor_attributes(node)]
 
 
 def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
     return [tensor for tensor in tensors(model) if isinstance(tensor, ir.ExternalTensor)]
 
 
-def _check_external(tensor: ir.ExternalTensor, name: str) -> None:
-    location = os.fspath(tensor.location)
-    if not tensor.base_dir:
-        raise ModelError(f"{name} keeps weights in {location!r}; give its path, so that they can be found")
-    if Path(location).is_absolute() or ".." in Path(location).parts:
-        raise ModelError(f"{name} names external data outside its folder: {location!r}")
-    path = Path(tensor.path)
-    if not path.is_file():
-        raise ModelError(f"{name} needs the external data file {location!r}, which is missing")
-    if path.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
-        raise ModelError(f"{name} needs the external data file {location!r}, which is cut short")
-
-
-def check_destination(destination: Path, source: ModelSource, model: ir.Model) -> None:
-    """Before any work is done: the destination can be written, and is none of the model's own files."""
-    own = [Path(tensor.path) for tensor in external_tensors(model)]
-    if isinstance(source, str | os.PathLike):
-        own += [Path(source), Path(source).with_suffix(".pdiparams")]
+def check_destination(destination: Path, model: ir.Model, *inputs: object) -> None:
+    """Before any work is done: the destination can be written, and is no file of the model or among the inputs."""
+    own = [Path(path) for path in inputs if isinstance(path, str | os.PathLike)]
+    own += [path.with_suffix(".pdiparams") for path in own] + [Path(tensor.path) for tensor in external_tensors(model)]
     if destination.exists() and any(path.exists() and destination.samefile(path) for path in set(own)):
-        raise ValueError(f"{destination} is the model's own file; give another destination")
+        raise ValueError(f"{destination} is one of the inputs; give another destination")
     if destination.is_dir():
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(destination))
     if not destination.parent.is_dir():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -35,7 +34,7 @@ def optimize(source: ModelSource, destination: str | os.PathLike[str], *, strict
     from octavo import model_files, report
 
     model, target = model_files.load(source, strict), Path(destination)
-    model_files.check_destination(target, source, model)
+    model_files.check_destination(target, model, source)
     external = bool(model_files.external_tensors(model))
     lowered = rewrite_named(model, model_files.label(source), strict)
     reports = report.describe(model)

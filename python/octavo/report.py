@@ -79,8 +79,10 @@ def is_quantized(model: ir.Model) -> bool:
 def computes_in_integers(node: ir.Node) -> bool:
     """Of a heavy node that runs as it stands, with no fusion still to come."""
     if node.domain == DOMAIN:
-        return node.op_type not in {"Attention", "FloatLinear"} and not attribute(node, "float_activations") and (
-            node.op_type != "MatMul" or operand(node, 1) is not None
+        return (
+            node.op_type not in {"Attention", "FloatLinear"}
+            and not attribute(node, "float_activations")
+            and (node.op_type != "MatMul" or operand(node, 1) is not None)
         )
     if node.op_type == "MatMulNBits":
         return bool(attribute(node, "accuracy_level", 0) == _INT8_ACCURACY_LEVEL)

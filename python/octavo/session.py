@@ -47,7 +47,7 @@ class InferenceSession(StockSession):
         **kwargs: Any,
     ) -> None:
         require_hook()
-        given = as_given(path_or_bytes)
+        given = as_given(path_or_bytes, strict)
         source = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else given
         options = register(ort.SessionOptions() if sess_options is None else sess_options)
         self._opener = Opener(source, strict, has_options=sess_options is not None)

@@ -136,7 +136,7 @@ def test_markup_in_names_stays_text(command):
             for name in ("absent.onnx", "feed.npz")
         ),
         ("bench m.onnx --float absent.onnx", "absent.onnx"),
-        ("optimize m.onnx m.onnx", "own file"),
+        ("optimize m.onnx m.onnx", "one of the inputs"),
         ("optimize m.onnx absent/out.onnx", "absent"),
         ("explain m.onnx --html m.onnx", "own file"),
         ("explain m.onnx --shape 2x3", "expected the shape [batch, 64]"),

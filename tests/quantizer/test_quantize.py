@@ -10,8 +10,8 @@ import pytest
 from onnx import numpy_helper
 
 import octavo
+from octavo.cli.quantize import add_command
 from octavo.quantizer import TargetError, quantize, quantize_model
-from octavo.quantizer.command import add_command
 
 # Rounding normal values to 8 bits leaves about 40 dB and to 4 bits about 21. Each tenfold of roundings costs 10 dB.
 EIGHT_BITS, FOUR_BITS = 28, 15

@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Sequence
 
-from octavo.cli import bench, compare, explain, info, optimize, quantize, run
+from octavo.cli import bench, compare, demo, explain, info, optimize, quantize, run
 from octavo.cli.arguments import Parser
 from octavo.text import one_line
 
-_COMMANDS = (explain, optimize, quantize, bench, compare, run, info)
+_COMMANDS = (explain, optimize, quantize, bench, compare, run, info, demo)
 
 
 def _parser() -> Parser:

@@ -1,7 +1,5 @@
 """From a float model to the saved result. What is measured is built exactly as what is saved."""
 
-import errno
-import os
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -44,7 +42,7 @@ class Settings:
 def run(source: model_files.ModelSource, target: Path, samples: Samples | None, settings: Settings) -> QuantizeReport:
     model, given = model_files.load(source), [] if samples is None else listed(samples)
     data = [tensor.path for tensor in model_files.external_tensors(model)]
-    _check_target(target, [path for path in (source, *data, *given) if isinstance(path, str | os.PathLike)])
+    model_files.check_destination(target, model, source, *given)
     model = prepare(model, settings.opset)
     feeds = read_feeds(given, model)
     with (
@@ -54,15 +52,6 @@ def run(source: model_files.ModelSource, target: Path, samples: Samples | None, 
     ):
         job = _Job(model, settings, Path(folder).absolute(), bool(data), progress)
         return job.run(model_files.label(source), feeds, target)
-
-
-def _check_target(target: Path, inputs: list[str | os.PathLike[str]]) -> None:
-    if target.exists() and any(target.samefile(path) for path in inputs):
-        raise ValueError(f"{target} is one of the inputs; give another destination")
-    if target.is_dir():
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(target))
-    if not target.parent.is_dir():
-        raise FileNotFoundError(errno.ENOENT, "No such directory", str(target.parent))
 
 
 @dataclass(frozen=True)

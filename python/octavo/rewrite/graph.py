@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from octavo import external_data
 from octavo.packing import Array
 
 DOMAIN = "ai.octavo"
@@ -63,9 +64,9 @@ def constant(value: ir.Value | None) -> Array | None:
         return None
     array: Array | None = value.meta.get("array")
     if array is None:
-        array = value.const_value.numpy()
+        array = external_data.read(value.const_value)
         if array.size <= SMALL:
-            value.meta["array"] = array
+            value.meta["array"] = array = array.copy()
     return array
 
 

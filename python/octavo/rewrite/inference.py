@@ -95,6 +95,8 @@ def _infer_standard(node: ir.Node) -> None:
     inputs = present(node.inputs)
     schema = onnx.defs.get_schema(node.op_type, opset(node))
     proto = ir.serde.serialize_node(node)
+    if any(value.type is None for value in inputs):
+        _deduce_input_types(node, schema)
     try:
         if all(isinstance(value.type, ir.TensorType) for value in inputs):
             types = {value.name or "": _type_proto(value, symbols) for value in inputs}
@@ -115,6 +117,20 @@ def _infer_standard(node: ir.Node) -> None:
         if result is not None and result.HasField("tensor_type") and result.tensor_type.elem_type:
             describe(value, ir.DataType(result.tensor_type.elem_type), _read_dims(result, symbols))
     _sharpen(node)
+
+
+def _deduce_input_types(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
+    """After an operator that we do not know, a value's type can still follow from what reads it."""
+    allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}
+    pairs = [
+        (value, formal.type_str)
+        for value, formal in zip(node.inputs, schema.inputs, strict=False)
+        if value is not None and formal.is_homogeneous
+    ]
+    known = {name: value.dtype for value, name in pairs if isinstance(value.type, ir.TensorType)}
+    for value, name in pairs:
+        if value.type is None and (dtype := FLOAT if allowed.get(name) == ["tensor(float)"] else known.get(name)):
+            value.dtype = dtype
 
 
 def _sharpen(node: ir.Node) -> None:

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 import onnx_ir as ir
 
-from octavo import _native, packing, steps
+from octavo import _native, external_data, packing, steps
 from octavo.block_packing import BlockMatrix, pack_blocks
 from octavo.packing import Array, Int8Matrix
 from octavo.rewrite.chains import Chain, chains_of, is_new
@@ -48,6 +48,7 @@ class Packer:
                 editor.set_input(node, index, None if array is None else self.store(editor, array))
             for chain in chains:
                 chain.weight = None
+            external_data.forget_pages()
         node.attributes.update({item.name: item for item in ir.convenience.convert_attributes(attributes)})  # type: ignore[arg-type]
         while node.inputs[-1] is None:
             node.resize_inputs(len(node.inputs) - 1)

@@ -160,11 +160,18 @@ class _Scope:
         """ONNX's version converter wraps each Softmax of an old opset in a Flatten and a Reshape."""
         softmax = producer(source(node), "Softmax")
         flatten = None if softmax is None else producer(source(softmax), "Flatten")
-        if softmax is None or flatten is None or not (dims := dims_of(source(flatten))) or dims != dims_of(node.outputs[0]):
+        if (
+            softmax is None
+            or flatten is None
+            or not (dims := dims_of(source(flatten)))
+            or dims != dims_of(node.outputs[0])
+        ):
             return False
         if attribute(flatten, "axis", 1) not in {-1, len(dims) - 1} or attribute(softmax, "axis", 1) not in {-1, 1}:
             return False
-        self.editor.replace(node.outputs[0], self.editor.before(node).op("Softmax", source(flatten), axis=len(dims) - 1))
+        self.editor.replace(
+            node.outputs[0], self.editor.before(node).op("Softmax", source(flatten), axis=len(dims) - 1)
+        )
         return True
 
     def fix_type(self, node: ir.Node) -> bool:

@@ -1,11 +1,33 @@
 """The first and the last step of a rewrite."""
 
+from collections.abc import Iterable
+
 import onnx_ir as ir
 from onnx_ir.passes import common
 
 from octavo.errors import ModelError
 from octavo.rewrite.editor import Editor
 from octavo.rewrite.graph import DOMAIN, is_used
+
+MOST_NODES = 2_000_000
+DEEPEST_CALL = 64
+
+
+def _count_inlined(model: ir.Model) -> int:
+    counts: dict[ir.OperatorIdentifier, int] = {}
+
+    def count(nodes: Iterable[ir.Node], depth: int) -> int:
+        if depth > DEEPEST_CALL:
+            raise ModelError(f"its functions call each other more than {DEEPEST_CALL} deep")
+        total = 0
+        for node in nodes:
+            called = node.op_identifier()
+            if called in model.functions and called not in counts:
+                counts[called] = count(model.functions[called].all_nodes(), depth + 1)
+            total += max(1, counts.get(called, 1))
+        return total
+
+    return count(model.graph.all_nodes(), 0)
 
 
 def make_uniform(model: ir.Model) -> None:
@@ -18,6 +40,8 @@ def make_uniform(model: ir.Model) -> None:
         common.RemoveInitializersFromInputsPass()(model)
         model.ir_version = 4
     try:
+        if _count_inlined(model) > MOST_NODES:
+            raise ModelError(f"it has more than {MOST_NODES:,} nodes, counting each call of a function")
         if model.functions:
             common.InlinePass()(model)
         model.graph.sort()

@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import octavo
+from support.checks import decibels
+
+MODELS = sorted(path for path in Path(__file__).with_name("fixtures").glob("*/model.*") if path.suffix != ".pdiparams")
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.parent.name)
+@pytest.mark.parametrize(("strict", "min_db"), [(True, 35), (False, 25)])
+def test_paddle_models_match_paddle(path, strict, min_db):
+    """Without strict, observers round too, as a real quantizer would."""
+    expected = np.load(path.with_name("expected.npz"))
+    session = octavo.InferenceSession(path, strict=strict)
+    assert (
+        decibels(expected["output"], session.run(None, {session.get_inputs()[0].name: expected["input"]})[0]) > min_db
+    )
+    assert {(report.runs_in, report.arithmetic) for report in octavo.explain(path)} == {("octavo", "int8")}

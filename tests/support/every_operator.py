@@ -1,0 +1,59 @@
+"""Tiny models that between them use every operator. `python -m support.every_operator` saves them as fixtures."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from numpy import float32 as f32
+from numpy import int8 as i8
+
+from octavo import _native
+from support.checks import compare
+from support.graphs import IN, MID, OUT, Graph
+
+FIXTURES = Path(__file__).parents[1] / "ort" / "formats"
+
+
+def transformer(g):
+    x = g.given(g.normal(2, 5, 8))
+    normed = g.LayerNormalization(g.Add(x, g.given(g.normal(2, 5, 8))), g.spread(8), g.bias(8))
+    q, k, v = (
+        g.Transpose(g.Reshape(g.dynamic_linear(normed, 8, 8), np.array([0, 0, 2, 4])), perm=perm)
+        for perm in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    )
+    scores = g.Add(g.Where(g.given(np.arange(5) < 4), g.MatMul(q, k), f32(-1e9)), g.normal(5, 5))
+    y = g.Reshape(g.Transpose(g.MatMul(g.Softmax(scores), v), perm=[0, 2, 1, 3]), np.array([0, 0, 8]))
+    y = g.Mul(g.Sigmoid(g.linear(y, 8, 7)), g.linear(y, 8, 7))
+    y = g.MatMul(g.MatMul(y, g.given(g.normal(7, 8))), g.dq_weight(8, 8, axis=1, unsigned=True))
+    y = g.Add(g.dynamic_linear(y, 8, 8), g.Softmax(g.dynamic_linear(y, 8, 8)))
+    return [g.Tanh(g.InstanceNormalization(y, g.spread(5), g.bias(5)))]
+
+
+def images(g):
+    x = g.qdq(g.conv(g.qdq(g.given(g.normal(1, 3, 6, 7)), *IN), IN, 4, 3, 3, 3, pads=[1] * 4), *MID)
+    y = g.qdq(g.Add(g.qdq(g.conv(x, MID, 4, 1, 3, 3, pads=[1] * 4, group=4), *OUT), x), *IN)
+    a, b = g.Split(y, axis=1, outputs=2)
+    y = g.qdq(
+        g.Concat(g.qdq(g.Mul(a, b), *MID), g.qdq(g.Tanh(g.qdq(b, *OUT)), *IN), g.qdq(g.Neg(b), *IN), axis=1), *OUT
+    )
+    y = g.qdq(g.AveragePool(g.MaxPool(y, kernel_shape=[2, 2]), kernel_shape=[2, 3], strides=[2, 2]), *OUT)
+    y = g.qdq(g.Resize(g.Resize(y, "", f32([1, 1, 2, 2])), "", "", np.array([1, 6, 5, 3]), mode="linear"), *OUT)
+    y = g.qdq(g.ConvTranspose(y, g.dq_weight(6, 2, 3, 2, axis=1), strides=[2, 2]), *IN)
+    weight_only = g.Conv(g.given(g.normal(1, 16, 5)), g.dq_weight(3, 16, 2, axis=0))
+    odd = g.Relu(g.dq(g.given(np.arange(4, dtype=i8)), f32(-0.5), i8(1)))
+    return [y, weight_only, odd, g.q(g.Reshape(g.linear(g.given(g.normal(2, 3)), 3, 4), np.array([8])), *IN)]
+
+
+def cases():
+    for build in transformer, images:
+        g = Graph(build.__name__)
+        yield build.__name__, g.feed, compare(g, build(g))
+
+
+if __name__ == "__main__":
+    folder = FIXTURES / str(_native.FORMAT)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, feed, result in cases():
+        if not (folder / f"{name}.onnx").exists():  # What a release wrote is never written again.
+            onnx.save(result.model, folder / f"{name}.onnx")
+            np.savez_compressed(folder / f"{name}.npz", *result.truth, **feed)
