@@ -3,6 +3,7 @@ project(octavo LANGUAGES CXX)
 
 option(OCTAVO_PYTHON "Build the Python module as well as the custom-op library" ON)
 option(OCTAVO_EVEX_AVXVNNI "For tests: encode the AVX-VNNI kernels so that a CPU with only AVX-512 VNNI runs them" OFF)
+option(OCTAVO_SANITIZE "For tests: stop at the first bad access or undefined behaviour" OFF)
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   message(FATAL_ERROR "Octavo needs GCC or Clang, not ${CMAKE_CXX_COMPILER_ID}")
@@ -18,6 +19,12 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 include_directories(csrc)
 # A multiply and an add fuse only where the source says so, which keeps the bits the same on every CPU.
 add_compile_options(-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno)
+if(OCTAVO_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  # Tracking the scope of each vector would keep them all in memory, and take minutes to compile.
+  add_compile_options(${sanitizers} -fno-sanitize-address-use-after-scope -O1 -g1)
+  add_link_options(${sanitizers})
+endif()
 
 # One unit for each instruction set. Only these get wider flags than the baseline.
 add_library(octavo_kernels OBJECT)
@@ -30,6 +37,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernel_unit(avx2 -mavx2 -mfma)
   add_kernel_unit(avxvnni -mavx2 -mfma -mavxvnni)
   add_kernel_unit(avx512vnni -mfma -mbmi2 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
+  add_kernel_unit(neon -march=armv8.2-a+dotprod)
 endif()
 target_compile_options(octavo_kernels PRIVATE -fno-exceptions -falign-loops=32)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")

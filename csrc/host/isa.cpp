@@ -6,11 +6,15 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace octavo {
 
-extern const KernelTable kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512VnniKernels;
+extern const KernelTable kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512VnniKernels, kNeonKernels;
 
 namespace {
 
@@ -50,6 +54,29 @@ Cpu detect() {
 #endif
   if (avx512) cpu.tables.push_back(&kAvx512VnniKernels);
   if (has(extended.edx, {25})) cpu.matrix_extension = "AMX";
+  return cpu;
+}
+
+#elif defined(__aarch64__) && (defined(__APPLE__) || defined(__linux__))
+
+#ifdef __APPLE__
+bool has(const char* feature) {
+  int present = 0;
+  size_t size = sizeof present;
+  return sysctlbyname(feature, &present, &size, nullptr, 0) == 0 && present != 0;
+}
+bool has_dot_product() { return has("hw.optional.arm.FEAT_DotProd"); }
+bool has_i8mm() { return has("hw.optional.arm.FEAT_I8MM"); }
+#else
+// HWCAP_ASIMDDP and HWCAP2_I8MM, which older C libraries do not name.
+bool has_dot_product() { return (getauxval(AT_HWCAP) >> 20 & 1) != 0; }
+bool has_i8mm() { return (getauxval(AT_HWCAP2) >> 13 & 1) != 0; }
+#endif
+
+Cpu detect() {
+  Cpu cpu;
+  if (has_dot_product()) cpu.tables.push_back(&kNeonKernels);
+  if (has_i8mm()) cpu.matrix_extension = "i8mm";
   return cpu;
 }
 

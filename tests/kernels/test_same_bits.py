@@ -1,5 +1,7 @@
 """Neither the instruction set, nor the threads, nor the other rows change a single bit."""
 
+import hashlib
+
 import numpy as np
 import pytest
 
@@ -53,3 +55,8 @@ def test_a_query_alone_and_among_others(isa, rng):
     for token in 0, 17, 270:
         seen = q[:, :, : token + 1]
         np.testing.assert_array_equal(kernels.attention(seen[:, :, -1:], seen, seen)[:, :, 0], whole[:, :, token])
+
+
+if __name__ == "__main__":  # Prints a digest of each result, for comparing one architecture with another.
+    for result in everything(2):
+        print(hashlib.sha256(result.tobytes()).hexdigest())
