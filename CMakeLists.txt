@@ -45,6 +45,12 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC would put chains that we interleave back one after another, and takes its own intrinsics' placeholder
   # registers for uninitialized.
   target_compile_options(octavo_kernels PRIVATE -fno-tree-ter -Wno-maybe-uninitialized -Wno-uninitialized)
+  # On Arm it schedules before it allocates registers, which spills a tile's sums.
+  set_property(SOURCE csrc/kernels/units/neon.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-schedule-insns)
+endif()
+if(OCTAVO_SANITIZE)
+  # These checks, too, keep vectors in memory. AddressSanitizer still sees every access that leaves an object.
+  target_compile_options(octavo_kernels PRIVATE -fno-sanitize=alignment,bounds,null,object-size,pointer-overflow,vptr)
 endif()
 if(OCTAVO_EVEX_AVXVNNI)
   add_compile_definitions(OCTAVO_EVEX_AVXVNNI)
