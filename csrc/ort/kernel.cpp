@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "host/isa.h"
 
@@ -39,7 +40,7 @@ class NodeAttributes final : public AttributeSource {
   Index get_array(Getter getter, const char* name, T* values, Index capacity) const {
     size_t count = 0;
     if (!succeeded(api_, getter(info_, name, nullptr, &count))) return -1;
-    if (count > 0 && count <= static_cast<size_t>(capacity)) check(api_, getter(info_, name, values, &count));
+    if (count > 0 && std::cmp_less_equal(count, capacity)) check(api_, getter(info_, name, values, &count));
     return static_cast<Index>(count);
   }
 
@@ -79,7 +80,7 @@ class ContextHost final : public Host {
     int64_t dims[kMaxRank];
     std::copy_n(shape.dims, shape.rank, dims);
     Value* value = nullptr;
-    if (static_cast<size_t>(index) < outputs)
+    if (std::cmp_less(index, outputs))
       check(api_, api_.KernelContext_GetOutput(context_, index, dims, shape.rank, &value));
     if (!value) return fail("output ", index, " is missing");
     const Tensor tensor = view(api_, value);
