@@ -6,36 +6,37 @@
 // and the sums start from the last two terms.
 #pragma once
 
+#include "kernels/int8_rows.h"
 #include "kernels/requantize.h"
 
 namespace octavo {
 namespace {
 
-#ifdef OCTAVO_WIDENS_QUADS
-constexpr int kDotSums = kTileSums * 2 / 3;  // Widened operands take twice the registers.
-#else
-constexpr int kDotSums = kTileSums;
-#endif
-
-OCTAVO_INLINE const uint8_t* row_start(const CodeRows& left, Index row) {
-  return left.codes + (left.row_offsets ? left.row_offsets[row] : row * left.stride);
-}
-
+template <class Left>
 class Int8Tiles {
  public:
-  Int8Tiles(const Int8Product& product, const Epilogue& epilogue)
+  Int8Tiles(const Int8Product& product, const Left& left, const Epilogue& epilogue)
       : product_(product),
+        left_(left),
         floats_(epilogue),
         codes_(epilogue, !product.row_scales),
-        run_bytes_((product.left.depth + kQuad - 1) / kQuad * kQuad),
-        panel_bytes_(product.left.segments * run_bytes_ * kPanel) {}
+        panels_{nullptr, product.left.segments * run_bytes(product.left) * kPanel, {nullptr, 0, 1}} {}
+
+  // The rows count from the first that `left` holds.
+  OCTAVO_INLINE void cover(Index rows, Index columns) {
+    cover_columns<Left::kSums>(rows, columns, [&](auto vecs, Index column, int last_lanes) OCTAVO_ALWAYS {
+      start_group<vecs>(column, rows);
+      cover_rows<Left::kSums, vecs>(*this, rows, column, last_lanes);
+    });
+  }
 
   template <int Vecs>
   void start_group(Index column, Index rows) {
     const Int8Product& p = product_;
-    weights_ = p.weights + column / kPanel * panel_bytes_;
-    constexpr int kFull = full_rows(kDotSums, Vecs);
-    ahead_ = Lookahead(weights_ + Vecs * panel_bytes_, Index{Vecs} * kVectorBytes, (rows + kFull - 1) / kFull);
+    panels_.weights = p.weights + column / kPanel * panels_.bytes;
+    constexpr int kFull = full_rows(Left::kSums, Vecs);
+    panels_.ahead =
+        Lookahead(panels_.weights + Vecs * panels_.bytes, Index{Vecs} * kVectorBytes, (rows + kFull - 1) / kFull);
     for (int v = 0; v < Vecs; ++v) {
       const Index at = column + Index{v} * kLanes;
       start_[v] = load_words(p.column_sums + at) * splat_int(p.row_zeros ? -1 : -p.zero);
@@ -47,7 +48,8 @@ class Int8Tiles {
 
   template <int Rows, int Vecs>
   __attribute__((noinline)) void run(const Strip strip) {
-    for (Index row = strip.row; row < strip.row + strip.tiles * Rows; row += Rows) {
+    const Index first = left_.first + strip.row;
+    for (Index row = first; row < first + strip.tiles * Rows; row += Rows) {
       if (codes_.applies) {
         codes_.prefetch<Rows>(row, strip.column);
       } else {
@@ -55,7 +57,7 @@ class Int8Tiles {
       }
       I32 sums[Rows][Vecs];
       start_sums(sums, row, strip.column);
-      multiply(sums, row);
+      left_.multiply(sums, row, panels_);
       finish(sums, strip, row);
     }
   }
@@ -77,41 +79,6 @@ class Int8Tiles {
   }
 
   template <int Rows, int Vecs>
-  OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], Index row) {
-    const CodeRows& left = product_.left;
-    const uint8_t* rows[Rows];
-    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = row_start(left, row + r); }
-    const int8_t* weights = weights_;
-    const Index panel_bytes = panel_bytes_;
-    Lookahead ahead = ahead_;
-    for (Index segment = 0; segment < left.segments; ++segment) {
-      const Index first = left.segment_offsets[segment], end = first + run_bytes_;
-      for (Index k = first; k != end; k += kQuad, weights += kVectorBytes) {
-        ahead.advance();
-        const auto codes = [&](int r) OCTAVO_ALWAYS { return unsigned_quads(splat_int(read<int32_t>(rows[r] + k))); };
-        const auto panel = [&](int v) OCTAVO_ALWAYS { return signed_quads(load_words(weights + v * panel_bytes)); };
-        // Hold whichever side is smaller, and stream the other past it.
-        if constexpr (Rows < Vecs) {
-          UnsignedQuads held[Rows];
-          OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { held[r] = codes(r); }
-          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
-            const SignedQuads b = panel(v);
-            OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { sums[r][v] = dot(sums[r][v], held[r], b); }
-          }
-        } else {
-          SignedQuads held[Vecs];
-          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { held[v] = panel(v); }
-          OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
-            const UnsignedQuads a = codes(r);
-            OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { sums[r][v] = dot(sums[r][v], a, held[v]); }
-          }
-        }
-      }
-    }
-    ahead_.address = ahead.address;
-  }
-
-  template <int Rows, int Vecs>
   OCTAVO_INLINE void finish(I32 (&sums)[Rows][Vecs], const Strip& strip, Index row) const {
     F32 y[Rows][Vecs];
     if (floats_.epilogue.store == Store::kSums) {
@@ -128,19 +95,26 @@ class Int8Tiles {
   I32 start_[kMostVecs];
   F32 factor_[kMostVecs], bias_[kMostVecs];
   const Int8Product& product_;
+  const Left& left_;
   const FloatFinish floats_;
   const CodeFinish codes_;
-  const Index run_bytes_, panel_bytes_;
-  const int8_t* weights_ = nullptr;
-  Lookahead ahead_{nullptr, 0, 1};
+  Panels panels_;
 };
 
 void int8_gemm(const Int8Product& product, const Epilogue& epilogue, Index rows, Index columns) {
-  Int8Tiles tiles(product, epilogue);
-  cover_columns<kDotSums>(rows, columns, [&](auto vecs, Index column, int last_lanes) OCTAVO_ALWAYS {
-    tiles.start_group<vecs>(column, rows);
-    cover_rows<kDotSums, vecs>(tiles, rows, column, last_lanes);
-  });
+#ifdef OCTAVO_WIDENS_QUADS
+  if (const Index capacity = WidenedRows::capacity(product.left, rows, columns)) {
+    WidenedRows left(product.left);
+    Int8Tiles tiles(product, left, epilogue);
+    for (Index row = 0; row < rows; row += capacity) {
+      left.widen(row, lesser(capacity, rows - row));
+      tiles.cover(lesser(capacity, rows - row), columns);
+    }
+    return;
+  }
+#endif
+  const PlainRows left{product.left};
+  Int8Tiles(product, left, epilogue).cover(rows, columns);
 }
 
 void sum_rows(const CodeRows& left, Index rows, int32_t* sums) {

@@ -22,7 +22,7 @@ struct Problem {
 
 struct Settings {
   float scale, fill;
-  bool fills_where_true, fills_first, zeroes_masked_rows;
+  bool fills_where_true, fills_first, zeroes_masked_rows, zeroes_nan_rows;
 };
 
 Epilogue store_to(float* out, Index stride, bool accumulate) {
@@ -129,7 +129,9 @@ class QueryTask {
 
   void store() {
     for (Index row = 0; row < count_; ++row) {
-      if (p_.keys > 0 && (total_[row] > 0 || !settings_.zeroes_masked_rows)) continue;
+      const bool zeroed = p_.keys == 0 || (total_[row] == 0 && settings_.zeroes_masked_rows) ||
+                          (__builtin_isnan(total_[row]) && settings_.zeroes_nan_rows);
+      if (!zeroed) continue;
       __builtin_memset(context_ + row * padded_width_, 0, padded_width_ * sizeof(float));
       total_[row] = 1;
     }
@@ -159,9 +161,9 @@ class Attention {
         tokens_first_(attributes.flag("tokens_first")),
         group_(attributes.integer("group", 1, kMaxSize, 1)),
         causal_(static_cast<Causal>(attributes.integer("causal", 0, 2, 0))),
-        settings_{attributes.real("scale", 1), attributes.real("fill", -__builtin_inff()),
-                  attributes.flag("fills_where_true"), attributes.flag("fills_first"),
-                  attributes.flag("zeroes_masked_rows")} {
+        settings_{attributes.real("scale", 1),           attributes.real("fill", -__builtin_inff()),
+                  attributes.flag("fills_where_true"),   attributes.flag("fills_first"),
+                  attributes.flag("zeroes_masked_rows"), attributes.flag("zeroes_nan_rows")} {
     if (tokens_first_ && rank_ < 3) attributes.report(fail("attribute 'tokens_first' needs a 'rank' of 3 or 4"));
   }
 

@@ -8,6 +8,8 @@
 namespace octavo {
 namespace {
 
+constexpr Index kDeepestExactSum = INT32_MAX / (255 * 255);
+
 class MatMul {
  public:
   static constexpr const char* kName = "MatMul";
@@ -18,8 +20,7 @@ class MatMul {
       : chain_(read_chain(attributes)), transposed_(attributes.flag("transpose_b")) {}
 
   Status run(Call& call) const {
-    const bool is_float = call[kB].type == Type::kFloat;
-    OCTAVO_TRY(is_float ? call.expect(kA, Type::kFloat) : check_codes(call));
+    OCTAVO_TRY(call[kB].type == Type::kFloat ? call.expect(kA, Type::kFloat) : check_codes(call));
     OCTAVO_TRY(call.expect_rank(kA, 2));
     OCTAVO_TRY(call.expect_rank(kB, 2));
     const Shape &a = call[kA].shape, &b = call[kB].shape;
@@ -36,6 +37,12 @@ class MatMul {
     OCTAVO_TRY(output.bind(call, chain_, kOperands, 0, shape));
     if (shape.size() == 0) return {};
 
+    Lease dequantized[2];
+    if (call[kB].type != Type::kFloat && depth > kDeepestExactSum &&
+        !(dequantize(call, kA, dequantized[0]) && dequantize(call, kB, dequantized[1]))) {
+      return {};
+    }
+    const bool is_float = call[kB].type == Type::kFloat;
     CodeMatrix left;
     const int b_zero = is_float ? 0 : unsigned_zero(call, kBZero, call[kB].type) - 128;
     if (!is_float && !left.prepare(call, kA, b_zero != 0)) return {};
@@ -67,6 +74,24 @@ class MatMul {
     OCTAVO_TRY(call.expect_codes(kB));
     OCTAVO_TRY(call.expect_one(kBScale, Type::kFloat));
     return call[kBZero] ? call.expect_one(kBZero, call[kB].type) : Status{};
+  }
+
+  // Replaces an input by its floats. False if there is no memory.
+  static bool dequantize(Call& call, int input, Lease& scratch) {
+    Tensor& x = call.inputs[input];
+    if (x.type == Type::kFloat) return true;
+    auto* floats = scratch.take<float>(call, x.shape.size());
+    if (!floats) return false;
+    const Index width = x.shape.from_end(0);
+    const auto of_row = [&](int part, Index row) { return call[input + part].shape.size() > 1 ? row : 0; };
+    for (Index row = 0; row < x.shape.rows(); ++row) {
+      const Grid grid{call[input + 1].as<float>()[of_row(1, row)],
+                      unsigned_zero(call, input + 2, x.type, of_row(2, row)), 0, 255};
+      call.kernels.dequantize(x.as<uint8_t>() + row * width, width, grid, flip_for(x.type), floats + row * width);
+    }
+    x.type = Type::kFloat;
+    x.data = floats;
+    return true;
   }
 
   static void multiply_floats(Call& call, const float* left, Index rows, const Unpacked& right,

@@ -46,6 +46,7 @@ Status Call::expect_one(int index, Type type) const {
 Status Call::expect_rank(int index, int least, int most) const {
   const Shape& shape = inputs[index].shape;
   if (shape.rank >= least && shape.rank <= most) return {};
+  if (least == most) return fail(name(index), " must have ", least, " axes, not shape ", shape);
   return fail(name(index), " must have from ", least, " to ", most, " axes, not shape ", shape);
 }
 

@@ -115,9 +115,11 @@ OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
   return sums;
 }
+OCTAVO_INLINE I32 dot_pairs(I32 sums, I32 a, I32 b) {
+  OCTAVO_EACH_PART(I32, add_pairs(sums.part[p], a.part[p], b.part[p]));
+}
 OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
-  OCTAVO_EACH_PART(I32,
-                   add_pairs(add_pairs(sums.part[p], a.even.part[p], b.even.part[p]), a.odd.part[p], b.odd.part[p]));
+  return dot_pairs(dot_pairs(sums, a.even, b.even), a.odd, b.odd);
 }
 
 #endif

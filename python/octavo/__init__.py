@@ -19,3 +19,12 @@ __all__ = [
     "quantize",
     "register",
 ]
+
+
+def __getattr__(name: str) -> str:
+    """`__version__`, read on request, since the metadata machinery is slow to import."""
+    if name != "__version__":
+        raise AttributeError(f"module 'octavo' has no attribute {name!r}")
+    from importlib.metadata import version
+
+    return version("octavo")

@@ -60,3 +60,17 @@ def fitting(name: str, array: Array, shape: tuple[int, ...]) -> Array:
     if array.ndim > len(shape) or any(a not in {1, b} for a, b in zip(array.shape[::-1], shape[::-1], strict=False)):
         raise ValueError(f"{name} has shape {list(array.shape)}, which does not broadcast to {list(shape)}")
     return array
+
+
+def integer(name: str, value: object) -> int:
+    if not isinstance(value, int | np.integer) or abs(value) >= 2**62:
+        raise TypeError(f"{name} must be an integer of ordinary size, not {value!r}")
+    return int(value)
+
+
+def integers(name: str, values: object, default: tuple[int, ...]) -> tuple[int, ...]:
+    if values is None:
+        return default
+    if np.ndim(array := np.asarray(values)) != 1:
+        raise TypeError(f"{name} must be a sequence of {len(default)} integers, not {values!r}")
+    return tuple(integer(f"each of {name}", value) for value in array.tolist())

@@ -6,7 +6,11 @@ _REQUANTIZE = "quantize the float model again, with 8-bit weights per channel an
 # The first entry with a phrase that is in the reason applies.
 _BY_PHRASE = (
     (("strict",), "leave out strict, which lets Octavo quantize the activations"),
-    (("spatial axes", "padding", "dilation", "grouped"), "nothing: onnxruntime computes it as it would without Octavo"),
+    (("its input is float",), "quantize its activations too, with 'octavo quantize --samples' on the float model"),
+    (
+        ("spatial axes", "padding", "dilation", "axes, and Octavo"),
+        "nothing: onnxruntime computes it as it would without Octavo",
+    ),
     (("opset",), "export the model with opset 13 or later"),
     (("two activations",), "nothing: it has no weight to quantize"),
     (("overflow",), "split the product along the axis that is summed, or quantize with reduce_range"),

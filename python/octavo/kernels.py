@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from octavo import _native, packing
-from octavo._arguments import CODES, checked, codes_like, fitting, floats, matrix, per_column, scales
+from octavo._arguments import CODES, checked, codes_like, fitting, floats, integer, integers, matrix, per_column, scales
 from octavo.block_packing import BlockMatrix, pack_blocks
 from octavo.convolution import Convolution, Window
 from octavo.packing import Int8Matrix
@@ -61,7 +61,7 @@ def quantize(
     """ONNX's QuantizeLinear. The codes have the dtype of `zero_point`, and are uint8 if that is absent or an int."""
     scale = scales("scale", scale)
     zero = codes_like("zero_point", zero_point, getattr(zero_point, "dtype", np.dtype(np.uint8)), scale.shape)
-    return _first(_operator("Quantize", axis=axis), [floats("x", x), scale, zero], threads)
+    return _first(_operator("Quantize", axis=integer("axis", axis)), [floats("x", x), scale, zero], threads)
 
 
 def dequantize(
@@ -70,7 +70,7 @@ def dequantize(
     """ONNX's DequantizeLinear."""
     x, scale = checked("x", x, *CODES), scales("scale", scale)
     return _first(
-        _operator("Dequantize", axis=axis),
+        _operator("Dequantize", axis=integer("axis", axis)),
         [x, scale, codes_like("zero_point", zero_point, x.dtype, scale.shape)],
         threads,
     )
@@ -263,14 +263,14 @@ class Conv:
         columns, ones = len(weight), (1,) * (weight.ndim - 2)
         window = Window(
             weight.shape[2:],
-            tuple(strides or ones),
-            tuple(dilations or ones),
-            tuple(pads or (0, 0) * len(ones)),
+            integers("strides", strides, ones),
+            integers("dilations", dilations, ones),
+            integers("pads", pads, (0, 0) * len(ones)),
             auto_pad,
         )
         if fault := window.fault():
             raise ValueError(fault)
-        if groups < 1 or columns % groups:
+        if integer("groups", groups) < 1 or columns % groups:
             raise ValueError(f"groups must divide the weight's {columns} outputs, and {groups} does not")
         convolution = Convolution(window, weight.shape[1] * groups, columns, groups)
         codes = np.moveaxis(weight, (0, 1), (-1, -2)).reshape(-1, columns)
@@ -298,6 +298,8 @@ class Conv:
         threads: int = 1,
     ) -> Floats | NDArray[np.uint8]:
         """Codes come with their scale. Floats have none, and each sample is quantized on a grid of its own."""
+        if x_scale is None and x_zero_point is not None:
+            raise ValueError("x_zero_point needs an x_scale")
         if x_scale is None:
             return _first(self._operator, [floats("x", x), None, None, *self._weights], threads)
         x = checked("x", x, *CODES)
@@ -349,7 +351,9 @@ def group_norm(
     threads: int = 1,
 ) -> Floats:
     """GroupNorm of [batch, channels, ...]. With a group for each channel it is InstanceNorm."""
-    operator = _operator("GroupNorm", groups=groups, epsilon=float(epsilon), **encode([*_steps(activation), STORE]))
+    operator = _operator(
+        "GroupNorm", groups=integer("groups", groups), epsilon=float(epsilon), **encode([*_steps(activation), STORE])
+    )
     return _first(operator, [floats("x", x), floats("gain", gain), floats("bias", bias)], threads)
 
 

@@ -59,14 +59,14 @@ class Opener:
         self.source, self.strict = source, strict
         self.label = source if isinstance(source, str) else "the model"
         self.supplies_initializers = False
-        self._quantize, self._has_options = quantize, has_options
+        self.quantize, self._has_options = quantize, has_options
         self._for_cpu: Choice | None = None
 
     def choose(self, options: ort.SessionOptions, providers: Sequence[Any] | None) -> Choice:
         if accelerator := _accelerator(options, providers):
             return Choice(f"left alone: {accelerator} comes first")
         if not is_worth_rewriting():
-            return Choice("left alone: this CPU has only the portable kernels")
+            return Choice("left alone: only the portable kernels can be used")
         if is_ort_format(self.source):
             return Choice("left alone: it is in onnxruntime's own format")
         if self._for_cpu is None:
@@ -85,7 +85,7 @@ class Opener:
             return Choice("left alone: the session options supply its initializers")
         if report.is_optimized(model):
             return Choice(f"already optimized: {report.summarize(report.describe(model))}")
-        quantizes = self._quantize and not report.is_quantized(model)
+        quantizes = self.quantize and not report.is_quantized(model)
         if quantizes:
             from octavo.quantizer import quantize_model
 

@@ -31,6 +31,7 @@ class InferenceSession(StockSession):
     """Takes what onnxruntime's session takes, and an `onnx.ModelProto` too. docs/session.md has the details.
 
     With `strict`, every tensor is quantized exactly where and how the graph says: see docs/numerics.md.
+    With `quantize`, a float model is first quantized to dynamic int8.
     """
 
     outcome: str
@@ -44,13 +45,14 @@ class InferenceSession(StockSession):
         provider_options: Sequence[dict[Any, Any]] | None = None,
         *,
         strict: bool = False,
+        quantize: bool = False,
         **kwargs: Any,
     ) -> None:
         require_hook()
         given = as_given(path_or_bytes, strict)
         source = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else given
         options = register(ort.SessionOptions() if sess_options is None else sess_options)
-        self._opener = Opener(source, strict, has_options=sess_options is not None)
+        self._opener = Opener(source, strict, quantize, has_options=sess_options is not None)
         self._source = str(Path(source).absolute()) if isinstance(source, str) else source
         self._keywords = kwargs
         # Chosen here, since onnxruntime would take an error in its own constructor for a provider's, and retry.
@@ -76,7 +78,7 @@ class InferenceSession(StockSession):
             "source": self._source,
             "options": session_options.read(self.get_session_options()),
             "providers": self._requested,
-            "keywords": {"strict": self._opener.strict, **self._keywords},
+            "keywords": {"strict": self._opener.strict, "quantize": self._opener.quantize, **self._keywords},
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -30,6 +30,11 @@ Q = np.ones((1, 2, 3, 4), np.float32)
         (ValueError, "3 groups do not divide", lambda: kernels.group_norm(X, 3, X[0], X[0])),
         (ValueError, "shapes of q .* do not fit", lambda: kernels.attention(Q, Q, Q[:, :, :2])),
         (ValueError, "strides must be 2 numbers", lambda: kernels.Conv(W.reshape(2, 4, 5, 1), 1.0, strides=[0, 1])),
+        (TypeError, "each of strides must be an integer", lambda: kernels.Conv(W[None], 1.0, strides=[1.5])),
+        (TypeError, "strides must be a sequence of 1", lambda: kernels.Conv(W[None], 1.0, strides=2)),
+        (ValueError, "x_zero_point needs", lambda: kernels.Conv(W[None], 1.0)(X[None], x_zero_point=3)),
+        (TypeError, "axis must be an integer", lambda: kernels.quantize(X, 1.0, axis=2**70)),
+        (ValueError, "q must have 4 axes", lambda: kernels.attention(Q[0], Q, Q)),
     ],
 )
 def test_errors_name_the_argument(error, message, call):

@@ -1,11 +1,14 @@
 import gc
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
 import pytest
 
+import octavo
 from octavo import _native, kernels
 from support.checks import optimized, plain_session
 from support.graphs import IN, OUT, Graph
@@ -78,13 +81,25 @@ def test_memory_is_flat_over_changing_lengths(encoder):
     assert resident_megabytes() < warm + 0.5  # A leak of 64 bytes a run would exceed this.
 
 
+_OPEN_RUN_AND_DROP = """
+import sys, numpy, onnxruntime, psutil, octavo
+def megabytes(): print(psutil.Process().memory_info().rss / 1e6)
+session = onnxruntime.InferenceSession(sys.argv[1], octavo.register(onnxruntime.SessionOptions()))
+rows = numpy.ones((12000, 4096), numpy.float32)
+megabytes()
+session.run(None, {session.get_inputs()[0].name: rows})
+megabytes()
+del session
+megabytes()
+"""
+
+
 @sanitized
-def test_memory_returns_with_the_session():
+def test_memory_returns_with_the_session(tmp_path):
+    """In a new process, since this one would reuse what other tests have freed."""
     g = Graph()
-    x = g.free(g.normal(1, 4096), 0)
-    session = plain_session(optimized(g.model(g.dynamic_linear(x, 4096, 1)))[0])
-    rows, before = np.ones((12000, 4096), np.float32), resident_megabytes()
-    session.run(None, {x: rows})
-    assert resident_megabytes() > before + 45  # The codes of the rows are 49 MB.
-    del session
-    assert resident_megabytes() < before + 5
+    octavo.optimize(g.model(g.dynamic_linear(g.free(g.normal(1, 4096), 0), 4096, 1)), tmp_path / "fast.onnx")
+    printed = subprocess.check_output([sys.executable, "-c", _OPEN_RUN_AND_DROP, tmp_path / "fast.onnx"])
+    before, running, after = map(float, printed.split())
+    assert running > before + 45  # The codes of the rows are 49 MB.
+    assert after < before + 5

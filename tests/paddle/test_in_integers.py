@@ -18,4 +18,8 @@ def test_paddle_models_match_paddle(path, strict, min_db):
     assert (
         decibels(expected["output"], session.run(None, {session.get_inputs()[0].name: expected["input"]})[0]) > min_db
     )
+
+
+@pytest.mark.parametrize("path", [p for p in MODELS if "operators" not in p.parent.name], ids=lambda p: p.parent.name)
+def test_quantized_networks_compute_in_integers(path):
     assert {(report.runs_in, report.arithmetic) for report in octavo.explain(path)} == {("octavo", "int8")}

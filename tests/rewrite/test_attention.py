@@ -3,6 +3,7 @@ import pytest
 from numpy import float32 as f32
 from onnx import TensorProto, numpy_helper
 
+from octavo import kernels
 from support.checks import ROUNDING, SUM, compare, decibels
 from support.graphs import MS, SEVEN_BITS, Graph
 from support.references import softmax
@@ -246,3 +247,24 @@ def test_onnxs_operator(causal):
     q, k, v = (g.linear(x, WIDTH, count * DEPTH) for count in (HEADS, 2, 2))
     mask = g.free(g.normal(TOKENS, TOKENS), 0, 1)
     assert_fused(compare(g, g.Attention(q, k, v, mask, q_num_heads=HEADS, kv_num_heads=2, is_causal=causal), opset=23))
+
+
+def test_heads_repeated_to_the_length_of_another_cache():
+    g = Graph()
+    q, k, v, other = g.free(g.normal(1, 4, 3, DEPTH), 2), *(g.free(g.normal(1, 2, 7, DEPTH), 2) for _ in range(3))
+    wide = g.Concat(ints(1, 2, 2), g.Shape(other, start=2), axis=0)
+    k, v = (g.Reshape(g.Expand(g.Unsqueeze(x, ints(2)), wide), ints(1, 4, -1, DEPTH)) for x in (k, v))
+    result = compare(g, g.MatMul(g.Softmax(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2]))), v))
+    assert_fused(result)
+    assert result.attribute("group") == [2]
+
+
+def test_nan_scores_become_zeros_only_behind_the_guard():
+    g = Graph()
+    poison = np.zeros((TOKENS, TOKENS), f32)
+    poison[2, 5] = np.nan
+    result = compare(g, eager(g, lambda s: g.Add(s, g.given(poison)), after=lambda p: g.Where(g.IsNaN(p), f32(0), p)))
+    assert_fused(result)
+    assert not result.answer[0][:, 2].any()
+    q = np.ones((1, 1, TOKENS, DEPTH), f32)
+    assert np.isnan(kernels.attention(q, q, q, poison)[0, 0]).all(1).tolist() == [i == 2 for i in range(TOKENS)]

@@ -160,3 +160,71 @@ def test_empty_batches():
     session = plain_session(compare(g, g.Add(x, g.dynamic_linear(g.LayerNormalization(x, g.bias(40)), 40, 40))).model)
     for shape in (0, 9, 40), (2, 0, 40):
         assert session.run(None, {x: np.zeros(shape, f32)})[0].shape == shape
+
+
+def test_a_product_of_activations_that_turns_out_too_deep_for_int32():
+    g = Graph()
+    a, b = g.free(np.full((1, 40000), 255, np.uint8), 1), g.free(np.full((40000, 2), 255, np.uint8), 0)
+    result = compare(g, g.MatMul(g.dq(a, f32(0.5), np.uint8(1)), g.dq(b, f32(0.25), np.uint8(2))))
+    assert result.ours["MatMul"] == 1
+    np.testing.assert_allclose(result.answer[0], 40000 * 254 * 253 / 8, rtol=1e-5)  # Float sums of 40,000 terms.
+
+
+@pytest.mark.parametrize("side", ["activation", "stack of weights"])
+def test_scales_that_onnxruntimes_fusion_cannot_take(side):
+    g = Graph()
+    if side == "activation":
+        y = g.MatMul(
+            g.qdq(g.input(4, 32), g.spread(32) / 30, np.full(32, 128, np.uint8), axis=1), g.dq_weight(32, 8, axis=1)
+        )
+    else:
+        y = g.MatMul(g.qdq(g.input(2, 4, 32), *IN), g.dq_weight(2, 32, 8, axis=2))
+    assert compare(g, y).db > ROUNDING
+
+
+def test_more_axes_than_an_operator_takes():
+    g = Graph()
+    result = compare(g, g.linear(g.input(*[1] * 11, 3, 8), 8, 5))
+    assert result.db > ROUNDING
+    assert result.reports[0].reason == "it has 13 axes, and Octavo handles 12"
+
+
+def test_a_float_weight_behind_a_quantized_activation():
+    g = Graph()
+    result = compare(g, g.linear(g.qdq(g.input(4, 32), *IN), 32, 8))
+    assert result.db > ROUNDING
+    assert result.ours["FloatLinear"] == 1
+
+
+def test_a_constant_integer_bias():
+    g = Graph()
+    w = g.weight(40, 9, axis=1, top=SEVEN_BITS)
+    sums = g.MatMulInteger(g.q(g.input(5, 40), *IN), w.values, IN.zero)
+    sums = g.Add(sums, g.int_bias(9, IN.scale * w.scale))
+    result = compare(g, g.Mul(g.Cast(sums, to=TensorProto.FLOAT), IN.scale * w.scale))
+    assert result.db > ROUNDING
+    assert not result.theirs.keys() & {"MatMulInteger", "Add"}
+
+
+@pytest.mark.parametrize(("strict", "divisor", "lowered"), [(False, 1, True), (True, 1, False), (False, 2, False)])
+def test_a_bias_that_is_rounded_on_every_run(strict, divisor, lowered):
+    g = Graph()
+    codes, scale, zero = g.DynamicQuantizeLinear(g.input(1, 8, 20), outputs=3)
+    w = g.weight(6, 8, 3, unsigned=True)
+    bias = g.Cast(g.Floor(g.Div(g.bias(6), g.Mul(scale, w.scale * f32(divisor)))), to=TensorProto.INT32)
+    sums = g.Add(g.ConvInteger(codes, w.values, zero, w.zero), g.Reshape(bias, np.array([1, -1, 1])))
+    result = compare(g, g.Mul(g.Cast(sums, to=TensorProto.FLOAT), g.Mul(scale, w.scale)), strict=strict)
+    assert result.db > SUM
+    assert (result.ours["Conv"] == 1) == lowered
+
+
+def test_a_static_feed_forward_layer_between_reshapes_is_two_nodes():
+    g = Graph()
+    flat = g.qdq(g.Reshape(g.given(g.normal(2, 7, 32)), np.array([14, 32])), *IN)
+    x = g.Reshape(g.qdq(g.Gemm(flat, g.dq_weight(32, 48, axis=1)), *MID), np.array([2, 7, 48]))
+    x = g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, f32(2**0.5))), f32(1))), f32(0.5))
+    y = g.Gemm(g.qdq(g.Reshape(x, np.array([14, 48])), *OUT), g.dq_weight(48, 32, axis=1))
+    result = compare(g, g.Reshape(y, np.array([2, 7, 32])))
+    assert result.db > STEP
+    assert result.attribute("steps") == ["quantize_table", "store"]
+    assert result.theirs.keys() <= {"QuantizeLinear"}

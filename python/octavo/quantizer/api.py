@@ -42,6 +42,8 @@ def quantize(
         raise ValueError(f"bits must be 4 or 8, not {bits!r}")
     if block_size not in BLOCK_SIZES:
         raise ValueError(f"the block size must be one of {', '.join(map(str, BLOCK_SIZES))}, not {block_size!r}")
+    if bits == 8 and block_size != 32:
+        raise ValueError("a block size applies only to 4 bits")
     if min_snr is not None and samples is None:
         raise ValueError("a minimum SNR needs samples to measure it on")
     if min_snr is not None and not math.isfinite(min_snr):

@@ -21,7 +21,7 @@ from octavo.rewrite.lower_conv import lower_conv
 from octavo.rewrite.lower_product import lower_product
 from octavo.rewrite.lower_resample import lower_resample
 from octavo.rewrite.merge_projections import merge_gate, merge_projections
-from octavo.rewrite.move_quantizers import move_quantizers
+from octavo.rewrite.move_quantizers import move_quantizers, quantize_earlier
 from octavo.rewrite.normalize_dynamic import expand_contrib_dynamic, normalize_integer_product
 from octavo.rewrite.normalize_signs import normalize_signs
 from octavo.rewrite.pack import Packer
@@ -50,6 +50,7 @@ _RULES: list[Rule] = [
     fuse_attention,
     _lower_images,
     move_quantizers,
+    quantize_earlier,
     lower_product,
     fuse_epilogue,
     lower_codes,

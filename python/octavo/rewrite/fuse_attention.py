@@ -27,6 +27,7 @@ class Scores:
     fills_first: bool = False
     causal: int = 0
     zeroes_masked_rows: bool = False
+    zeroes_nan_rows: bool = False
 
 
 def emit_attention(
@@ -50,6 +51,7 @@ def emit_attention(
         scale=scores.scale * q.factor * k.factor,
         causal=scores.causal,
         zeroes_masked_rows=scores.zeroes_masked_rows,
+        zeroes_nan_rows=scores.zeroes_nan_rows,
         **(filling if scores.mask else {}),
     )
 
@@ -136,7 +138,7 @@ class _Match:
         for node in self.result.consumers():
             test = producer(node.inputs[0], "IsNaN") if kind(node) == "Where" else None
             if test and source(test) is self.result is node.inputs[2] and scalar(node.inputs[1], 2) == 0:
-                self.scores.zeroes_masked_rows = True
+                self.scores.zeroes_masked_rows = self.scores.zeroes_nan_rows = True
                 return self.take(test, node)
         return None
 

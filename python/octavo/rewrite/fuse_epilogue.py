@@ -44,7 +44,9 @@ class Epilogue:
     def grow(self) -> bool:
         if self.chain.store == STORE:
             return self.take_activation() or self.take_arithmetic() or self.take_quantize() or self.take_reshape()
-        return self.chain.store.name == "quantize" and (self.take_table() or self.continue_in_float())
+        return self.chain.store.name == "quantize" and (
+            self.take_table() or self.continue_in_float() or self.take_reshape()
+        )
 
     def give(self, value: ir.Value) -> bool:
         """The node now computes `value`, in the place of that value's producer, where all its operands exist."""
@@ -172,13 +174,19 @@ class Epilogue:
         after, before = sole_consumer(self.result, "Reshape"), producer(self.node.inputs[0], "Reshape", "Flatten")
         if after is None or before is None or self.node.op_type not in PROJECTIONS:
             return False
-        outer, flat, wanted = dims_of(source(before)), dims_of(before.outputs[0]), dims_of(after.outputs[0])
-        if not outer or not flat or wanted != (*outer[:-1], self.chain.columns) or outer[-1] != flat[-1]:
-            return False
         per_row_grid = self.node.op_type == "Linear" and bool(rank_of(operand(self.node, 1)))
         if per_row_grid or any((rank_of(value) or 0) != 1 for value in operands_of(self.node)):
             return False
-        self.editor.set_input(self.node, 0, source(before))
+        outer, flat, wanted = dims_of(source(before)), dims_of(before.outputs[0]), dims_of(after.outputs[0])
+        if not outer or not flat or not wanted or wanted[-1] != self.chain.columns:
+            return False
+        sizes = [size for size in (*wanted[:-1], flat[-1]) if isinstance(size, int) and size > 0]
+        if (*wanted[:-1], flat[-1]) == outer:
+            self.editor.set_input(self.node, 0, source(before))
+        elif len(sizes) == len(wanted):
+            self.editor.set_input(self.node, 0, self.editor.before(self.node).reshape(source(before), *sizes))
+        else:
+            return False
         return self.give(after.outputs[0])
 
 

@@ -23,7 +23,7 @@ def kind(node: ir.Node | None) -> str:
     """The op type, prefixed with any domain but ONNX's. Contrib operators that mean the same count as ONNX's."""
     if node is None:
         return ""
-    if node.meta.get("malformed"):
+    if node.meta.get("opaque"):
         return "?"
     same = node.domain == MICROSOFT and node.op_type in {"QuantizeLinear", "DequantizeLinear", "Gelu"}
     return node.op_type if same or not node.domain else f"{node.domain}.{node.op_type}"
@@ -35,7 +35,7 @@ def operand(node: ir.Node, index: int) -> ir.Value | None:
 
 
 def source(node: ir.Node, index: int = 0) -> ir.Value:
-    """A required input. Nodes that lack one are marked as malformed, and match nothing."""
+    """A required input. Nodes that lack one are marked as opaque, and match nothing."""
     value = node.inputs[index]
     assert value is not None
     return value

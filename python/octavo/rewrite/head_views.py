@@ -7,7 +7,7 @@ from typing import Self
 
 import onnx_ir as ir
 
-from octavo.rewrite.dims import Dims, dims_of, rank_of
+from octavo.rewrite.dims import Dims, Symbol, dims_of, rank_of
 from octavo.rewrite.graph import attribute, both_orders, constant, integers, kind, operand, producer, scalar, source
 
 BATCH, HEAD, TOKEN, DEPTH = range(4)
@@ -98,7 +98,18 @@ def _through_repeat(view: View, node: ir.Node) -> View | None:
     ):
         return None
     outer, inner = wide[:head], wide[head + 2 :]
-    wanted = (*outer, heads, *inner), (*outer, heads, 1, *inner), (*outer, heads * group, *inner)
+    # Exporters may take the length from another layer's cache. If Expand stretches a single key to that, the operator
+    # either gives the same answer or refuses the shapes.
+    own = list(inner)
+    if 0 <= (token := view.axes[TOKEN] - head - 1) < len(inner) and len(plain) == len(flat):
+        length, stretched = plain[view.axes[TOKEN]], inner[token]
+        if (
+            isinstance(length, Symbol)
+            and isinstance(stretched, Symbol)
+            and length.broadcast_of <= stretched.broadcast_of
+        ):
+            own[token] = length
+    wanted = (*outer, heads, *own), (*outer, heads, 1, *own), (*outer, heads * group, *inner)
     return (
         replace(view, value=source(unsqueeze), group=group) if (plain, single, flat) == wanted and group > 0 else None
     )

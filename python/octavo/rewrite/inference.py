@@ -7,7 +7,7 @@ that the model declares for inner values are not used: they are often left over 
 import onnx
 import onnx_ir as ir
 
-from octavo.rewrite.dims import Dim, Dims, Symbol, describe, dims_of
+from octavo.rewrite.dims import Dim, Dims, Symbol, describe, dims_of, rank_of
 from octavo.rewrite.graph import (
     FLOAT,
     MICROSOFT,
@@ -24,6 +24,8 @@ from octavo.rewrite.graph import (
 )
 from octavo.rewrite.shape_rules import RULES
 from octavo.rewrite.size_values import trace_content
+
+_MOST_AXES = 12  # As in csrc/ops/tensor.h.
 
 
 def describe_inputs(graph: ir.Graph, is_main: bool) -> None:
@@ -44,13 +46,15 @@ def infer(node: ir.Node) -> None:
         _infer_standard(node)
     elif node.domain == MICROSOFT and node.inputs and node.inputs[0] is not None and node.outputs:
         _infer_contrib(node)
+    if (rank := max((rank_of(value) or 0 for value in (*node.inputs, *node.outputs)), default=0)) > _MOST_AXES:
+        node.meta.update({"opaque": True, "reason": f"it has {rank} axes, and Octavo handles {_MOST_AXES}"})
 
 
 def _infer_quantizer(node: ir.Node) -> None:
     """By hand, since normalizers write per-axis ones into models of any opset."""
     x, scale, zero = (operand(node, i) for i in range(3))
     if x is None or scale is None or len(node.outputs) != 1 or len(node.inputs) > 3:
-        node.meta["malformed"] = True
+        node.meta["opaque"] = True
         return
     default = scale.dtype if node.op_type == "DequantizeLinear" else UINT8 if zero is None else zero.dtype
     chosen = attribute(node, "output_dtype", 0)
@@ -89,7 +93,7 @@ def _infer_contrib(node: ir.Node) -> None:
 
 def _infer_standard(node: ir.Node) -> None:
     if not onnx.defs.has(node.op_type, opset(node)):
-        node.meta["malformed"] = True
+        node.meta["opaque"] = True
         return
     symbols: dict[str, Symbol] = {}
     inputs = present(node.inputs)
@@ -110,7 +114,7 @@ def _infer_standard(node: ir.Node) -> None:
             return
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         # It is left as it is, for onnxruntime to run or to refuse.
-        node.meta["malformed"] = True
+        node.meta["opaque"] = True
         return
     for value in node.outputs:
         result = results.get(value.name or "")

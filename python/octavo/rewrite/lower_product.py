@@ -55,7 +55,7 @@ class _Product:
     def lower(self) -> Refusal | None:
         left, weight = read_activation(self.a), read_weight(self.b)
         right = weight or read_activation(self.b)
-        if left is None and right is None:
+        if right is None and (left is None or is_constant(self.b)):
             return self.lower_floats()
         # Activations that the model itself quantizes more finely than 8 bits are not ours to coarsen.
         if isinstance(weight, Weight) and (left is None or (weight.block and not isinstance(left, Refusal))):
@@ -89,7 +89,7 @@ class _Product:
             return None
         right = read_activation(self.b)
         if not isinstance(left, Codes) or not isinstance(right, Codes):
-            return Refusal("its second input is not quantized on one constant grid")
+            return Refusal("its second input is not quantized on one constant grid", isinstance(right, Refusal))
         depth = (dims_of(self.a) or (None,))[0 if attribute(self.node, "transA", 0) else -1]
         if isinstance(depth, int) and depth > DEEPEST_EXACT_SUM:
             return Refusal("a sum could overflow 32 bits", True)
@@ -133,6 +133,7 @@ class _Product:
             return Refusal("an input may have fewer than two axes")
         if not always and not self.folds_batch():
             return Refusal("it is a float product of two activations, which onnxruntime computes as fast")
+        self.editor.refuse(self.node, "it is a float product of two activations")
         self.emit_matmul([self.oriented(self.a), None, None], [self.b, None, None])
         return None
 

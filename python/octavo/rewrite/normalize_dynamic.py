@@ -6,13 +6,14 @@
 A node is only rewritten if the lowering will take it, since the float form would be slower than the original.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from octavo.packing import Array
-from octavo.rewrite.dims import rank_of
+from octavo.rewrite.dims import dims_of, rank_of
 from octavo.rewrite.editor import Builder, Editor
 from octavo.rewrite.graph import (
     FLOAT,
@@ -85,6 +86,32 @@ def _read_scaling(sums: ir.Value, scale: ir.Value | None, channel_axis: int) -> 
     return found
 
 
+def _read_bias(addend: ir.Value, scale: ir.Value | None, factor: Array, strict: bool) -> Array | None:
+    """An integer bias in the units of the scaled result.
+
+    Under a dynamic scale it is a float bias that is divided by the scale and rounded on every run. We use it unrounded.
+    """
+    if scale is None:
+        array = constant(addend)
+        # Beyond this, float32 would round it, and the sum that it joins might wrap.
+        return (
+            array.astype(np.float32) if array is not None and np.abs(array, dtype=np.float64).max() <= 2**24 else None
+        )
+    reshape = producer(addend, "Reshape")
+    cast = producer(source(reshape) if reshape else addend, "Cast")
+    rounding = cast and producer(source(cast), "Floor", "Round")
+    division = rounding and producer(source(rounding), "Div")
+    if strict or division is None:
+        return None
+    bias, divisor, dims = constant(source(division)), _factors(source(division, 1), scale), dims_of(addend)
+    shape = [size for size in dims or () if isinstance(size, int)]
+    if bias is None or divisor is None or dims != tuple(shape):
+        return None
+    if divisor[0] != 1 or bias.ndim != 1 or divisor[1].ndim > 1 or not np.array_equal(divisor[1].reshape(-1), factor):
+        return None
+    return bias.reshape(shape) if bias.size == math.prod(shape) else None
+
+
 def normalize_integer_product(editor: Editor, node: ir.Node) -> bool:
     """MatMulInteger and ConvInteger. Codes with a constant zero point count as having the scale 1."""
     if kind(node) not in {"MatMulInteger", "ConvInteger"}:
@@ -95,10 +122,15 @@ def normalize_integer_product(editor: Editor, node: ir.Node) -> bool:
     if isinstance(grid, Refusal):
         return editor.refuse(node, grid.reason)
     channel_axis = 1 - (rank_of(node.inputs[1]) or 0) if is_conv else -1
-    scaling = _read_scaling(node.outputs[0], quantizer and quantizer.outputs[1], channel_axis)
+    sums, x_scale = node.outputs[0], quantizer and quantizer.outputs[1]
+    addition = sole_consumer(sums, "Add")
+    scaling = _read_scaling(addition.outputs[0] if addition else sums, x_scale, channel_axis)
     if scaling is None:
         return editor.refuse(node, "its integer sums are used for more than scaling them to float")
     last, scale = scaling
+    bias = addition and _read_bias(other_operand(addition, sums), x_scale, scale, editor.strict)
+    if addition and bias is None:
+        return editor.refuse(node, "its integer sums are used for more than scaling them to float")
     weight = (
         make_weight(node.inputs[1], scale, operand(node, 3), 0)
         if is_conv
@@ -117,7 +149,10 @@ def normalize_integer_product(editor: Editor, node: ir.Node) -> bool:
         "Conv" if is_conv else "MatMul", left, dequantized_weight(build, weight, 0 if is_conv else -1), **attributes
     )
     product.name = node.name or product.name
-    editor.replace(last.outputs[0], product.outputs[0])
+    result = product.outputs[0]
+    if bias is not None:
+        result = build.op("Add", result, bias if quantizer else bias * scale.reshape(-1, *[1] * (-1 - channel_axis)))
+    editor.replace(last.outputs[0], result)
     return True
 
 

@@ -85,7 +85,7 @@ def make_grid(scale_value: ir.Value | None, zero_value: ir.Value | None, dtype: 
     if scale is None or zero is None:
         return Refusal("the activation's scale or zero point is not constant")
     if scale.size != 1 or zero.size != 1:
-        return Refusal("the activation has a scale for each channel")
+        return Refusal("the activation has a scale for each channel", True)
     # Steps are taken by multiplying with a reciprocal, so that must be an ordinary number too.
     if not 1e-30 < float(scale.item()) < 1e30:
         return Refusal(f"the activation's scale is {float(scale.item()):g}", True)

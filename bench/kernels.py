@@ -1,0 +1,80 @@
+"""Each kernel beside its peers, with the share of the core's limit that it reaches. The limit takes turns with them."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+
+from bench import cases, engines, limits, tables
+from bench.cases import Case
+from octavo import kernels
+
+# Alone in a graph, these stay with onnxruntime, so they are called as a NumPy user would.
+_DIRECT: dict[str, Callable[[np.ndarray], object]] = {
+    "quantize": lambda x: kernels.quantize(x, 0.05, 128),
+    "dequantize": lambda x: kernels.dequantize(x, 0.05, 128),
+    "dynamic quantize": kernels.dynamic_quantize,
+}
+
+
+def all_cases() -> list[Case]:
+    products = [(128, 512, 2048), (128, 1536, 384), (1024, 1024, 1024)]
+    return [
+        *(cases.integer_gemm(*shape) for shape in products),
+        cases.dynamic_linear(128, 512, 2048),
+        cases.dynamic_linear(1, 512, 2048),
+        cases.float_gemm(1024, 1024, 1024),
+        cases.float_gemm(128, 512, 2048),
+        cases.block_linear(128, 2048, 2048),
+        cases.block_linear(1, 4096, 4096),
+        cases.block_linear(128, 2048, 2048, bits=8),
+        cases.attention(12, 128, 32),
+        cases.attention(8, 1024, 64),
+        cases.conv((224, 224), 3, 64, 7, 2),
+        cases.conv((56, 56), 64, 64, 3),
+        cases.conv((14, 14), 256, 1024, 1),
+        cases.conv((56, 56), 144, 144, 3, groups=144),
+        cases.conv((4096,), 128, 128, 7, dilation=3),
+        cases.conv_transpose((56, 56), 128, 64, 2, 2),
+        *cases.passes(),
+    ]
+
+
+def measure(case: Case) -> tuple[dict[str, float], float]:
+    """Billions of operations or bytes a second for each engine, and at the limit."""
+    running = {
+        "octavo": engines.ours(case.model),
+        "stock": engines.stock(case.model),
+        "openvino": engines.openvino(case.model, case.feed),
+    }
+    calls: dict[str, Callable[[], object]] = {name: partial(run, case.feed) for name, run in running.items() if run}
+    if case.name in _DIRECT:
+        calls["octavo"] = partial(_DIRECT[case.name], case.feed["x"])
+    if case.in_torch:
+        calls["torch"] = case.in_torch
+    if case.arithmetic == "bytes":
+        limit = limits.streamer(case.work)
+    else:
+        limit = partial(limits.PEAKS[case.arithmetic], limits.PEAK_ROUNDS)
+    seconds = engines.median_seconds(calls | {"limit": limit}, rounds=15, turn_seconds=0.02)
+    return {name: case.work / seconds[name] / 1e9 for name in calls}, limit() / seconds["limit"] / 1e9
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", default=[""], help="only the kernels whose names contain one of these")
+    words = parser.parse_args().words
+    torch.set_num_threads(1)
+    tables.header("kernel", "unit", "Octavo", "of the limit", "onnxruntime", "OpenVINO", "PyTorch")
+    for case in all_cases():
+        if any(word in case.name for word in words):
+            rates, limit = measure(case)
+            peers = (f"{rates[name]:.0f}" if name in rates else "" for name in ("stock", "openvino", "torch"))
+            unit = "GB/s" if case.arithmetic == "bytes" else "GOP/s"
+            tables.row(case.name, unit, f"{rates['octavo']:.0f}", f"{rates['octavo'] / limit:.0%}", *peers)
+
+
+if __name__ == "__main__":
+    main()
