@@ -1,7 +1,7 @@
 """Where a model's time goes under Octavo, and how near each operator comes to its limit.
 
 A node's limit is the longer of two times: its arithmetic at the core's peak, and its bytes at the bandwidth of a
-working set of their size. Exponentials and divisions are not counted, so an operator that is full of them cannot reach it.
+working set of their size. Exponentials and divisions are not counted, so not every operator can reach it.
 """
 
 import argparse

@@ -63,7 +63,7 @@ def fitting(name: str, array: Array, shape: tuple[int, ...]) -> Array:
 
 
 def integer(name: str, value: object) -> int:
-    if not isinstance(value, int | np.integer) or abs(value) >= 2**62:
+    if not isinstance(value, int | np.integer) or abs(int(value)) >= 2**62:
         raise TypeError(f"{name} must be an integer of ordinary size, not {value!r}")
     return int(value)
 

@@ -54,7 +54,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Convolution:
-    """Its weights are a matrix with a column for each output channel, and rows in the order [taps, inputs of a group]."""
+    """Its weights have a column for each output channel, and rows in the order [taps, inputs of a group]."""
 
     window: Window
     channels: int
@@ -132,4 +132,6 @@ class Convolution:
             *w.kernel, -1, self.columns
         )
         taps = (spread[tuple(map(slice, phase, [None, None], w.strides))] for phase in np.ndindex(w.strides))
-        return [replace(matrix, codes=np.flip(part, range(len(w.kernel))).reshape(-1, self.columns)) for part in taps]
+        return [
+            replace(matrix, codes=np.flip(part, tuple(range(len(w.kernel)))).reshape(-1, self.columns)) for part in taps
+        ]

@@ -47,7 +47,7 @@ def located(tensor: ir.ExternalTensor, model_path: Path | None, label: str) -> i
 
 
 def read(tensor: ir.TensorProtocol) -> Array:
-    """Like `numpy()`, but all tensors of a file share one mapping, and so one descriptor, for as long as any is held."""
+    """Like `numpy()`, but all tensors of a file share one mapping, and so one descriptor, while any is held."""
     if not isinstance(tensor, ir.ExternalTensor) or tensor.dtype.bitwidth < 4 or tensor.size == 0:
         return tensor.numpy()
     with Path(tensor.path).open("rb") as file:

@@ -52,15 +52,15 @@ def _checked(tensor: ir.TensorProtocol, path: Path | None, name: str) -> ir.Tens
         return external_data.located(tensor, path, name)
     if isinstance(tensor, ir.serde.TensorProtoTensor):
         proto = tensor.raw
-        listed = sum(
-            map(len, (proto.float_data, proto.int32_data, proto.int64_data, proto.double_data, proto.uint64_data))
-        )
+        listed = len(proto.float_data) + len(proto.int32_data) + len(proto.int64_data)
+        listed += len(proto.double_data) + len(proto.uint64_data)
         held = len(proto.raw_data)
         if min(proto.dims, default=0) < 0 or (
             held != tensor.nbytes if held else listed < tensor.size * min(1, tensor.dtype.itemsize)
         ):
             raise ModelError(
-                f"{name} is not a valid ONNX model: tensor {tensor.name!r} has shape {list(proto.dims)}, but holds {held} bytes"
+                f"{name} is not a valid ONNX model: "
+                f"tensor {tensor.name!r} has shape {list(proto.dims)}, but holds {held} bytes"
             )
     return tensor
 

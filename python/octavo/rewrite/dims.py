@@ -20,7 +20,8 @@ class Symbol:
     def __init__(self, is_size: bool = True) -> None:
         self.serial = next(_serials)
         self.is_size = is_size
-        self.coefficient, self.factors = 1, (self,) if is_size else ()
+        self.coefficient = 1
+        self.factors: tuple[Symbol, ...] = (self,) if is_size else ()
         self.broadcast_of: frozenset[Symbol] = frozenset({self})
         self.window: tuple[Symbol, int, int] = (self, 0, 1)  # It is (symbol + offset) // stride.
 

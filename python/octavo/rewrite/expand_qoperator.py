@@ -68,7 +68,7 @@ class _Expansion:
 
         known = [grid for grid in grids if isinstance(grid, Grid)]
         floats: list[Any] = [
-            self.build.op("DequantizeLinear", codes, *grid.operands(codes and codes.dtype))
+            self.build.op("DequantizeLinear", codes, *grid.operands(None if codes is None else codes.dtype))
             for (codes, _, _), grid in zip(sides, known, strict=True)
         ]
         if isinstance(weight, Weight):
@@ -118,7 +118,9 @@ class _Expansion:
         return Refusal("a sum could overflow 32 bits") if isinstance(depth, int) and depth > DEEPEST_EXACT_SUM else None
 
     def float_twin(self, floats: Sequence[Any]) -> ir.Value:
-        attributes = {name: item for name, item in self.node.attributes.items() if name != "channels_last"}
+        attributes: dict[str, Any] = {
+            name: item for name, item in self.node.attributes.items() if name != "channels_last"
+        }
         if self.twin == "ReduceMean" and self.editor.model.opset_imports.get("", 18) >= 18 and "axes" in attributes:
             floats = [*floats, np.array(attributes.pop("axes").value, np.int64)]
         twin = self.build.node(self.twin, *floats, **attributes)

@@ -122,13 +122,13 @@ def normalize_integer_product(editor: Editor, node: ir.Node) -> bool:
     if isinstance(grid, Refusal):
         return editor.refuse(node, grid.reason)
     channel_axis = 1 - (rank_of(node.inputs[1]) or 0) if is_conv else -1
-    sums, x_scale = node.outputs[0], quantizer and quantizer.outputs[1]
+    sums, x_scale = node.outputs[0], quantizer.outputs[1] if quantizer else None
     addition = sole_consumer(sums, "Add")
     scaling = _read_scaling(addition.outputs[0] if addition else sums, x_scale, channel_axis)
     if scaling is None:
         return editor.refuse(node, "its integer sums are used for more than scaling them to float")
     last, scale = scaling
-    bias = addition and _read_bias(other_operand(addition, sums), x_scale, scale, editor.strict)
+    bias = _read_bias(other_operand(addition, sums), x_scale, scale, editor.strict) if addition else None
     if addition and bias is None:
         return editor.refuse(node, "its integer sums are used for more than scaling them to float")
     weight = (

@@ -43,7 +43,10 @@ _RANDOM = {
     "RandomUniformLike",
 }
 _FOLDED_BYTES = 16384  # A constant may grow to this. Larger ones are small in the file for a reason.
-_PLAIN = {ir.DataType[name] for name in "BOOL DOUBLE FLOAT FLOAT16 INT8 INT16 INT32 INT64 UINT8 UINT16".split()}
+_PLAIN = {
+    ir.DataType[name]
+    for name in ("BOOL", "DOUBLE", "FLOAT", "FLOAT16", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16")
+}
 
 
 class Simplify(ir.passes.InPlacePass):

@@ -118,7 +118,9 @@ def _reshaped(weight: Weight, shape: tuple[int, ...]) -> Weight | None:
     """A Reshape that keeps each scale with its codes: of one grid, or of [rows, blocks, block] to a matrix."""
     old, codes = weight.codes.shape, weight.codes.reshape(shape)
     if weight.scale.size == weight.zero.size == 1 and not weight.block:
-        return Weight(codes, *(x.reshape([1] * len(shape)) for x in (weight.scale, weight.zero)), bits=weight.bits)
+        return Weight(
+            codes, weight.scale.reshape([1] * len(shape)), weight.zero.reshape([1] * len(shape)), bits=weight.bits
+        )
     for axis in (0, 1) if len(old) == 3 and len(shape) == 2 and not weight.block else ():
         if shape[1 - axis] == old[2 - 2 * axis] and weight.scale.shape[axis + 1] == weight.zero.shape[axis + 1] == 1:
             return Weight(
