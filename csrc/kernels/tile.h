@@ -62,6 +62,12 @@ OCTAVO_INLINE void cover_rows(Tiles& tiles, Index rows, Index column, int last_l
   }
 }
 
+// Unlike the standard one, its conversion has internal linkage.
+template <int N>
+struct Constant {
+  constexpr operator int() const { return N; }
+};
+
 // Calls group(vecs, column, last_lanes) across the columns, with `vecs` a compile-time constant. A few rows take wider
 // groups: they are bound by bandwidth, and read each weight once, in as many streams as there are vectors.
 template <int Sums, int Width = kTileWidth, class Group>
@@ -71,10 +77,10 @@ OCTAVO_INLINE void cover_columns(Index rows, Index columns, Group group) {
   for (Index column = 0; column < columns; column += Index{widest} * kLanes) {
     const int count = up_to(columns - column, widest * kLanes), vecs = (count + kLanes - 1) / kLanes;
     const int last_lanes = count - (vecs - 1) * kLanes;
-    if (vecs == 1) group(std::integral_constant<int, 1>{}, column, last_lanes);
-    if (vecs == 2) group(std::integral_constant<int, lesser(2, kWidest)>{}, column, last_lanes);
-    if (vecs == 3) group(std::integral_constant<int, lesser(3, kWidest)>{}, column, last_lanes);
-    if (vecs == 4) group(std::integral_constant<int, lesser(4, kWidest)>{}, column, last_lanes);
+    if (vecs == 1) group(Constant<1>{}, column, last_lanes);
+    if (vecs == 2) group(Constant<lesser(2, kWidest)>{}, column, last_lanes);
+    if (vecs == 3) group(Constant<lesser(3, kWidest)>{}, column, last_lanes);
+    if (vecs == 4) group(Constant<lesser(4, kWidest)>{}, column, last_lanes);
   }
 }
 
