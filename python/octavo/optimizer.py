@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from octavo.errors import ModelError
 
@@ -26,19 +26,32 @@ def rewrite_named(model: ir.Model, name: str, strict: bool) -> bool:
         raise ModelError(f"{name} is not a valid ONNX model: {error}") from error
 
 
-def optimize(source: ModelSource, destination: str | os.PathLike[str], *, strict: bool = False) -> list[NodeReport]:
+def optimize(
+    source: ModelSource,
+    destination: str | os.PathLike[str],
+    *,
+    strict: bool = False,
+    target: Literal["native", "web"] = "native",
+) -> list[NodeReport]:
     """Saves a rewritten model, which any onnxruntime session can open once it has registered the library.
 
+    With `target="web"` it saves a plan for the octavo-web package instead.
     The destination is written whole or not at all, and the source is never changed. Returns what `explain` would.
     """
     from octavo import model_files, report
 
-    model, target = model_files.load(source, strict), Path(destination)
-    model_files.check_destination(target, model, source)
+    if target == "web":
+        from octavo.web.export import export
+
+        return export(source, Path(destination), strict)
+    if target != "native":
+        raise ValueError(f"target must be 'native' or 'web', not {target!r}")
+    model, path = model_files.load(source, strict), Path(destination)
+    model_files.check_destination(path, model, source)
     external = bool(model_files.external_tensors(model))
     lowered = rewrite_named(model, model_files.label(source), strict)
     reports = report.describe(model)
-    model_files.save(model if lowered else model_files.load(source, strict), target, external)
+    model_files.save(model if lowered else model_files.load(source, strict), path, external)
     return reports
 
 

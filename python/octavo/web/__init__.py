@@ -1,0 +1,1 @@
+"""Turns a model into a plan for the octavo-web package. docs/web.md describes the format."""

@@ -1,0 +1,140 @@
+"""Writes a rewritten model as a plan."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from octavo.errors import ModelError
+from octavo.rewrite.dims import dims_of
+from octavo.rewrite.graph import DOMAIN, is_constant, present
+from octavo.web.bodies import serialize_node
+from octavo.web.container import Section, assemble
+from octavo.web.schedule import ForeignGraph, schedule
+from octavo.web.steps import Step, find_steps
+
+Json = dict[str, Any]
+
+# The types that onnxruntime-web's Tensor has.
+_TYPE_NAMES = {ir.DataType.FLOAT: "float32", ir.DataType.DOUBLE: "float64"} | {
+    ir.DataType[name.upper()]: name
+    for name in ("bool", "float16", "string", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
+}
+_ATTRIBUTE_ITEMS = {
+    ir.AttributeType.FLOAT: "<f4",
+    ir.AttributeType.FLOATS: "<f4",
+    ir.AttributeType.INT: "<i8",
+    ir.AttributeType.INTS: "<i8",
+}
+
+
+def make_plan(model: ir.Model) -> bytes:
+    """The model's nodes must be in order, with their bodies sealed."""
+    ir.external_data.load_to_model(model)
+    return _Writer(model).write()
+
+
+def _type_name(value: ir.Value) -> str:
+    if not isinstance(value.type, ir.TensorType) or value.type.dtype not in _TYPE_NAMES:
+        raise ModelError(
+            f"{value.name!r} would pass through JavaScript, which cannot hold its type ({value.type or 'not declared'})"
+        )
+    return _TYPE_NAMES[value.type.dtype]
+
+
+def _declared_dims(value: ir.Value) -> list[int | str] | None:
+    if value.shape is None:
+        return None
+    return [(dim if dim >= 0 else "") if isinstance(dim, int) else dim.value or "" for dim in value.shape]
+
+
+class _Writer:
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self._weights, self._graphs = Section(), Section()
+        self._numbers: dict[ir.Value, int] = {}
+        self._constants: list[Json] = []
+
+    def write(self) -> bytes:
+        graph = self._model.graph
+        inputs = [self._port(value) for value in graph.inputs]
+        order = schedule(find_steps(graph), list(graph.outputs))
+        steps = [self._graph(item) if isinstance(item, ForeignGraph) else self._step(item) for item in order]
+        outputs = [self._port(value) for value in graph.outputs]
+        description = {"inputs": inputs, "outputs": outputs, "constants": self._constants, "steps": steps}
+        return assemble(description, self._weights, self._graphs)
+
+    def _number(self, value: ir.Value) -> int:
+        if value not in self._numbers:
+            self._numbers[value] = len(self._numbers)
+            if (tensor := value.const_value) is not None:
+                if tensor.dtype == ir.DataType.STRING:
+                    raise ModelError(f"{value.name!r} is a constant string, which a plan cannot hold")
+                value.dtype = tensor.dtype
+                described = {"value": self._numbers[value], "type": _type_name(value), "dims": tensor.shape.numpy()}
+                self._constants.append(described | self._weights.add(tensor.tobytes()))
+        return self._numbers[value]
+
+    def _numbered(self, values: Iterable[ir.Value | None]) -> list[int | None]:
+        return [None if value is None else self._number(value) for value in values]
+
+    def _port(self, value: ir.Value) -> Json:
+        number = self._number(value)
+        return {"name": value.name, "value": number, "type": _type_name(value), "dims": _declared_dims(value)}
+
+    def _step(self, step: Step) -> Json:
+        node = step.node
+        fields = {"kind": step.kind, "name": node.name or "", **step.fields}
+        if step.kind == "operator":
+            fields["attributes"] = [self._attribute(item) for item in fields["attributes"]]
+        if step.kind != "view":
+            fields["types"] = [_type_name(value) for value in node.outputs]
+        return fields | {"inputs": self._numbered(step.inputs), "outputs": self._numbered(node.outputs)}
+
+    def _attribute(self, item: ir.Attr) -> Json:
+        """Its items go with the weights, since JSON holds neither infinities nor all of int64."""
+        if item.type == ir.AttributeType.STRING:
+            data = item.as_string().encode()
+        elif item.type in _ATTRIBUTE_ITEMS:
+            data = np.array(item.value, _ATTRIBUTE_ITEMS[item.type]).tobytes()
+        else:
+            raise ModelError(f"no operator of Octavo's has an attribute like {item.name!r}; give the original model")
+        return {"name": item.name, "type": item.type.name.lower(), **self._weights.add(data)}
+
+    def _graph(self, part: ForeignGraph) -> Json:
+        read = dict.fromkeys(value for node in part.nodes for value in present(node.inputs))
+        graph = onnx.helper.make_graph(
+            [serialize_node(node) for node in part.nodes],
+            "part",
+            [self._value_info(value) for value in part.inputs],
+            [onnx.ValueInfoProto(name=value.name) for value in part.outputs],
+            [self._initializer(value) for value in read if is_constant(value)],
+        )
+        imports = self._model.opset_imports.items()
+        opsets = [onnx.helper.make_opsetid(domain, version) for domain, version in imports if domain != DOMAIN]
+        proto = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=self._model.ir_version)
+        return {
+            "kind": "graph",
+            "name": part.nodes[0].name or "",
+            "inputNames": [value.name for value in part.inputs],
+            "outputNames": [value.name for value in part.outputs],
+            "inputs": self._numbered(part.inputs),
+            "outputs": self._numbered(part.outputs),
+            **self._graphs.add(proto.SerializeToString()),
+        }
+
+    @staticmethod
+    def _value_info(value: ir.Value) -> onnx.ValueInfoProto:
+        _type_name(value)
+        dims = dims_of(value)
+        shape = None if dims is None else [dim if isinstance(dim, int) else None for dim in dims]
+        return onnx.helper.make_tensor_value_info(value.name or "", int(value.dtype or 0), shape)
+
+    @staticmethod
+    def _initializer(value: ir.Value) -> onnx.TensorProto:
+        assert value.const_value is not None
+        proto = ir.serde.serialize_tensor(value.const_value)
+        proto.name = value.name or ""
+        return proto

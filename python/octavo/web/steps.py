@@ -1,0 +1,110 @@
+"""Decides who can compute each node: one of our operators, the plan's walker itself, or only onnxruntime-web."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import onnx_ir as ir
+
+from octavo.rewrite.dims import Dim, Symbol, dims_of
+from octavo.rewrite.graph import DOMAIN, FLOAT, INT8, UINT8, attribute, is_constant, kind, present, source
+from octavo.rewrite.size_values import INTEGERS
+
+_VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+
+
+@dataclass(eq=False)
+class Step:
+    """An operator is ours. A view gives its input other dims. Sizes are a few integers that follow from dims."""
+
+    kind: Literal["operator", "view", "sizes", "foreign"]
+    node: ir.Node
+    inputs: list[ir.Value | None]
+    fields: dict[str, Any] = field(default_factory=dict)
+
+
+def find_steps(graph: ir.Graph) -> list[Step]:
+    """One for each node, in order. Some may turn out not to be needed."""
+    sizes = _SizeSources()
+    for value in graph.inputs:
+        sizes.offer(value)
+    steps, after_ours, walker_holds = [], set[ir.Value](), set[ir.Value]()
+    for node in graph:
+        follows_ours = not after_ours.isdisjoint(present(node.inputs))
+        step = _as_operator(node, walker_holds) or sizes.compute(node, follows_ours) or _as_view(node)
+        steps.append(step := step or Step("foreign", node, list(node.inputs)))
+        if follows_ours or step.kind == "operator":
+            after_ours.update(node.outputs)
+        if step.kind == "operator" or (step.kind == "view" and step.inputs[0] in walker_holds):
+            walker_holds.update(node.outputs)
+            for value in node.outputs:
+                sizes.offer(value)
+    return steps
+
+
+def _as_operator(node: ir.Node, walker_holds: set[ir.Value]) -> Step | None:
+    if node.domain == DOMAIN:
+        return Step("operator", node, list(node.inputs), {"op": node.op_type, "attributes": node.attributes.values()})
+    # The rewriter leaves a model's last DequantizeLinear alone. Here, that could cost the download of onnxruntime-web.
+    if (
+        kind(node) == "DequantizeLinear"
+        and source(node) in walker_holds
+        and source(node).dtype in {UINT8, INT8}
+        and dims_of(source(node, 1)) == ()
+        and {source(node, 1).dtype, node.outputs[0].dtype} == {FLOAT}
+    ):
+        attributes = [ir.AttrInt64("format", 1)]
+        return Step("operator", node, list(node.inputs), {"op": "Dequantize", "attributes": attributes})
+    return None
+
+
+def _as_view(node: ir.Node) -> Step | None:
+    name = kind(node)
+    if not (name in _VIEWS or (name == "Transpose" and _moves_nothing(node))):
+        return None
+    if is_constant(source(node)) or not isinstance(source(node).type, ir.TensorType):
+        return None
+    known = ("allowzero", "axes", "axis", "perm", "shape")
+    fields = {key: attribute(node, key) for key in known if key in node.attributes}
+    return Step("view", node, list(node.inputs), {"op": name, **fields})
+
+
+def _moves_nothing(transpose: ir.Node) -> bool:
+    dims, order = dims_of(source(transpose)), attribute(transpose, "perm")
+    if dims is None or order is None:
+        return False
+    long_axes = [axis for axis in order if dims[axis] != 1]
+    return long_axes == sorted(long_axes)
+
+
+class _SizeSources:
+    """For each symbolic size, the first tensor in the walker's hands that has it."""
+
+    def __init__(self) -> None:
+        self._axes: dict[Symbol, tuple[ir.Value, int]] = {}
+
+    def offer(self, value: ir.Value) -> None:
+        for axis, dim in enumerate(dims_of(value) or ()):
+            if isinstance(dim, Symbol):
+                self._axes.setdefault(dim, (value, axis))
+
+    def compute(self, node: ir.Node, follows_ours: bool) -> Step | None:
+        """The rewriter has traced the arithmetic that feeds a Reshape, so the walker needs only its result."""
+        content = node.outputs[0].meta.get("content") if len(node.outputs) == 1 else None
+        if content is None or node.outputs[0].dtype not in INTEGERS:
+            return None
+        terms = [self._factorize(dim) for dim in content.flat]
+        if any(symbol not in self._axes for _, symbols in terms for symbol in symbols):
+            return None
+        inputs = list(dict.fromkeys(self._axes[symbol][0] for _, symbols in terms for symbol in symbols))
+        if not follows_ours and not all(value.is_graph_input() for value in inputs):
+            return None  # Waiting for one of our operators could add a crossing.
+        items = [
+            {"factor": str(factor), "axes": [[inputs.index(v), axis] for v, axis in map(self._axes.__getitem__, found)]}
+            for factor, found in terms
+        ]
+        return Step("sizes", node, list(inputs), {"dims": content.shape, "items": items})
+
+    def _factorize(self, dim: Dim) -> tuple[int, tuple[Symbol, ...]]:
+        if not isinstance(dim, Symbol):
+            return int(dim), ()
+        return (1, (dim,)) if dim in self._axes or not dim.factors else (dim.coefficient, dim.factors)
