@@ -1,0 +1,6 @@
+export { InferenceSession } from "./session.js";
+export type { Feeds, Results, SessionOptions, ValueMetadata } from "./session.js";
+export { Tensor } from "./tensor.js";
+export type { DataTypeMap, TensorLike, TensorType } from "./tensor.js";
+export type { Kernels } from "./kernels.js";
+export type { Onnxruntime } from "./foreign.js";

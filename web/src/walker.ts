@@ -1,0 +1,132 @@
+// Walks a plan's steps. A run keeps its values to itself, so runs may overlap while they wait for onnxruntime-web.
+import type { Engine } from "./engine.js";
+import { ForeignGraph, importOnnxruntime, type Onnxruntime } from "./foreign.js";
+import type { Description, Plan, Port, SizesStep, Step } from "./plan.js";
+import { Tensor } from "./tensor.js";
+import { Value } from "./value.js";
+import { viewDims } from "./views.js";
+
+type Inputs = (Value | undefined)[];
+type Action = (inputs: Inputs) => Value[] | Promise<Value[]>;
+
+/** For each step, the values that no later one reads. */
+function findLastUses({ steps, outputs }: Description): number[][] {
+  const needed = new Set(outputs.map(({ value }) => value));
+  const lastUses = steps.map((): number[] => []);
+  for (let i = steps.length - 1; i >= 0; i--) {
+    // Sizes read only dims, which outlive the elements.
+    for (const value of [...steps[i].outputs, ...(steps[i].kind === "sizes" ? [] : steps[i].inputs)]) {
+      if (value === null || needed.has(value)) continue;
+      needed.add(value);
+      lastUses[i].push(value);
+    }
+  }
+  return lastUses;
+}
+
+function computeSizes({ items, types, dims }: SizesStep, inputs: Value[]): Tensor {
+  const sizes = items.map(({ factor, axes }) =>
+    axes.reduce((product, [input, axis]) => product * BigInt(inputs[input].dims[axis]), BigInt(factor)),
+  );
+  return new Tensor(types[0], types[0] === "int64" ? sizes : sizes.map(Number), dims);
+}
+
+function blame(step: Step, cause: unknown): Error {
+  const who = "op" in step ? `Octavo ${step.op}` : "onnxruntime-web, in the part that starts at";
+  return new Error(`${who} '${step.name}': ${cause instanceof Error ? cause.message : String(cause)}`, { cause });
+}
+
+export class Walker {
+  private readonly constants: Value[] = [];
+  private readonly actions: Action[] = [];
+  private readonly lastUses: number[][];
+  private readonly addresses: number[] = [];
+  private readonly graphs: ForeignGraph[] = [];
+
+  private constructor(
+    readonly engine: Engine,
+    readonly description: Description,
+    readonly threads: number,
+  ) {
+    this.lastUses = findLastUses(description);
+  }
+
+  static async open(engine: Engine, plan: Plan, threads: number, onnxruntime?: Onnxruntime): Promise<Walker> {
+    const { constants, steps } = plan.description;
+    if (steps.some(({ kind }) => kind === "graph")) onnxruntime ??= await importOnnxruntime();
+    const walker = new Walker(engine, plan.description, threads);
+    const weights = engine.store(plan.weights);
+    walker.addresses.push(weights);
+    for (const { value, type, dims, offset } of constants) {
+      walker.constants[value] = Value.borrowing(engine, { type, dims, address: weights + offset });
+    }
+    for (const step of steps) {
+      try {
+        if (step.kind === "graph") walker.graphs.push(await ForeignGraph.open(onnxruntime!, step, plan.graphs));
+        walker.actions.push(walker.prepare(step, weights));
+      } catch (error) {
+        await walker.release();
+        throw blame(step, error);
+      }
+    }
+    return walker;
+  }
+
+  private prepare(step: Step, weights: number): Action {
+    const { engine, threads } = this;
+    switch (step.kind) {
+      case "operator": {
+        const node = engine.createNode(step, weights);
+        this.addresses.push(node);
+        return (inputs) => {
+          const slots = inputs.map((value) => value?.toSlot());
+          return engine.runNode(node, slots, step.types, threads).map((slot) => Value.owning(engine, slot));
+        };
+      }
+      case "view":
+        return ([value, operand]) => {
+          const numbers = operand && Array.from(operand.toTensor().data as BigInt64Array, Number);
+          return [value!.view(viewDims(step, value!.dims, numbers))];
+        };
+      case "sizes":
+        return (inputs) => [Value.fromTensor(engine, computeSizes(step, inputs as Value[]))];
+      case "graph": {
+        const graph = this.graphs[this.graphs.length - 1];
+        return async (inputs) => {
+          const results = await graph.run(inputs.map((value) => value!.toTensor()));
+          return results.map((tensor) => Value.fromTensor(engine, tensor));
+        };
+      }
+    }
+  }
+
+  async run(feeds: Map<number, Tensor>, fetches: Port[]): Promise<Tensor[]> {
+    const values = [...this.constants];
+    const live = new Set<number>();
+    const hold = (number: number, value: Value) => {
+      values[number] = value;
+      live.add(number);
+    };
+    for (const [number, tensor] of feeds) hold(number, Value.fromTensor(this.engine, tensor));
+    try {
+      for (const [i, step] of this.description.steps.entries()) {
+        try {
+          const made = this.actions[i](step.inputs.map((number) => (number === null ? undefined : values[number])));
+          (made instanceof Promise ? await made : made).forEach((value, at) => hold(step.outputs[at], value));
+        } catch (error) {
+          throw blame(step, error);
+        }
+        for (const number of this.lastUses[i]) if (live.delete(number)) values[number].release();
+      }
+      return fetches.map(({ value }) => values[value].toOwnTensor());
+    } finally {
+      for (const number of live) values[number].release();
+    }
+  }
+
+  /** No run may be under way. */
+  async release(): Promise<void> {
+    for (const address of this.addresses.splice(0)) this.engine.free(address);
+    for (const graph of this.graphs.splice(0)) await graph.release();
+  }
+}
