@@ -86,8 +86,8 @@ OCTAVO_INLINE void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
 
 #ifdef __wasm_relaxed_simd__
 
-// The standard promises this product only for 7 bits of `a`. An engine that uses VNNI gives all 8, and the loader takes
-// this unit only after it has seen that.
+// The standard promises this product only for 7 bits of `a`. Engines on x86 take all 8, but saturate without VNNI.
+// web/src/kernels.ts takes this unit only where it has seen exact sums for weights as large as the model's.
 struct UnsignedQuads {
   I32 bytes;
 };

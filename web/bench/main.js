@@ -50,10 +50,10 @@ async function inNewPage(call, argument) {
   return page.evaluate(evaluate, [call, argument]).finally(() => page.close());
 }
 
-async function report(name, engines) {
+async function report(name) {
   const script = fileURLToPath(new URL("prepare.py", import.meta.url));
   execFileSync("python", [script, join(workloads, name), prepared], { stdio: "inherit" });
-  const { results, nativeDb } = await inNewPage("compare", { engines, name, threads, rounds });
+  const { results, nativeDb } = await inNewPage("compare", { name, threads, rounds });
   const stock = Math.min(results.float.ms, results.quantized.ms);
   console.log(`\n${name}: native Octavo has ${nativeDb.toFixed(2)} dB\n`);
   console.log(
@@ -71,8 +71,8 @@ async function report(name, engines) {
 try {
   const exact = await inNewPage("probe");
   console.log(`${cpus()[0].model}, Chromium ${browser.version()}, ${threads} thread(s), medians of ${rounds}`);
-  if (!exact) console.log("The probe fails here: sessions use SIMD128, and the relaxed binary's sums may saturate.");
-  for (const name of chosen.length > 0 ? chosen : WORKLOADS) await report(name, Object.keys(LABELS));
+  console.log(`Weights for which the relaxed dot product is exact here: ${exact}`);
+  for (const name of chosen.length > 0 ? chosen : WORKLOADS) await report(name);
 } finally {
   await browser.close();
 }

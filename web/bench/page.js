@@ -1,5 +1,4 @@
 // The benchmark's half in the browser.
-import { Engine } from "../dist/engine.js";
 import { InferenceSession } from "../dist/index.js";
 import { probeRelaxedDot } from "../dist/kernels.js";
 import { timeInTurns } from "../example/timing.js";
@@ -29,8 +28,8 @@ async function openStock(url, feed, threads) {
 }
 
 async function openOctavo(name, kernels, feed, threads) {
-  const options = { intraOpNumThreads: threads };
-  const session = await InferenceSession.createOn(Engine.shared(kernels), `/prepared/${name}.octavo`, options);
+  const options = { intraOpNumThreads: threads, kernels };
+  const session = await InferenceSession.create(`/prepared/${name}.octavo`, options);
   return { run: () => session.run(feed), crossings: session.crossings };
 }
 
@@ -49,7 +48,10 @@ export async function timeFirstAnswer({ engine, name, threads }) {
   return performance.now() - start;
 }
 
-export async function compare({ engines, name, threads, rounds }) {
+/** Leaves out the relaxed binary where its sums would be wrong. */
+export async function compare({ name, threads, rounds }) {
+  const { kernels } = await InferenceSession.create(`/prepared/${name}.octavo`, { intraOpNumThreads: 1 });
+  const engines = [...new Set(["float", "quantized", kernels, "simd128"])];
   const { feed, truth, native } = await loadCase(name);
   const opened = [];
   for (const engine of engines) opened.push(await open(engine, name, feed, threads));

@@ -12,30 +12,35 @@ export const binaryOf = (kernels: Kernels): URL =>
     ? new URL("./octavo-relaxed.wasm", import.meta.url)
     : new URL("./octavo-simd128.wasm", import.meta.url);
 
-/** Whether the relaxed dot product is exact for unsigned times signed bytes. Engines may saturate, or take both as signed. */
-export async function probeRelaxedDot(): Promise<boolean> {
+/** For which weights the relaxed dot product is exact, against all 8 bits of an unsigned code. */
+export type ExactWeights = "all" | "seven-bit" | "none";
+
+/** With VNNI an engine gives the exact sum. Other x86 saturates pairs at 16 bits, and Arm takes the code as signed. */
+export async function probeRelaxedDot(): Promise<ExactWeights> {
   const probe = await readBytes(new URL("./probe.wasm", import.meta.url));
-  if (!WebAssembly.validate(probe)) return false;
+  if (!WebAssembly.validate(probe)) return "none";
   const dot = (await WebAssembly.instantiate(probe)).instance.exports.dot as (weight: number, code: number) => number;
-  return dot(127, 255) === 4 * 127 * 255 && dot(-128, 255) === 4 * -128 * 255;
+  const isExact = (weight: number) => dot(weight, 255) === 4 * weight * 255;
+  return [127, -128].every(isExact) ? "all" : [64, -64].every(isExact) ? "seven-bit" : "none";
 }
 
-let relaxedIsExact: boolean | undefined;
+export function requireSimd(): void {
+  if (typeof WebAssembly === "object" && WebAssembly.validate(NEEDS_SIMD)) return;
+  throw new Error(
+    "Octavo needs WebAssembly SIMD, which is missing or turned off here. " +
+      "Use Chrome 91, Firefox 114, Safari 16.4, Node 20, or anything newer.",
+  );
+}
 
-export async function chooseKernels(wanted: Kernels | "auto"): Promise<Kernels> {
+let exactWeights: ExactWeights | undefined;
+
+export async function chooseKernels(wanted: Kernels | "auto", sevenBitWeights: boolean): Promise<Kernels> {
   if (!["auto", "simd128", "relaxed"].includes(wanted)) {
     throw new TypeError(`kernels must be 'auto', 'simd128' or 'relaxed', not '${wanted}'.`);
   }
-  if (typeof WebAssembly !== "object" || !WebAssembly.validate(NEEDS_SIMD)) {
-    throw new Error(
-      "Octavo needs WebAssembly SIMD, which is missing or turned off here. " +
-        "Use Chrome 91, Firefox 114, Safari 16.4, Node 20, or anything newer.",
-    );
-  }
   if (wanted === "simd128") return wanted;
-  relaxedIsExact ??= await probeRelaxedDot();
-  if (wanted === "relaxed" && !relaxedIsExact) {
-    throw new Error("The relaxed dot product is missing here, or would give wrong sums. Use kernels: 'auto'.");
-  }
-  return relaxedIsExact ? "relaxed" : "simd128";
+  exactWeights ??= await probeRelaxedDot();
+  if (exactWeights === "all" || (exactWeights === "seven-bit" && sevenBitWeights)) return "relaxed";
+  if (wanted === "auto") return "simd128";
+  throw new Error("Here the relaxed dot product is missing, or would give this model wrong sums. Use kernels: 'auto'.");
 }

@@ -55,6 +55,7 @@ export interface Description {
   outputs: Port[];
   constants: Constant[];
   steps: Step[];
+  sevenBitWeights: boolean;
 }
 export interface Plan {
   description: Description;

@@ -47,8 +47,8 @@ export async function startWorker(message: unknown): Promise<void> {
 /** The other end of `startWorker`. */
 export async function onWorkerStart<T>(start: (message: T, answer: () => void) => void): Promise<void> {
   if (isNode) {
-    const { parentPort, workerData } = await import("node:worker_threads");
-    start(workerData as T, () => parentPort?.postMessage(null));
+    const threads = await import("node:worker_threads");
+    start(threads.workerData as T, () => threads.parentPort?.postMessage(null));
   } else {
     onmessage = (event: MessageEvent<T>) => start(event.data, () => postMessage(null));
   }

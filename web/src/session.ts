@@ -1,7 +1,7 @@
 import { Engine } from "./engine.js";
 import { checkFeeds, checkFetches } from "./feeds.js";
 import type { Onnxruntime } from "./foreign.js";
-import { chooseKernels, type Kernels } from "./kernels.js";
+import { chooseKernels, requireSimd, type Kernels } from "./kernels.js";
 import { parsePlan, type Plan, type Port } from "./plan.js";
 import { canUseThreads, countProcessors, readBytes } from "./platform.js";
 import type { Tensor, TensorLike, TensorType } from "./tensor.js";
@@ -10,7 +10,7 @@ import { Walker } from "./walker.js";
 export interface SessionOptions {
   /** By default half the processors, up to 4. A page that is not cross-origin isolated always gets 1. */
   intraOpNumThreads?: number;
-  /** By default, `relaxed` where it is exact, and `simd128` elsewhere. */
+  /** By default, `relaxed` where it is exact for this plan, and `simd128` elsewhere. */
   kernels?: Kernels | "auto";
   /** The onnxruntime-web module. By default it is imported, and only if the plan needs it. */
   onnxruntime?: Onnxruntime;
@@ -76,15 +76,12 @@ export class InferenceSession {
   #released?: Promise<void>;
 
   static async create(source: Source, options: SessionOptions = {}): Promise<InferenceSession> {
-    const engine = chooseKernels(options.kernels ?? "auto").then((kernels) => Engine.shared(kernels));
-    return InferenceSession.createOn(engine, source, options);
-  }
-
-  /** @internal Tests and benchmarks use it to run a binary that the probe would refuse. */
-  static async createOn(loading: Promise<Engine>, source: Source, options: SessionOptions): Promise<InferenceSession> {
-    const wanted = chooseThreads(options.intraOpNumThreads ?? 0);
-    const [engine, plan, threads] = await Promise.all([loading, loadPlan(source), wanted]);
-    return new InferenceSession(await Walker.open(engine, plan, await engine.growPool(threads), options.onnxruntime));
+    requireSimd();
+    const wanted = await chooseThreads(options.intraOpNumThreads ?? 0);
+    const plan = await loadPlan(source);
+    const kernels = await chooseKernels(options.kernels ?? "auto", plan.description.sevenBitWeights);
+    const engine = await Engine.shared(kernels);
+    return new InferenceSession(await Walker.open(engine, plan, await engine.growPool(wanted), options.onnxruntime));
   }
 
   private constructor(walker: Walker) {

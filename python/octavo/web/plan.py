@@ -13,6 +13,7 @@ from octavo.rewrite.graph import DOMAIN, is_constant, present
 from octavo.web.bodies import serialize_node
 from octavo.web.container import Section, assemble
 from octavo.web.schedule import ForeignGraph, schedule
+from octavo.web.seven_bits import has_seven_bit_weights
 from octavo.web.steps import Step, find_steps
 
 Json = dict[str, Any]
@@ -64,7 +65,8 @@ class _Writer:
         steps = [self._graph(item) if isinstance(item, ForeignGraph) else self._step(item) for item in order]
         outputs = [self._port(value) for value in graph.outputs]
         description = {"inputs": inputs, "outputs": outputs, "constants": self._constants, "steps": steps}
-        return assemble(description, self._weights, self._graphs)
+        seven_bits = has_seven_bit_weights(item for item in order if isinstance(item, Step))
+        return assemble(description | {"sevenBitWeights": seven_bits}, self._weights, self._graphs)
 
     def _number(self, value: ir.Value) -> int:
         if value not in self._numbers:

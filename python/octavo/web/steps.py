@@ -6,7 +6,7 @@ from typing import Any, Literal
 import onnx_ir as ir
 
 from octavo.rewrite.dims import Dim, Symbol, dims_of
-from octavo.rewrite.graph import DOMAIN, FLOAT, INT8, UINT8, attribute, is_constant, kind, present, source
+from octavo.rewrite.graph import DOMAIN, FLOAT, INT8, UINT8, attribute, is_constant, kind, operand, present, source
 from octavo.rewrite.size_values import INTEGERS
 
 _VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
@@ -44,17 +44,21 @@ def find_steps(graph: ir.Graph) -> list[Step]:
 def _as_operator(node: ir.Node, walker_holds: set[ir.Value]) -> Step | None:
     if node.domain == DOMAIN:
         return Step("operator", node, list(node.inputs), {"op": node.op_type, "attributes": node.attributes.values()})
-    # The rewriter leaves a model's last DequantizeLinear alone. Here, that could cost the download of onnxruntime-web.
-    if (
-        kind(node) == "DequantizeLinear"
-        and source(node) in walker_holds
-        and source(node).dtype in {UINT8, INT8}
-        and dims_of(source(node, 1)) == ()
-        and {source(node, 1).dtype, node.outputs[0].dtype} == {FLOAT}
-    ):
-        attributes = [ir.AttrInt64("format", 1)]
-        return Step("operator", node, list(node.inputs), {"op": "Dequantize", "attributes": attributes})
-    return None
+    # The rewriter leaves a model's first and last quantizer alone. Here, they could cost onnxruntime-web's download.
+    if kind(node) == "QuantizeLinear":
+        floats, codes = source(node), node.outputs[0]
+        is_beside_ours = all(use.node.domain == DOMAIN for use in codes.uses()) and floats.is_graph_input()
+    elif kind(node) == "DequantizeLinear":
+        codes, floats = source(node), node.outputs[0]
+        is_beside_ours = codes in walker_holds
+    else:
+        return None
+    scale, zero = source(node, 1), operand(node, 2)
+    is_plain = dims_of(scale) == dims_of(zero) == () and {scale.dtype, floats.dtype} == {FLOAT}
+    if not (is_beside_ours and is_plain and codes.dtype in {UINT8, INT8}):
+        return None
+    fields = {"op": node.op_type.removesuffix("Linear"), "attributes": [ir.AttrInt64("format", 1)]}
+    return Step("operator", node, list(node.inputs), fields)
 
 
 def _as_view(node: ir.Node) -> Step | None:

@@ -1,0 +1,1 @@
+"""Tests of the octavo-web package and of the plans that it runs."""
