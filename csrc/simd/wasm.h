@@ -120,9 +120,11 @@ OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) {
 OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) {
   return {signed_high_bytes(raised_low_bytes(bytes)), signed_high_bytes(bytes)};
 }
-OCTAVO_INLINE I32 dot_pairs(I32 a, I32 b) { OCTAVO_EACH_PART(I32, wasm_i32x4_dot_i16x8(native(a, p), native(b, p))); }
+OCTAVO_INLINE I32 dot_pairs(I32 sums, I32 a, I32 b) {
+  OCTAVO_EACH_PART(I32, wasm_i32x4_add(native(sums, p), wasm_i32x4_dot_i16x8(native(a, p), native(b, p))));
+}
 OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
-  return sums + dot_pairs(a.even, b.even) + dot_pairs(a.odd, b.odd);
+  return dot_pairs(dot_pairs(sums, a.even, b.even), a.odd, b.odd);
 }
 
 #endif
