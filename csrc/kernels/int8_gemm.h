@@ -8,6 +8,9 @@
 
 #include "kernels/int8_rows.h"
 #include "kernels/requantize.h"
+#if defined(__wasm__) && defined(OCTAVO_WIDENS_QUADS)
+#include "kernels/wasm_rows.h"
+#endif
 
 namespace octavo {
 namespace {
@@ -103,6 +106,9 @@ class Int8Tiles {
 
 void int8_gemm(const Int8Product& product, const Epilogue& epilogue, Index rows, Index columns) {
 #ifdef OCTAVO_WIDENS_QUADS
+#ifdef __wasm__
+  using WidenedRows = InterleavedRows;
+#endif
   if (const Index capacity = WidenedRows::capacity(product.left, rows, columns)) {
     WidenedRows left(product.left);
     Int8Tiles tiles(product, left, epilogue);

@@ -7,7 +7,7 @@ namespace octavo {
 namespace {
 
 #ifdef OCTAVO_WIDENS_QUADS
-constexpr int kDotSums = kTileSums * 2 / 3;  // Widened operands take twice the registers.
+constexpr int kDotSums = greater(2, kTileSums * 2 / 3);  // Widened operands take twice the registers.
 #else
 constexpr int kDotSums = kTileSums;
 #endif

@@ -13,8 +13,8 @@
 namespace octavo {
 namespace {
 
-// V8 has 14 registers to give on x86. 12 of sums leave one for a broadcast and one for weights.
-constexpr int kTileSums = 3;
+// V8 has 15 registers to give on x86: 8 of sums, 4 of weights, a broadcast and a product. A third row would spill.
+constexpr int kTileSums = 2;
 constexpr int kTileWidth = 1;
 
 OCTAVO_INLINE v128_t native(F32 v, int p) { return v128_t(v.part[p]); }
@@ -61,7 +61,8 @@ OCTAVO_INLINE I32 max_bytes(I32 a, I32 b) { OCTAVO_EACH_PART(I32, wasm_u8x16_max
 OCTAVO_INLINE I32 look_up(const uint8_t* table, I32 codes) {
   uint8_t bytes[64];
   store_words(bytes, codes);
-  _Pragma("clang loop unroll_count(8) vectorize(disable)") for (uint8_t& byte : bytes) { byte = table[byte]; }
+#pragma clang loop unroll_count(8) vectorize(disable)
+  for (uint8_t& byte : bytes) byte = table[byte];
   return load_words(bytes);
 }
 

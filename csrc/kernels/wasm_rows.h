@@ -1,0 +1,130 @@
+// The integer tile's left side on SIMD128, where a vector takes four of the 15 registers that V8 has on x86.
+//
+// A tile of whole vectors spills, so four rows pass over half a panel at a time: 8 registers of sums, 2 of weights, a
+// broadcast and a product. The rows are widened beforehand and interleaved, so that one pointer serves them all.
+#pragma once
+
+#include "kernels/int8_rows.h"
+
+namespace octavo {
+namespace {
+
+class InterleavedRows {
+ public:
+  static constexpr int kSums = 4;
+  Index first = 0;
+
+  explicit InterleavedRows(const CodeRows& left) : left_(left), quads_(count_quads(left)) {}
+
+  // How many rows to widen at a time, or 0 if that would not pay or they would not fit.
+  static Index capacity(const CodeRows& left, Index rows, Index /*columns*/) {
+    constexpr Index kStepsInL1 = 512;
+    const Index quads = count_quads(left);
+    return rows < kSums || quads == 0 || quads > kMostSteps ? 0 : kSums * greater<Index>(1, kStepsInL1 / quads);
+  }
+
+  void widen(Index row, Index rows) {
+    first = row;
+    Step* to = steps_;
+    for (Index tile = 0; tile < rows; tile += kSums) {
+      const uint8_t* starts[kSums];
+      // A short tile repeats its last row.
+      OCTAVO_UNROLL for (int r = 0; r < kSums; ++r) { starts[r] = row_start(left_, row + lesser(tile + r, rows - 1)); }
+      for (Index segment = 0; segment < left_.segments; ++segment) {
+        const Index begin = left_.segment_offsets[segment];
+        to = widen_runs(starts, begin, begin + run_bytes(left_), to);
+      }
+    }
+  }
+
+  // Every tile starts at a multiple of four rows from `first`.
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], Index row, Panels& panels) const {
+    const Step* steps = steps_ + (row - first) / kSums * quads_;
+    OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
+      OCTAVO_UNROLL for (int p = 0; p < kParts; p += kHalf) {
+        const int8_t* weights = panels.weights + v * panels.bytes + p * OCTAVO_REGISTER_BYTES;
+        pass<Rows, Vecs>(&sums[0][v], p, steps, steps + quads_, weights);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kHalf = kParts / 2;
+  static constexpr Index kMostSteps = 4096;
+
+  // One quad of the depth: the even and the odd codes of each row, as pairs of 16 bits.
+  struct Step {
+    int32_t even[kSums], odd[kSums];
+  };
+
+  static Index count_quads(const CodeRows& left) { return left.segments * run_bytes(left) / kQuad; }
+
+  static OCTAVO_INLINE Step* widen_runs(const uint8_t* (&rows)[kSums], Index at, Index end, Step* to) {
+    const auto append = [&](v128_t quads) OCTAVO_ALWAYS {
+      write(to->even, quads & 0x00FF00FF);
+      write(to->odd, wasm_u16x8_shr(quads, 8));
+      ++to;
+    };
+    for (; at + OCTAVO_REGISTER_BYTES <= end; at += OCTAVO_REGISTER_BYTES) {
+      const auto a = read<v128_t>(rows[0] + at), b = read<v128_t>(rows[1] + at);
+      const auto c = read<v128_t>(rows[2] + at), d = read<v128_t>(rows[3] + at);
+      const v128_t low01 = wasm_i32x4_shuffle(a, b, 0, 4, 1, 5), high01 = wasm_i32x4_shuffle(a, b, 2, 6, 3, 7);
+      const v128_t low23 = wasm_i32x4_shuffle(c, d, 0, 4, 1, 5), high23 = wasm_i32x4_shuffle(c, d, 2, 6, 3, 7);
+      append(wasm_i64x2_shuffle(low01, low23, 0, 2));
+      append(wasm_i64x2_shuffle(low01, low23, 1, 3));
+      append(wasm_i64x2_shuffle(high01, high23, 0, 2));
+      append(wasm_i64x2_shuffle(high01, high23, 1, 3));
+    }
+    for (; at < end; at += kQuad) {
+      const auto quad = [&](int r) OCTAVO_ALWAYS { return read<int32_t>(rows[r] + at); };
+      append(v128_t{quad(0), quad(1), quad(2), quad(3)});
+    }
+    return to;
+  }
+
+  template <int Rows, bool Odd>
+  static OCTAVO_INLINE void add_plane(v128_t (&sums)[Rows][kHalf], const Step* step, const Step* end,
+                                      const int8_t* weights) {
+#pragma clang loop unroll(disable)
+    do {
+      // Hidden from loop strength reduction, after which no offset would fold into its load.
+      asm("" : "+r"(step), "+r"(weights));
+      v128_t pairs[kHalf];
+      OCTAVO_UNROLL for (int p = 0; p < kHalf; ++p) {
+        const auto quads = read<v128_t>(weights + p * OCTAVO_REGISTER_BYTES);
+        pairs[p] = wasm_i16x8_shr(Odd ? quads : wasm_i16x8_shl(quads, 8), 8);
+      }
+      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+        const v128_t codes = wasm_v128_load32_splat(Odd ? &step->odd[r] : &step->even[r]);
+        OCTAVO_UNROLL for (int p = 0; p < kHalf; ++p) {
+          sums[r][p] = wasm_i32x4_add(sums[r][p], wasm_i32x4_dot_i16x8(codes, pairs[p]));
+        }
+      }
+      weights += kVectorBytes;
+    } while (++step != end);
+  }
+
+  // Adds to registers `part` and `part + 1` of a column of the tile. Not inlined, so that nothing else wants registers.
+  template <int Rows, int Vecs>
+  __attribute__((noinline)) static void pass(I32* tile, int part, const Step* steps, const Step* end,
+                                             const int8_t* weights) {
+    v128_t sums[Rows][kHalf];
+    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+      OCTAVO_UNROLL for (int p = 0; p < kHalf; ++p) { sums[r][p] = tile[r * Vecs].part[part + p]; }
+    }
+    // In one loop, the compiler would interleave the even and the odd products, and V8 would spill.
+    add_plane<Rows, false>(sums, steps, end, weights);
+    add_plane<Rows, true>(sums, steps, end, weights);
+    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+      OCTAVO_UNROLL for (int p = 0; p < kHalf; ++p) { tile[r * Vecs].part[part + p] = sums[r][p]; }
+    }
+  }
+
+  alignas(64) Step steps_[kMostSteps];
+  const CodeRows& left_;
+  const Index quads_;
+};
+
+}  // namespace
+}  // namespace octavo
