@@ -32,7 +32,9 @@ def widest_graph(page, kernels):
 
 
 @both
-@pytest.mark.parametrize(("depth", "columns"), [(1, 1), (3, 15), (4, 16), (37, 17), (64, 33), (515, 70), (2100, 48), (16500, 20)])
+@pytest.mark.parametrize(
+    ("depth", "columns"), [(1, 1), (3, 15), (4, 16), (37, 17), (64, 33), (515, 70), (2100, 48), (16500, 20)]
+)
 def test_integer_sums_are_exact(page, rng, kernels, depth, columns):
     low, high = (-128, 127) if widest_graph(page, kernels) is Graph else (-64, 64)
     weights = rng.integers(low, high + 1, (depth, columns)).astype(np.int8)
