@@ -55,6 +55,13 @@ def test_embedding_recipes(library, caplog):
     assert_same_meaning(ours["vectors"], truth)
 
 
+def test_the_readme_embeds_sentences():
+    code = re.search(r"## With a published model\n.*?```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    exec(code[1], variables := {})
+    boat, soup = variables["vectors"][1:] @ variables["vectors"][0]
+    assert boat > soup + 0.3
+
+
 def test_optimum_saves_the_original(tmp_path):
     from optimum.onnxruntime import ORTModelForFeatureExtraction
 
