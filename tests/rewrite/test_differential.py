@@ -148,6 +148,19 @@ def quantize_randomly(g, source, destination):
     )
 
 
+def without_saturation(model):
+    """The same function. `reduce_range` misses QLinearConv's per-channel weights, so they become unsigned instead."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type == "QLinearConv" and constants[node.input[2]].data_type == onnx.TensorProto.UINT8:
+            for tensor in constants[node.input[3]], constants[node.input[5]]:
+                if tensor.data_type == onnx.TensorProto.INT8:
+                    codes = onnx.numpy_helper.to_array(tensor).view(np.uint8) ^ np.uint8(128)
+                    tensor.CopyFrom(onnx.numpy_helper.from_array(np.asarray(codes), tensor.name))
+    return model
+
+
 @pytest.mark.seeds(120)
 def test_against_the_graph_as_written(tmp_path, caplog, seed):
     caplog.set_level(logging.ERROR)
@@ -160,9 +173,9 @@ def test_against_the_graph_as_written(tmp_path, caplog, seed):
         as_written(model, g.feed)
     except Exception as error:
         pytest.skip(f"onnxruntime cannot make or run this one: {type(error).__name__}")
-    exact = as_written(original, g.feed)
+    exact, reference = as_written(original, g.feed), as_written(without_saturation(model), g.feed)
     strict, default = compare_model(model, g.feed, strict=True), compare_model(model, g.feed)
-    for truth, written, faithful, relaxed in zip(exact, strict.truth, strict.answer, default.answer, strict=True):
+    for truth, written, faithful, relaxed in zip(exact, reference, strict.answer, default.answer, strict=True):
         own_error = decibels(truth, written)
         # One code that lands on the other side of a tie spreads, but never past the quantizer's own error.
         assert decibels(written, faithful) > min(STEP, own_error)
