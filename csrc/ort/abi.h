@@ -82,6 +82,7 @@ struct CustomOp {
   X(KernelInfoGetAttributeArray_int64, 163, Status*(const KernelInfo*, const char*, int64_t*, size_t*)) \
   X(HasSessionConfigEntry, 237, Status*(const SessionOptions*, const char*, int*)) \
   X(KernelInfo_GetNodeName, 244, Status*(const KernelInfo*, char*, size_t*)) \
+  X(KernelInfoGetConstantInput_tensor, 249, Status*(const KernelInfo*, size_t, int*, const Value**)) \
   X(KernelContext_ParallelFor, 274, Status*(const KernelContext*, void (*)(void*, size_t), size_t, size_t, void*))
 // clang-format on
 

@@ -48,6 +48,12 @@ class NodeAttributes final : public AttributeSource {
   const KernelInfo* info_;
 };
 
+void* data_of(const Functions& api, const Value* value) {
+  void* data = nullptr;
+  check(api, api.GetTensorMutableData(const_cast<Value*>(value), &data));
+  return data;
+}
+
 Tensor view(const Functions& api, const Value* value) {
   TensorInfo* raw = nullptr;
   check(api, api.GetTensorTypeAndShape(value, &raw));
@@ -55,14 +61,12 @@ Tensor view(const Functions& api, const Value* value) {
   ElementType type{};
   size_t rank = 0;
   int64_t dims[kMaxRank];
-  void* data = nullptr;
   check(api, api.GetTensorElementType(raw, &type));
   check(api, api.GetDimensionsCount(raw, &rank));
   if (rank > kMaxRank)
     throw std::invalid_argument("Octavo takes tensors of at most " + std::to_string(kMaxRank) + " axes");
   check(api, api.GetDimensions(raw, dims, rank));
-  check(api, api.GetTensorMutableData(const_cast<Value*>(value), &data));
-  Tensor tensor{static_cast<Type>(type), {}, data};
+  Tensor tensor{static_cast<Type>(type), {}, data_of(api, value)};
   tensor.shape.rank = static_cast<int>(rank);
   std::copy_n(dims, rank, tensor.shape.dims);
   return tensor;
@@ -71,8 +75,8 @@ Tensor view(const Functions& api, const Value* value) {
 // Its methods are called from operators, which are built without exceptions, so none may throw.
 class ContextHost final : public Host {
  public:
-  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool)
-      : api_(api), context_(context), pool_(pool) {}
+  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool, OutputTypes& output_types)
+      : api_(api), context_(context), pool_(pool), output_types_(output_types) {}
 
   octavo::Status make_output(int index, Type type, const Shape& shape, void** data) override try {
     size_t outputs = 0;
@@ -83,9 +87,13 @@ class ContextHost final : public Host {
     if (std::cmp_less(index, outputs))
       check(api_, api_.KernelContext_GetOutput(context_, index, dims, shape.rank, &value));
     if (!value) return fail("output ", index, " is missing");
-    const Tensor tensor = view(api_, value);
-    if (tensor.type != type) return fail("output ", index, " must be declared ", type, ", not ", tensor.type);
-    *data = const_cast<void*>(tensor.data);
+    std::atomic<Type>* seen = std::cmp_less(index, output_types_.size()) ? &output_types_[index] : nullptr;
+    if (!seen || seen->load(std::memory_order_relaxed) != type) {
+      const Type declared = view(api_, value).type;
+      if (declared != type) return fail("output ", index, " must be declared ", type, ", not ", declared);
+      if (seen) seen->store(type, std::memory_order_relaxed);
+    }
+    *data = data_of(api_, value);
     return {};
   } catch (const std::exception& error) {
     return fail(error.what());
@@ -103,7 +111,21 @@ class ContextHost final : public Host {
   const Functions& api_;
   KernelContext* context_;
   ScratchPool& pool_;
+  OutputTypes& output_types_;
 };
+
+// An absent tensor stands for each input that is no constant.
+std::vector<Tensor> constant_inputs(const Functions& api, const KernelInfo* info, size_t count) {
+  std::vector<Tensor> constants;
+  for (size_t i = 0; i < count; ++i) {
+    int is_constant = 0;
+    const Value* value = nullptr;
+    if (!succeeded(api, api.KernelInfoGetConstantInput_tensor(info, i, &is_constant, &value)) || !is_constant) continue;
+    constants.resize(i);
+    constants.push_back(view(api, value));
+  }
+  return constants;
+}
 
 std::string node_name(const Functions& api, const KernelInfo* info) {
   size_t size = 0;
@@ -126,22 +148,28 @@ Kernel::Kernel(const OperatorDefinition& definition, const Functions& api, const
       api_(api),
       kernels_(default_kernels()),
       label_(std::string("Octavo ") + definition.name + " '" + node_name(api, info) + "': "),
-      state_(definition.state_bytes / sizeof(std::max_align_t) + 1) {
+      state_(definition.state_bytes / sizeof(std::max_align_t) + 1),
+      constants_(constant_inputs(api, info, definition.input_count)) {
   raise_if_failed(configure(definition, NodeAttributes(api, info), state_.data()));
 }
 
 void Kernel::compute(KernelContext* context) const {
-  ContextHost host(api_, context, *pool_);
+  ContextHost host(api_, context, *pool_, output_types_);
   Call call(definition_, kernels_, host);
   size_t count = 0;
   check(api_, api_.KernelContext_GetInputCount(context, &count));
   for (size_t i = 0; i < std::min<size_t>(count, definition_.input_count); ++i) {
     const Value* value = nullptr;
     check(api_, api_.KernelContext_GetInput(context, i, &value));
-    if (value) call.inputs[i] = view(api_, value);
+    if (value) call.inputs[i] = input(i, value);
   }
   raise_if_failed(call.run(state_.data()));
   if (host.pool_failed) raise_if_failed(fail("onnxruntime's thread pool refused the work"));
+}
+
+Tensor Kernel::input(size_t index, const Value* value) const {
+  const bool known = index < constants_.size() && constants_[index] && constants_[index].data == data_of(api_, value);
+  return known ? constants_[index] : view(api_, value);
 }
 
 void Kernel::raise_if_failed(const octavo::Status& status) const {

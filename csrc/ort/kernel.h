@@ -1,6 +1,8 @@
 // One node of a session: adapts any operator to onnxruntime's attributes, tensors and thread pool.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
@@ -11,6 +13,9 @@
 
 namespace octavo::ort {
 
+// The declared type of each of a node's first outputs, once a call has seen it.
+using OutputTypes = std::array<std::atomic<Type>, 8>;
+
 // Both throw std::exception with a message for the user.
 class Kernel {
  public:
@@ -20,6 +25,7 @@ class Kernel {
   [[nodiscard]] const Functions& api() const { return api_; }
 
  private:
+  Tensor input(size_t index, const Value* value) const;
   void raise_if_failed(const octavo::Status& status) const;
 
   const OperatorDefinition& definition_;
@@ -28,6 +34,9 @@ class Kernel {
   std::shared_ptr<ScratchPool> pool_ = ScratchPool::shared();
   std::string label_;
   std::vector<std::max_align_t> state_;
+  // onnxruntime allocates for every question about a tensor, so the answers that cannot change are kept.
+  std::vector<Tensor> constants_;
+  mutable OutputTypes output_types_{};
 };
 
 // Throws onnxruntime's error, if there is one.
