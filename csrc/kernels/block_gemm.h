@@ -38,7 +38,7 @@ class BlockPanel {
   }
 
   // The next two quads, as signed bytes. 4-bit ones have their zero point taken off, with no borrow between bytes.
-  OCTAVO_INLINE void next(I32 (&quads)[2]) {
+  OCTAVO_INLINE void next(I32* quads) {
     const I32 bytes = load_words(codes_);
     prefetch_to_l2(reinterpret_cast<uintptr_t>(codes_) + kAhead);
     if constexpr (Bits == 4) {
@@ -67,6 +67,15 @@ class BlockPanel {
 
 OCTAVO_INLINE UnsignedQuads quad_at(const uint8_t* codes) { return unsigned_quads(splat_int(read<int32_t>(codes))); }
 
+template <int Bits>
+OCTAVO_INLINE I32 dot_sixteen(I32 sums, const uint8_t* codes, const I32* quads) {
+#ifdef OCTAVO_DOTS_NIBBLES
+  if constexpr (Bits == 4) return dot_nibbles(sums, codes, quads);
+#endif
+  OCTAVO_UNROLL for (int i = 0; i < 4; ++i) { sums = dot(sums, quad_at(codes + i * kQuad), signed_quads(quads[i])); }
+  return sums;
+}
+
 template <int Rows, int Vecs>
 OCTAVO_INLINE void finish_totals(F32 (&totals)[Rows][Vecs], const BlockProduct& p, const FloatFinish& finish,
                                  const Strip& strip, Index row) {
@@ -81,7 +90,7 @@ __attribute__((noinline)) void decode_rows(const BlockProduct& p, const FloatFin
   const CodeRows left = p.left;
   const BlockGrids grids = p.grids;
   const int shift = __builtin_ctz(static_cast<unsigned>(grids.block));
-  const UnsignedQuads ones = unsigned_quads(splat_byte(1));
+  static constexpr uint8_t kOnes[kLanes] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
   Index starts[Rows];
   OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { starts[r] = row_start(left, row + r) - left.codes; }
   for (Index column = 0; column < columns; column += kPanel) {
@@ -92,15 +101,13 @@ __attribute__((noinline)) void decode_rows(const BlockProduct& p, const FloatFin
       for (Index k = first; k < first + left.depth; k += grids.block) {
         panel.begin(grids.block);
         I32 sums[Rows] = {}, weight_sums = splat_int(0);
-        for (Index at = k; at < k + grids.block; at += 2 * Index{kQuad}) {
-          I32 quads[2];
+        for (Index at = k; at < k + grids.block; at += kLanes) {
+          I32 quads[4];
           panel.next(quads);
-          OCTAVO_UNROLL for (int i = 0; i < 2; ++i) {
-            const SignedQuads weights = signed_quads(quads[i]);
-            weight_sums = dot(weight_sums, ones, weights);
-            OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
-              sums[r] = dot(sums[r], quad_at(left.codes + starts[r] + at + i * kQuad), weights);
-            }
+          panel.next(quads + 2);
+          weight_sums = dot_sixteen<Bits>(weight_sums, kOnes, quads);
+          OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+            sums[r] = dot_sixteen<Bits>(sums[r], left.codes + starts[r] + at, quads);
           }
         }
         OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -118,7 +125,7 @@ __attribute__((noinline)) void decode_rows(const BlockProduct& p, const FloatFin
 template <int Bits>
 void decode(const BlockProduct& p, const FloatFinish& finish, Index rows, Index columns) {
   // Rows that do not fit in registers read the weights again, from L2, since a task takes few of them.
-  constexpr int kMost = lesser(kFewRows, kDotSums / 2);
+  constexpr int kMost = lesser(4, kDotSums / 2);
   for (Index row = 0; row < rows; row += kMost) {
     const int count = up_to(rows - row, kMost);
     if (count == 1) decode_rows<Bits, 1>(p, finish, row, columns);
@@ -193,18 +200,7 @@ class PromptTiles {
               sums[r][v] = sums[r][v] - terms[2 * Vecs + v] * splat_int(grids.sums[first_grids[r] + grid]);
           }
           unpacked += kTerms * Vecs;
-          const Index end = k + grids.block;
-          do {
-            ahead.advance();
-            OCTAVO_UNROLL for (int i = 0; i < 2; ++i, k += kQuad, unpacked += Vecs) {
-              SignedQuads weights[Vecs];
-              OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { weights[v] = signed_quads(unpacked[v]); }
-              OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
-                const UnsignedQuads a = quad_at(rows[r] + k);
-                OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { sums[r][v] = dot(sums[r][v], a, weights[v]); }
-              }
-            }
-          } while (k != end);
+          multiply(sums, rows, k, k + grids.block, unpacked, ahead);
           OCTAVO_FOR_TILE (r, v) {
             totals[r][v] = fma(to_float(sums[r][v]),
                                from_bits(terms[Vecs + v]) * splat(grids.scales[first_grids[r] + grid]), totals[r][v]);
@@ -217,6 +213,34 @@ class PromptTiles {
   }
 
  private:
+  // Advances `k` to `end`, and `unpacked` with it.
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], const uint8_t* (&rows)[Rows], Index& k, Index end,
+                              const I32*& unpacked, Lookahead& ahead) const {
+#ifdef OCTAVO_DOTS_NIBBLES
+    static_assert(Vecs == 1);
+    if (product_.weights.bits == 4) {
+      for (; k != end; k += kLanes, unpacked += 4) {
+        ahead.advance();
+        ahead.advance();
+        OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { sums[r][0] = dot_nibbles(sums[r][0], rows[r] + k, unpacked); }
+      }
+      return;
+    }
+#endif
+    do {
+      ahead.advance();
+      OCTAVO_UNROLL for (int i = 0; i < 2; ++i, k += kQuad, unpacked += Vecs) {
+        SignedQuads weights[Vecs];
+        OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { weights[v] = signed_quads(unpacked[v]); }
+        OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+          const UnsignedQuads a = quad_at(rows[r] + k);
+          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { sums[r][v] = dot(sums[r][v], a, weights[v]); }
+        }
+      }
+    } while (k != end);
+  }
+
   static constexpr Index kTerms = 3;  // Minus the weights' sum, their scale, and their zero point.
   static_assert(kBlockWidth * (kTerms + kLanes / kQuad) * kVectorBytes <= kBlockScratch * kLanes);
 

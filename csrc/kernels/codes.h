@@ -57,7 +57,7 @@ void quantize(const float* x, Index total, Grid grid, uint8_t flip, uint8_t* cod
 
 // The same codes, for a grid that was fitted to these very values: they need no clamp, and nothing can overflow. A
 // product with the reciprocal, corrected once by its exact remainder, is then the correctly rounded quotient.
-inline void quantize_fitted(const float* x, Index total, Grid grid, uint8_t* codes) {
+OCTAVO_INLINE void quantize_fitted(const float* x, Index total, Grid grid, uint8_t* codes) {
   if (!(grid.scale > 1e-20F && grid.scale < 1e20F)) return quantize(x, total, grid, 0, codes);
   const F32 reciprocal = splat(1 / grid.scale), minus_scale = splat(-grid.scale);
   for_pieces<kVectorBytes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
@@ -111,15 +111,46 @@ struct RangeFinder {
   }
 };
 
-Range find_range(const float* x, Index total) {
+// Lane i of the result combines all the lanes of rows[i], which are overwritten.
+template <class Combine>
+OCTAVO_INLINE I32 reduce_each(I32 (&rows)[kLanes], Combine combine) {
+  OCTAVO_UNROLL for (int half = kLanes / 2; half > 0; half /= 2) {
+    OCTAVO_UNROLL for (int i = 0; i < half; ++i) {
+      const F32 a = from_bits(rows[i]), b = from_bits(rows[i + half]);
+      rows[i] = combine(bits_of(zip<0>(a, b)), bits_of(zip<1>(a, b)));
+    }
+  }
+  return rows[0];
+}
+
+struct Ranges {
+  F32 low, high;
+};
+
+// Lane i has the range that scan(i), a RangeFinder, has found.
+template <class Scan>
+OCTAVO_INLINE Ranges ranges_of(Scan scan) {
+  I32 highs[kLanes], lows[kLanes];
+  for (int i = 0; i < kLanes; ++i) {
+    const RangeFinder finder = scan(i);
+    highs[i] = finder.high;
+    lows[i] = finder.low;
+  }
+  return {from_bits(reduce_each(lows, [](I32 a, I32 b) { return max_unsigned(a, b); })),
+          from_bits(reduce_each(highs, [](I32 a, I32 b) { return max(a, b); }))};
+}
+
+OCTAVO_INLINE RangeFinder scan(const float* x, Index total) {
   RangeFinder even, odd;
   for_pieces<4 * kLanes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
     OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
       if (i * kLanes < count) (i % 2 ? odd : even).include(load(x + start + i * kLanes, count - i * kLanes));
     }
   });
-  return RangeFinder{max(even.high, odd.high), max_unsigned(even.low, odd.low)}.range();
+  return RangeFinder{max(even.high, odd.high), max_unsigned(even.low, odd.low)};
 }
+
+Range find_range(const float* x, Index total) { return scan(x, total).range(); }
 
 // DynamicQuantizeLinear's grid. A range that is not finite gives a scale that is not, which spoils what it scales.
 Grid fit_grid(Range range) {
@@ -128,11 +159,29 @@ Grid fit_grid(Range range) {
   return {scale, static_cast<int>((zero + 0x1.8p23F) - 0x1.8p23F), 0, 255};
 }
 
+// Fitting the grid is most of a short row's cost, so sixteen rows share the reductions and divisions.
+void quantize_sixteen_rows(const float* x, Index width, uint8_t* codes, Index codes_stride, float* scales,
+                           uint8_t* zeros) {
+  const Ranges ranges = ranges_of([&](int row) OCTAVO_ALWAYS { return scan(x + row * width, width); });
+  const F32 span = ranges.high - ranges.low;
+  const F32 scale = select(bits_of(abs(span)) < splat_int(1), splat(1), span / splat(255));
+  const I32 zero = nearest(splat(0) - ranges.low / scale, {0, 255});
+  store(scales, scale);
+  store_bytes(zeros, narrow(zero, zero, zero, zero, 0), kLanes);
+  for (int row = 0; row < kLanes; ++row)
+    quantize_fitted(x + row * width, width, {scales[row], zeros[row], 0, 255}, codes + row * codes_stride);
+}
+
 void quantize_rows(const float* x, Index rows, Index width, uint8_t* codes, Index codes_stride, float* scales,
                    uint8_t* zeros) {
+  constexpr Index kShortRow = 384;  // Sixteen of them stay in L1.
+  Index first = 0;
+  for (; width <= kShortRow && first + kLanes <= rows; first += kLanes)
+    quantize_sixteen_rows(x + first * width, width, codes + first * codes_stride, codes_stride, scales + first,
+                          zeros + first);
   // Each row's grid is found one turn early, so that its reduction and divisions hide behind the row before.
-  Grid next = rows > 0 ? fit_grid(find_range(x, width)) : Grid{};
-  for (Index row = 0; row < rows; ++row) {
+  Grid next = first < rows ? fit_grid(find_range(x + first * width, width)) : Grid{};
+  for (Index row = first; row < rows; ++row) {
     const Grid grid = next;
     if (row + 1 < rows) next = fit_grid(find_range(x + (row + 1) * width, width));
     scales[row] = grid.scale;

@@ -12,8 +12,9 @@ OCTAVO_INLINE F32 steps_at(const CodeOperand& operand, Index row, Index column, 
 }
 
 // With the output's scale folded into the factors, the result is within one step of what a division would give.
-template <bool Multiply>
-void combine_to_codes(const CodeOperand a, const CodeOperand b, const Epilogue& epilogue, Index rows, Index columns) {
+template <bool Multiply, bool Repeats>
+void combine_to_codes(CodeOperand a, CodeOperand b, const Epilogue& epilogue, Index rows, Index columns) {
+  if constexpr (!Repeats) a.repeats = b.repeats = false;
   const Grid grid = epilogue.grid;
   const F32 a_factor = splat(a.scale / grid.scale), b_factor = splat(Multiply ? b.scale : b.scale / grid.scale);
   const uint8_t* table = epilogue.table;
@@ -32,8 +33,9 @@ void combine_to_codes(const CodeOperand a, const CodeOperand b, const Epilogue& 
 void combine(const CodeOperand& a, const CodeOperand& b, bool multiply, const Epilogue& epilogue, Index rows,
              Index columns) {
   if (epilogue.store == Store::kCodes && epilogue.step_count == 0) {
-    return multiply ? combine_to_codes<true>(a, b, epilogue, rows, columns)
-                    : combine_to_codes<false>(a, b, epilogue, rows, columns);
+    const auto sum = a.repeats || b.repeats ? combine_to_codes<false, true> : combine_to_codes<false, false>;
+    const auto product = a.repeats || b.repeats ? combine_to_codes<true, true> : combine_to_codes<true, false>;
+    return (multiply ? product : sum)(a, b, epilogue, rows, columns);
   }
   constexpr int kChunk = 512;
   alignas(64) float values[kChunk];

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kMostVecs = 4;
 constexpr int kMostRows = 8;  // Each row's address takes an integer register.
-constexpr int kFewRows = 4;   // Up to here every row count has a tile of its own.
+constexpr int kFewRows = 5;   // Up to here every row count has a tile of its own.
 
 // Tiles down one group of columns. Only the last vector of a row can be partial.
 struct Strip {
@@ -50,15 +50,17 @@ OCTAVO_INLINE void cover_rows(Tiles& tiles, Index rows, Index column, int last_l
   constexpr int kFull = full_rows(Sums, Vecs), kFew = lesser(kFull, kFewRows);
   Index full = rows / kFull;
   // One or two rows alone cannot keep the multipliers busy: 7 rows go as 4 + 3.
-  if (kFull > kFewRows && full > 0 && rows % kFull != 0 && rows % kFull + kFull <= 2 * kFewRows) --full;
+  if (kFull > 4 && full > 0 && rows % kFull != 0 && rows % kFull <= 2) --full;
   if (full > 0) tiles.template run<kFull, Vecs>(Strip{0, full, column, last_lanes});
-  for (Index row = full * kFull; row < rows; row += kFew) {
+  for (Index row = full * kFull; row < rows;) {
     const Strip strip{row, 1, column, last_lanes};
-    const int count = up_to(rows - row, kFew);
+    const int count = up_to(rows - row > kFew ? (rows - row + 1) / 2 : rows - row, kFew);
     if (count == 1) tiles.template run<1, Vecs>(strip);
     if (count == 2) tiles.template run<lesser(2, kFew), Vecs>(strip);
     if (count == 3) tiles.template run<lesser(3, kFew), Vecs>(strip);
     if (count == 4) tiles.template run<lesser(4, kFew), Vecs>(strip);
+    if (count == 5) tiles.template run<lesser(5, kFew), Vecs>(strip);
+    row += count;
   }
 }
 

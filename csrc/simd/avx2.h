@@ -122,6 +122,19 @@ OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
   return dot_pairs(dot_pairs(sums, a.even, b.even), a.odd, b.odd);
 }
 
+// Sixteen codes times four quads of weights within 15 of zero. Eight such products fit in 16 bits.
+#define OCTAVO_DOTS_NIBBLES
+OCTAVO_INLINE I32 dot_nibbles(I32 sums, const uint8_t* codes, const I32* weights) {
+  __m256i pairs[kParts] = {};
+  OCTAVO_UNROLL for (int i = 0; i < 4; ++i, codes += 4, ++weights) {
+    const __m256i quad = _mm256_set1_epi32(read<int32_t>(codes));
+    OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
+      pairs[p] = _mm256_add_epi16(pairs[p], _mm256_maddubs_epi16(quad, native(*weights, p)));
+    }
+  }
+  OCTAVO_EACH_PART(I32, add_pairs(sums.part[p], IntRegister(pairs[p]), IntRegister(_mm256_set1_epi16(1))));
+}
+
 #endif
 
 }  // namespace
