@@ -140,8 +140,30 @@ def test_quantized_attention_multiplies_activations_in_integers():
     weights = g.qdq(g.Softmax(g.qdq(g.Div(scores, f32(4)), *IN)), f32(1 / 256), np.int8(-128))
     result = compare(g, g.q(g.MatMul(weights, v), *OUT))
     assert result.most_steps <= 1
-    assert result.ours["MatMul"] == 2
+    assert (result.ours["MatMul"], result.ours["Softmax"]) == (2, 1)
     assert "Transpose" not in result.theirs
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (2, 31, 17), (70, 257), (2, 5000)])
+def test_softmax_of_codes(shape):
+    g = Graph()
+    x = g.qdq(g.Mul(g.input(*shape), f32(4)), f32(0.3), np.int8(-20))
+    floats = compare(g, g.Softmax(x))
+    assert floats.ours["Softmax"] == 1
+    assert floats.db > ROUNDING
+    assert compare(g, g.q(g.Softmax(x), f32(1 / 255), np.uint8(0))).most_steps <= 1
+
+
+@pytest.mark.parametrize(("axis", "opset", "lowered"), [(2, 11, 1), (-1, 13, 1), (1, 11, 0), (1, 13, 0)])
+def test_quantized_softmax_is_ours_only_on_the_last_axis(axis, opset, lowered):
+    g = Graph()
+    codes, grid = g.q(g.input(2, 5, 9), *IN), (f32(1 / 256), np.uint8(0))
+    y = g.node("QLinearSoftmax", codes, *IN, *grid, domain="com.microsoft", axis=axis, opset=opset)
+    y = g.declare(g.dq(y, *grid), "batch", 5, 9)
+    for output in y, g.Softmax(g.dq(codes, *IN), axis=axis):
+        result = compare(g, output, opset)
+        assert result.ours["Softmax"] == lowered
+        assert np.abs(result.answer[0] - result.truth[0]).max() < 1.5 / 256  # One step.
 
 
 def test_float_product_is_as_close_to_float64_as_onnxruntime():

@@ -44,8 +44,12 @@ def images(g):
     return [y, weight_only, odd, g.q(g.Reshape(g.linear(g.given(g.normal(2, 3)), 3, 4), np.array([8])), *IN)]
 
 
+def softmax(g):
+    return [g.q(g.Softmax(g.qdq(g.given(g.normal(3, 7)), *IN)), f32(1 / 256), i8(-128))]
+
+
 def cases():
-    for build in transformer, images:
+    for build in transformer, images, softmax:
         g = Graph(build.__name__)
         yield build.__name__, g.feed, compare(g, build(g))
 

@@ -24,6 +24,7 @@ FIRST_OPERAND = {
     "Linear": 8,
     "MatMul": 6,
     "ResizeLinear": 4,
+    "Softmax": 2,
 }
 PROJECTIONS = ("BlockLinear", "FloatLinear", "Linear")
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from octavo.rewrite.dims import dims_of
+from octavo.rewrite.dims import dims_of, rank_of
 from octavo.rewrite.editor import Editor
 from octavo.rewrite.graph import FLOAT, MICROSOFT, attribute, constant, is_constant, kind, operand
 from octavo.rewrite.lower_conv import read_convolution
@@ -18,7 +18,7 @@ from octavo.rewrite.normalize_dynamic import dequantized_weight, matmul_weight
 from octavo.rewrite.quantized import Grid, Refusal, make_grid
 from octavo.rewrite.weights import Weight, make_weight
 
-_ONE_INPUT = {"Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool", "ReduceMean"}
+_ONE_INPUT = {"Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool", "ReduceMean", "Softmax"}
 
 
 def expand_qoperator(editor: Editor, node: ir.Node) -> bool:
@@ -28,8 +28,16 @@ def expand_qoperator(editor: Editor, node: ir.Node) -> bool:
         return False
     if attribute(node, "channels_last", 0):
         return editor.refuse(node, "onnxruntime has already given it its own layout")
+    if twin == "Softmax" and not _is_on_last_axis(node):
+        return False
     refusal = _Expansion(editor, node, twin).expand()
     return True if refusal is None else editor.refuse(node, refusal.reason)
+
+
+def _is_on_last_axis(softmax: ir.Node) -> bool:
+    rank = rank_of(operand(softmax, 0))
+    axis = attribute(softmax, "axis", -1 if attribute(softmax, "opset", 1) >= 13 else 1)
+    return bool(rank and axis in {-1, rank - 1})
 
 
 class _Expansion:
@@ -123,6 +131,8 @@ class _Expansion:
         }
         if self.twin == "ReduceMean" and self.editor.model.opset_imports.get("", 18) >= 18 and "axes" in attributes:
             floats = [*floats, np.array(attributes.pop("axes").value, np.int64)]
+        if self.twin == "Softmax":
+            attributes = {"axis": (rank_of(floats[0]) or 0) - 1}
         twin = self.build.node(self.twin, *floats, **attributes)
         twin.name = self.node.name or twin.name
         return twin.outputs[0]

@@ -16,6 +16,7 @@ from octavo.rewrite.graph import (
     is_used,
     kind,
     operand,
+    opset,
     present,
     sole_consumer,
     source,
@@ -35,6 +36,8 @@ def lower_codes(editor: Editor, node: ir.Node) -> bool:
         return _lower_arithmetic(editor, node)
     if name == "Concat":
         return _lower_concat(editor, node)
+    if name == "Softmax":
+        return _lower_softmax(editor, node)
     if name in {"Slice", "Split"} and source(node).dtype == UINT8:
         return _lower_cut(editor, node)
     return fuse_epilogue(editor, node)
@@ -67,6 +70,17 @@ def _lower_arithmetic(editor: Editor, node: ir.Node) -> bool:
     )
     editor.substitute(node, combine)
     fuse_epilogue(editor, combine)
+    return True
+
+
+def _lower_softmax(editor: Editor, node: ir.Node) -> bool:
+    codes, rank = unsigned_codes(source(node)), rank_of(source(node))
+    axis = attribute(node, "axis", -1 if opset(node) >= 13 else 1)
+    if codes is None or not rank or axis not in {-1, rank - 1}:
+        return False
+    softmax = editor.before(node).ours("Softmax", [codes.value, codes.grid.operands()[0]], [like(node.outputs[0])])
+    editor.substitute(node, with_chains(softmax, Chain()))
+    fuse_epilogue(editor, softmax)
     return True
 
 

@@ -13,7 +13,7 @@ _WITH_PACKED_WEIGHTS = {"Conv", "ConvTranspose", "DepthwiseConv", "Linear"}
 _WITHOUT_INTEGER_PRODUCTS = {
     *("Attention", "AveragePool", "ChannelsFirst", "ChannelsLast", "Combine", "Concat", "Dequantize"),
     *("DynamicQuantize", "FloatLinear", "GroupNorm", "Lookup", "MaxPool", "Norm", "Quantize"),
-    *("ResizeLinear", "ResizeNearest", "Slice"),
+    *("ResizeLinear", "ResizeNearest", "Slice", "Softmax"),
 }
 
 
