@@ -17,7 +17,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seed", range(marker.args[0] * (25 if metafunc.config.getoption("--long") else 1)))
 
 
-@pytest.fixture(params=["portable", "avx2", "avxvnni", "avx512vnni", "neon"])
+@pytest.fixture(params=["portable", "avx2", "avxvnni", "avx512", "avx512vnni", "neon"])
 def isa(request, monkeypatch):
     if request.param not in _native.supported_isas():
         pytest.skip(f"this CPU has no {request.param}")

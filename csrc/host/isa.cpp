@@ -14,12 +14,13 @@
 
 namespace octavo {
 
-extern const KernelTable kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512VnniKernels, kNeonKernels;
+extern const KernelTable kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512Kernels, kAvx512VnniKernels,
+    kNeonKernels;
 
 namespace {
 
-// In order of speed. A name from another architecture caps nothing but its own.
-constexpr const char* kNames[] = {"portable", "avx2", "avxvnni", "avx512vnni", "neon"};
+// In order of preference. A name from another architecture caps nothing but its own.
+constexpr const char* kNames[] = {"portable", "avx2", "avxvnni", "avx512", "avx512vnni", "neon"};
 
 struct Cpu {
   std::vector<const KernelTable*> tables{&kPortableKernels};
@@ -45,14 +46,16 @@ Cpu detect() {
   asm("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
   if (!has(saved, {1, 2}) || !has(extended.ebx, {5})) return cpu;  // XMM, YMM; AVX2
   cpu.tables.push_back(&kAvx2Kernels);
-  // Masks and ZMM; BMI2, AVX-512 F, DQ, BW, VL; VNNI
-  const bool avx512 = has(saved, {5, 6, 7}) && has(extended.ebx, {8, 16, 17, 30, 31}) && has(extended.ecx, {11});
+  // Masks and ZMM; BMI2, AVX-512 F, DQ, BW, VL
+  const bool avx512 = has(saved, {5, 6, 7}) && has(extended.ebx, {8, 16, 17, 30, 31});
+  const bool avx512_vnni = avx512 && has(extended.ecx, {11});
 #ifdef OCTAVO_EVEX_AVXVNNI
-  if (avx512) cpu.tables.push_back(&kAvxVnniKernels);
+  if (avx512_vnni) cpu.tables.push_back(&kAvxVnniKernels);
 #else
   if (extended.eax >= 1 && has(more.eax, {4})) cpu.tables.push_back(&kAvxVnniKernels);
 #endif
-  if (avx512) cpu.tables.push_back(&kAvx512VnniKernels);
+  if (avx512) cpu.tables.push_back(&kAvx512Kernels);
+  if (avx512_vnni) cpu.tables.push_back(&kAvx512VnniKernels);
   if (has(extended.edx, {25})) cpu.matrix_extension = "AMX";
   return cpu;
 }

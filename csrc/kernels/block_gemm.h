@@ -70,7 +70,7 @@ OCTAVO_INLINE UnsignedQuads quad_at(const uint8_t* codes) { return unsigned_quad
 template <int Bits>
 OCTAVO_INLINE I32 dot_sixteen(I32 sums, const uint8_t* codes, const I32* quads) {
 #ifdef OCTAVO_DOTS_NIBBLES
-  if constexpr (Bits == 4) return dot_nibbles(sums, codes, quads);
+  if constexpr (Bits == 4) return dot_nibbles(sums, codes, quads, 1);
 #endif
   OCTAVO_UNROLL for (int i = 0; i < 4; ++i) { sums = dot(sums, quad_at(codes + i * kQuad), signed_quads(quads[i])); }
   return sums;
@@ -218,12 +218,11 @@ class PromptTiles {
   OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], const uint8_t* (&rows)[Rows], Index& k, Index end,
                               const I32*& unpacked, Lookahead& ahead) const {
 #ifdef OCTAVO_DOTS_NIBBLES
-    static_assert(Vecs == 1);
     if (product_.weights.bits == 4) {
-      for (; k != end; k += kLanes, unpacked += 4) {
+      for (; k != end; k += kLanes, unpacked += Index{4} * Vecs) {
         ahead.advance();
         ahead.advance();
-        OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { sums[r][0] = dot_nibbles(sums[r][0], rows[r] + k, unpacked); }
+        OCTAVO_FOR_TILE (r, v) sums[r][v] = dot_nibbles(sums[r][v], rows[r] + k, unpacked + v, Vecs);
       }
       return;
     }

@@ -94,48 +94,15 @@ OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
 
 #else
 
-// vpmaddubsw saturates, so the even and the odd bytes are widened to 16 bits for vpmaddwd, which is exact.
-#define OCTAVO_WIDENS_QUADS
-struct UnsignedQuads {
-  I32 even, odd;
-};
-struct SignedQuads {
-  I32 even, odd;
-};
-OCTAVO_INLINE I32 unsigned_high_bytes(I32 v) { OCTAVO_EACH_PART(I32, IntRegister(_mm256_srli_epi16(native(v, p), 8))); }
-OCTAVO_INLINE I32 signed_high_bytes(I32 v) { OCTAVO_EACH_PART(I32, IntRegister(_mm256_srai_epi16(native(v, p), 8))); }
-OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) {
-  return {bytes & splat_int(0x00FF00FF), unsigned_high_bytes(bytes)};
-}
-OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) { return {signed_high_bytes(bytes << 8), signed_high_bytes(bytes)}; }
-
-// Assembly keeps each product next to its add. Left to reassociate them, compilers run out of registers.
-OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister b) {
-  IntRegister products;
-  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
-  return sums;
-}
-OCTAVO_INLINE I32 dot_pairs(I32 sums, I32 a, I32 b) {
-  OCTAVO_EACH_PART(I32, add_pairs(sums.part[p], a.part[p], b.part[p]));
-}
-OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
-  return dot_pairs(dot_pairs(sums, a.even, b.even), a.odd, b.odd);
-}
-
-// Sixteen codes times four quads of weights within 15 of zero. Eight such products fit in 16 bits.
-#define OCTAVO_DOTS_NIBBLES
-OCTAVO_INLINE I32 dot_nibbles(I32 sums, const uint8_t* codes, const I32* weights) {
-  __m256i pairs[kParts] = {};
-  OCTAVO_UNROLL for (int i = 0; i < 4; ++i, codes += 4, ++weights) {
-    const __m256i quad = _mm256_set1_epi32(read<int32_t>(codes));
-    OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
-      pairs[p] = _mm256_add_epi16(pairs[p], _mm256_maddubs_epi16(quad, native(*weights, p)));
-    }
-  }
-  OCTAVO_EACH_PART(I32, add_pairs(sums.part[p], IntRegister(pairs[p]), IntRegister(_mm256_set1_epi16(1))));
+OCTAVO_INLINE IntRegister multiply_bytes(IntRegister codes, IntRegister weights) {
+  return IntRegister(_mm256_maddubs_epi16(__m256i(codes), __m256i(weights)));
 }
 
 #endif
 
 }  // namespace
 }  // namespace octavo
+
+#ifndef __AVXVNNI__
+#include "simd/without_vnni.h"
+#endif

@@ -1,4 +1,5 @@
-// The vector layer on AVX-512 (F, BW, DQ, VL and VNNI). portable.h says what each function means.
+// The vector layer on AVX-512 (F, BW, DQ and VL), with VNNI where the unit is compiled for it. portable.h says what
+// each function means.
 #pragma once
 
 #include <immintrin.h>
@@ -85,6 +86,8 @@ OCTAVO_INLINE void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
   quads[3] = wrap(_mm512_unpackhi_epi16(high01, high23));
 }
 
+#ifdef __AVX512VNNI__
+
 struct UnsignedQuads {
   I32 bytes;
 };
@@ -101,5 +104,17 @@ OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
   return {total};
 }
 
+#else
+
+OCTAVO_INLINE IntRegister multiply_bytes(IntRegister codes, IntRegister weights) {
+  return IntRegister(_mm512_maddubs_epi16(__m512i(codes), __m512i(weights)));
+}
+
+#endif
+
 }  // namespace
 }  // namespace octavo
+
+#ifndef __AVX512VNNI__
+#include "simd/without_vnni.h"
+#endif
