@@ -69,7 +69,7 @@ OCTAVO_INLINE UnsignedQuads quad_at(const uint8_t* codes) { return unsigned_quad
 
 template <int Bits>
 OCTAVO_INLINE I32 dot_sixteen(I32 sums, const uint8_t* codes, const I32* quads) {
-#ifdef OCTAVO_DOTS_NIBBLES
+#ifdef OCTAVO_MULTIPLIES_BYTES
   if constexpr (Bits == 4) return dot_nibbles(sums, codes, quads, 1);
 #endif
   OCTAVO_UNROLL for (int i = 0; i < 4; ++i) { sums = dot(sums, quad_at(codes + i * kQuad), signed_quads(quads[i])); }
@@ -217,7 +217,7 @@ class PromptTiles {
   template <int Rows, int Vecs>
   OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], const uint8_t* (&rows)[Rows], Index& k, Index end,
                               const I32*& unpacked, Lookahead& ahead) const {
-#ifdef OCTAVO_DOTS_NIBBLES
+#ifdef OCTAVO_MULTIPLIES_BYTES
     if (product_.weights.bits == 4) {
       for (; k != end; k += kLanes, unpacked += Index{4} * Vecs) {
         ahead.advance();

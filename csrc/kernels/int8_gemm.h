@@ -8,6 +8,9 @@
 
 #include "kernels/int8_rows.h"
 #include "kernels/requantize.h"
+#ifdef OCTAVO_MULTIPLIES_BYTES
+#include "kernels/screened_rows.h"
+#endif
 #if defined(__wasm__) && defined(OCTAVO_WIDENS_QUADS)
 #include "kernels/wasm_rows.h"
 #endif
@@ -26,10 +29,10 @@ class Int8Tiles {
         panels_{nullptr, product.left.segments * run_bytes(product.left) * kPanel, {nullptr, 0, 1}} {}
 
   // The rows count from the first that `left` holds.
-  OCTAVO_INLINE void cover(Index rows, Index columns) {
-    cover_columns<Left::kSums>(rows, columns, [&](auto vecs, Index column, int last_lanes) OCTAVO_ALWAYS {
-      start_group<vecs>(column, rows);
-      cover_rows<Left::kSums, vecs>(*this, rows, column, last_lanes);
+  OCTAVO_INLINE void cover(Index rows, Index begin, Index end) {
+    cover_columns<Left::kSums>(rows, end - begin, [&](auto vecs, Index offset, int last_lanes) OCTAVO_ALWAYS {
+      start_group<vecs>(begin + offset, rows);
+      cover_rows<Left::kSums, vecs>(*this, rows, begin + offset, last_lanes);
     });
   }
 
@@ -104,23 +107,45 @@ class Int8Tiles {
   Panels panels_;
 };
 
+#ifdef OCTAVO_MULTIPLIES_BYTES
+// Computes the first columns, for as long as their weights pass the screen, and returns their number.
+Index screened_gemm(const Int8Product& product, const Epilogue& epilogue, Index rows, Index columns) {
+  if (rows < ScreenedRows::kFewestRows) return 0;
+  ScreenedRows left(product.left);
+  Int8Tiles tiles(product, left, epilogue);
+  const Index column_bytes = product.left.segments * run_bytes(product.left);
+  for (Index column = 0; column < columns;) {
+    const int count = up_to(columns - column, kTileWidth * kLanes);
+    if (!left.screen(product.weights + column * column_bytes, (count + kLanes - 1) / kLanes)) return column;
+    tiles.cover(rows, column, column + count);
+    column += count;
+  }
+  return columns;
+}
+#endif
+
 void int8_gemm(const Int8Product& product, const Epilogue& epilogue, Index rows, Index columns) {
+  Index done = 0;
+#ifdef OCTAVO_MULTIPLIES_BYTES
+  done = screened_gemm(product, epilogue, rows, columns);
+#endif
+  if (done == columns) return;
 #ifdef OCTAVO_WIDENS_QUADS
 #ifdef __wasm__
   using WidenedRows = InterleavedRows;
 #endif
-  if (const Index capacity = WidenedRows::capacity(product.left, rows, columns)) {
+  if (const Index capacity = WidenedRows::capacity(product.left, rows, columns - done)) {
     WidenedRows left(product.left);
     Int8Tiles tiles(product, left, epilogue);
     for (Index row = 0; row < rows; row += capacity) {
       left.widen(row, lesser(capacity, rows - row));
-      tiles.cover(lesser(capacity, rows - row), columns);
+      tiles.cover(lesser(capacity, rows - row), done, columns);
     }
     return;
   }
 #endif
   const PlainRows left{product.left};
-  Int8Tiles(product, left, epilogue).cover(rows, columns);
+  Int8Tiles(product, left, epilogue).cover(rows, done, columns);
 }
 
 void sum_rows(const CodeRows& left, Index rows, int32_t* sums) {

@@ -24,6 +24,22 @@ struct Panels {
   Lookahead ahead;
 };
 
+// Calls step(k, panel) for each quad of the depth, where `k` is its offset in a row and panel(v) loads its weights.
+template <class Step>
+OCTAVO_INLINE void for_steps(const CodeRows& left, Panels& panels, Step step) {
+  const int8_t* weights = panels.weights;
+  const Index panel_bytes = panels.bytes, run = run_bytes(left);
+  Lookahead ahead = panels.ahead;
+  for (Index segment = 0; segment < left.segments; ++segment) {
+    const Index begin = left.segment_offsets[segment], end = begin + run;
+    for (Index k = begin; k != end; k += kQuad, weights += kVectorBytes) {
+      ahead.advance();
+      step(k, [&](int v) OCTAVO_ALWAYS { return load_words(weights + v * panel_bytes); });
+    }
+  }
+  panels.ahead.address = ahead.address;
+}
+
 struct PlainRows {
   static constexpr int kSums = kDotSums;
   static constexpr Index first = 0;  // NOLINT(readability-identifier-naming): a member in WidenedRows
@@ -33,34 +49,26 @@ struct PlainRows {
   OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], Index row, Panels& panels) const {
     const uint8_t* rows[Rows];
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = row_start(left, row + r); }
-    const int8_t* weights = panels.weights;
-    const Index panel_bytes = panels.bytes, run = run_bytes(left);
-    Lookahead ahead = panels.ahead;
-    for (Index segment = 0; segment < left.segments; ++segment) {
-      const Index begin = left.segment_offsets[segment], end = begin + run;
-      for (Index k = begin; k != end; k += kQuad, weights += kVectorBytes) {
-        ahead.advance();
-        const auto codes = [&](int r) OCTAVO_ALWAYS { return unsigned_quads(splat_int(read<int32_t>(rows[r] + k))); };
-        const auto panel = [&](int v) OCTAVO_ALWAYS { return signed_quads(load_words(weights + v * panel_bytes)); };
-        // Hold whichever side is smaller, and stream the other past it.
-        if constexpr (Rows < Vecs) {
-          UnsignedQuads held[Rows];
-          OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { held[r] = codes(r); }
-          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
-            const SignedQuads b = panel(v);
-            OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { sums[r][v] = dot(sums[r][v], held[r], b); }
-          }
-        } else {
-          SignedQuads held[Vecs];
-          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { held[v] = panel(v); }
-          OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
-            const UnsignedQuads a = codes(r);
-            OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { sums[r][v] = dot(sums[r][v], a, held[v]); }
-          }
+    for_steps(left, panels, [&](Index k, auto bytes) OCTAVO_ALWAYS {
+      const auto codes = [&](int r) OCTAVO_ALWAYS { return unsigned_quads(splat_int(read<int32_t>(rows[r] + k))); };
+      const auto panel = [&](int v) OCTAVO_ALWAYS { return signed_quads(bytes(v)); };
+      // Hold whichever side is smaller, and stream the other past it.
+      if constexpr (Rows < Vecs) {
+        UnsignedQuads held[Rows];
+        OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { held[r] = codes(r); }
+        OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
+          const SignedQuads b = panel(v);
+          OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { sums[r][v] = dot(sums[r][v], held[r], b); }
+        }
+      } else {
+        SignedQuads held[Vecs];
+        OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { held[v] = panel(v); }
+        OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+          const UnsignedQuads a = codes(r);
+          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { sums[r][v] = dot(sums[r][v], a, held[v]); }
         }
       }
-    }
-    panels.ahead.address = ahead.address;
+    });
   }
 };
 

@@ -94,6 +94,9 @@ OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
 
 #else
 
+// A full tile leaves no register for a constant.
+#define OCTAVO_SPARE_OPERAND "m"
+OCTAVO_INLINE bool any_true(IntRegister v) { return _mm256_movemask_epi8(__m256i(v)) != 0; }
 OCTAVO_INLINE IntRegister multiply_bytes(IntRegister codes, IntRegister weights) {
   return IntRegister(_mm256_maddubs_epi16(__m256i(codes), __m256i(weights)));
 }

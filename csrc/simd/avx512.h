@@ -106,6 +106,8 @@ OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
 
 #else
 
+#define OCTAVO_SPARE_OPERAND "v"
+OCTAVO_INLINE bool any_true(IntRegister v) { return _mm512_movepi8_mask(__m512i(v)) != 0; }
 OCTAVO_INLINE IntRegister multiply_bytes(IntRegister codes, IntRegister weights) {
   return IntRegister(_mm512_maddubs_epi16(__m512i(codes), __m512i(weights)));
 }

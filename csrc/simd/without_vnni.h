@@ -41,8 +41,43 @@ OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
   return dot_pairs(dot_pairs(sums, a.even, b.even), a.odd, b.odd);
 }
 
+// Three instructions in place of four, for weights that allow it.
+#define OCTAVO_MULTIPLIES_BYTES
+constexpr IntRegister kOnePairs = IntRegister{} + 0x00010001;
+
+// Like `dot`, but the sum of each pair of products saturates at 16 bits.
+OCTAVO_INLINE IntRegister dot_saturating(IntRegister sums, IntRegister codes, IntRegister weights) {
+  IntRegister products;
+  asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+v"(sums), "=&v"(products)
+      : "v"(codes), "v"(weights), OCTAVO_SPARE_OPERAND(kOnePairs));
+  return sums;
+}
+OCTAVO_INLINE I32 dot_saturating(I32 sums, I32 codes, I32 weights) {
+  OCTAVO_EACH_PART(I32, dot_saturating(sums.part[p], codes.part[p], weights.part[p]));
+}
+
+// Adds what `dot_saturating` lost. One product always fits in 16 bits, and so does the loss.
+OCTAVO_INLINE IntRegister add_saturated(IntRegister sums, IntRegister codes, IntRegister weights) {
+  const auto times = [&](IntRegister w) OCTAVO_ALWAYS { return UnsignedShorts(multiply_bytes(codes, w)); };
+  const UnsignedShorts lost = times(weights & 0x00FF00FF) + times(weights & ~0x00FF00FF) - times(weights);
+  return add_pairs(sums, IntRegister(lost), kOnePairs);
+}
+OCTAVO_INLINE I32 add_saturated(I32 sums, I32 codes, I32 weights) {
+  OCTAVO_EACH_PART(I32, add_saturated(sums.part[p], codes.part[p], weights.part[p]));
+}
+
+// Whether some codes would saturate, which takes a pair of weights whose sum is beyond 128.
+OCTAVO_INLINE bool can_saturate(I32 weights) {
+  UnsignedShorts greatest{};
+  OCTAVO_UNROLL for (const IntRegister part : weights.part) {
+    const UnsignedShorts sums = UnsignedShorts(multiply_bytes(IntRegister{} + 0x01010101, part)) + 128;
+    greatest = greatest > sums ? greatest : sums;
+  }
+  return any_true(IntRegister(greatest > 256));
+}
+
 // Sixteen codes times four quads of weights within 15 of zero. Eight such products fit in 16 bits.
-#define OCTAVO_DOTS_NIBBLES
 OCTAVO_INLINE I32 dot_nibbles(I32 sums, const uint8_t* codes, const I32* weights, int stride) {
   UnsignedShorts pairs[kParts] = {};
   OCTAVO_UNROLL for (int i = 0; i < 4; ++i, codes += 4, weights += stride) {
@@ -51,7 +86,7 @@ OCTAVO_INLINE I32 dot_nibbles(I32 sums, const uint8_t* codes, const I32* weights
       pairs[p] += UnsignedShorts(multiply_bytes(quad.part[p], weights->part[p]));
     }
   }
-  OCTAVO_EACH_PART(I32, add_pairs(sums.part[p], IntRegister(pairs[p]), splat_int(0x00010001).part[p]));
+  OCTAVO_EACH_PART(I32, add_pairs(sums.part[p], IntRegister(pairs[p]), kOnePairs));
 }
 
 }  // namespace

@@ -57,6 +57,16 @@ def test_images_that_take_many_tasks(isa, rng, groups, shape):
     )
 
 
+def test_a_few_large_weights_among_small_ones(isa, rng):
+    x, weight = codes(rng, np.uint8, 1, 9, 11, 30) | 0xC0, codes(rng, np.int8, 70, 30, 3, 3) >> 1
+    for output, row, column in zip(rng.integers(70, size=25), *rng.integers(3, size=(2, 25)), strict=True):
+        weight[output, 28:, row, column] = rng.choice([-128, 127])
+    geometry = {"strides": [1, 1], "pads": [1, 1, 1, 1], "dilations": [1, 1], "groups": 1}
+    np.testing.assert_array_equal(
+        kernels.Conv(weight, 1.0, **geometry)(x, 1.0, 200), convolve(x - 200.0, weight.astype(float), **geometry)
+    )
+
+
 def test_shapes_that_cannot_be_convolved():
     conv = kernels.Conv(np.ones((4, 3, 5), np.int8), 1.0)
     assert conv(np.ones((0, 9, 3), np.float32)).shape == (0, 5, 4)

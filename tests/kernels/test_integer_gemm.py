@@ -27,6 +27,18 @@ def test_extremes_do_not_saturate(isa, left, right):
     np.testing.assert_array_equal(kernels.matmul_integer(a, b), a.astype(np.int64) @ b.astype(np.int64))
 
 
+@pytest.mark.parametrize("pair", [(64, 64), (65, 64), (-64, -64), (-65, -64), (127, 127), (-128, -128), (127, -128)])
+def test_a_few_large_weights_among_small_ones_do_not_saturate(isa, rng, pair):
+    """Without VNNI, such weights take vpmaddubsw, up to the columns that are large throughout."""
+    a, b = codes(rng, np.uint8, 23, 400), codes(rng, np.int8, 400, 230)
+    a[::2] = 255
+    b[:, :150] >>= 1
+    for k, n in zip(2 * rng.integers(200, size=40), rng.integers(150, size=40), strict=True):
+        b[k : k + 2, n] = pair
+    for part in b, b[:, :150], b[:, :7]:
+        np.testing.assert_array_equal(kernels.matmul_integer(a, part), a.astype(np.int64) @ part.astype(np.int64))
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_many_blocks(isa, rng, threads):
     a, b = codes(rng, np.uint8, 2, 350, 520), codes(rng, np.int8, 520, 200)
