@@ -104,6 +104,16 @@ def _on_image(feed: Feed, nodes: str, **constants: np.ndarray | np.generic) -> b
     return _model(feed, np.uint8, nodes, **{"ys": np.float32(0.05)} | constants)
 
 
+def requantized(model: bytes) -> bytes:
+    """The same image model with a QuantizeLinear in front, without which OpenVINO convolves in float."""
+    proto = onnx.load_from_string(model)
+    nodes = proto.graph.node
+    nodes[1].input[0] = "again"
+    nodes.insert(1, onnx.helper.make_node("QuantizeLinear", ["real", "s", "z"], ["again"]))
+    nodes.insert(1, onnx.helper.make_node("DequantizeLinear", ["first", "s", "z"], ["real"]))
+    return proto.SerializeToString()
+
+
 def conv(
     size: tuple[int, ...], inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1, dilation: int = 1
 ) -> Case:

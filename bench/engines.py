@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime as ort
@@ -30,18 +31,33 @@ def ours(model: Path | bytes, threads: int = 1) -> Engine:
     return lambda feed: session.run(None, feed)
 
 
-def openvino(model: Path | bytes, feed: Feed, threads: int = 1) -> Engine | None:
-    """None if it cannot run this model."""
+def _openvino_request(model: Path | bytes, threads: int, **config: bool) -> Any:
     import openvino as ov
 
-    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    core = ov.Core()
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    return core.compile_model(core.read_model(model), "CPU", settings | config).create_infer_request()
+
+
+def openvino(model: Path | bytes, feed: Feed, threads: int = 1) -> Engine | None:
+    """None if it cannot run this model."""
     try:
-        core = ov.Core()
-        request = core.compile_model(core.read_model(model), "CPU", config).create_infer_request()
+        request = _openvino_request(model, threads)
         request.infer(feed)
     except RuntimeError:
         return None
     return lambda feed: request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+
+
+def openvino_convolution(model: bytes, feed: Feed) -> Callable[[], float]:
+    """Runs a model, and gives the mean seconds so far that OpenVINO's profiler counted for its convolution."""
+    request = _openvino_request(model, 1, PERF_COUNT=True)
+
+    def run() -> float:
+        request.infer(feed, share_inputs=True, share_outputs=True)
+        return sum(node.real_time.total_seconds() for node in request.profiling_info if "Convolution" in node.node_type)
+
+    return run
 
 
 def median_seconds(

@@ -44,14 +44,19 @@ def all_cases() -> list[Case]:
 
 def measure(case: Case) -> tuple[dict[str, float], float]:
     """Billions of operations or bytes a second for each engine, and at the limit."""
+    is_image = case.feed.get("x", np.empty(0)).dtype == np.uint8 and case.feed["x"].ndim > 2
     running = {
         "octavo": engines.ours(case.model),
         "stock": engines.stock(case.model),
-        "openvino": engines.openvino(case.model, case.feed),
+        # Around an image operator on its own, OpenVINO converts the layout, so only its profiler is fair to it.
+        "openvino": None if is_image else engines.openvino(case.model, case.feed),
     }
     calls: dict[str, Callable[[], object]] = {name: partial(run, case.feed) for name, run in running.items() if run}
     if case.name in _DIRECT:
         calls["octavo"] = partial(_DIRECT[case.name], case.feed["x"])
+    profiled = None
+    if is_image and case.arithmetic == "int8":
+        calls["openvino"] = profiled = engines.openvino_convolution(cases.requantized(case.model), case.feed)
     if case.in_torch:
         calls["torch"] = case.in_torch
     if case.arithmetic == "bytes":
@@ -59,6 +64,8 @@ def measure(case: Case) -> tuple[dict[str, float], float]:
     else:
         limit = partial(limits.PEAKS[case.arithmetic], limits.PEAK_ROUNDS)
     seconds = engines.median_seconds(calls | {"limit": limit}, rounds=15, turn_seconds=0.02)
+    if profiled:
+        seconds["openvino"] = profiled()
     return {name: case.work / seconds[name] / 1e9 for name in calls}, limit() / seconds["limit"] / 1e9
 
 
