@@ -108,15 +108,23 @@ class Int8Tiles {
 };
 
 #ifdef OCTAVO_MULTIPLIES_BYTES
-// Computes the first columns, for as long as their weights pass the screen, and returns their number.
-Index screened_gemm(const Int8Product& product, const Epilogue& epilogue, Index rows, Index columns) {
-  if (rows < ScreenedRows::kFewestRows) return 0;
+// Computes the first columns, for as long as they pass a screen, and returns their number.
+__attribute__((noinline)) Index screened_gemm(const Int8Product& product, const Epilogue& epilogue, Index rows,
+                                              Index columns) {
+  // A scan pays only if the other side uses it often enough, and codes are small only above a low zero point.
+  constexpr Index kFewestRows = 16, kFewestColumns = 32, kLowZero = 64;
   ScreenedRows left(product.left);
   Int8Tiles tiles(product, left, epilogue);
+  const int zero = product.row_zeros && rows > 0 ? product.row_zeros[0] : product.zero;
+  if (columns >= kFewestColumns && zero < kLowZero && left.screen_codes(rows)) {
+    tiles.cover(rows, 0, columns);
+    return columns;
+  }
+  if (rows < kFewestRows) return 0;
   const Index column_bytes = product.left.segments * run_bytes(product.left);
   for (Index column = 0; column < columns;) {
     const int count = up_to(columns - column, kTileWidth * kLanes);
-    if (!left.screen(product.weights + column * column_bytes, (count + kLanes - 1) / kLanes)) return column;
+    if (!left.screen_weights(product.weights + column * column_bytes, (count + kLanes - 1) / kLanes)) return column;
     tiles.cover(rows, column, column + count);
     column += count;
   }

@@ -67,7 +67,7 @@ OCTAVO_INLINE void cover_rows(Tiles& tiles, Index rows, Index column, int last_l
 // Unlike the standard one, its conversion has internal linkage.
 template <int N>
 struct Constant {
-  constexpr operator int() const { return N; }
+  constexpr operator int() const { return N; }  // NOLINT(misc-explicit-constructor): it stands for its value
 };
 
 // Calls group(vecs, column, last_lanes) across the columns, with `vecs` a compile-time constant. A few rows take wider

@@ -41,9 +41,9 @@ OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
   return dot_pairs(dot_pairs(sums, a.even, b.even), a.odd, b.odd);
 }
 
-// Three instructions in place of four, for weights that allow it.
+// Three instructions in place of four, where the values allow it.
 #define OCTAVO_MULTIPLIES_BYTES
-constexpr IntRegister kOnePairs = IntRegister{} + 0x00010001;
+constexpr IntRegister kOnePairs = IntRegister{} + 0x00010001, kOneBytes = IntRegister{} + 0x01010101;
 
 // Like `dot`, but the sum of each pair of products saturates at 16 bits.
 OCTAVO_INLINE IntRegister dot_saturating(IntRegister sums, IntRegister codes, IntRegister weights) {
@@ -67,14 +67,24 @@ OCTAVO_INLINE I32 add_saturated(I32 sums, I32 codes, I32 weights) {
   OCTAVO_EACH_PART(I32, add_saturated(sums.part[p], codes.part[p], weights.part[p]));
 }
 
-// Whether some codes would saturate, which takes a pair of weights whose sum is beyond 128.
-OCTAVO_INLINE bool can_saturate(I32 weights) {
-  UnsignedShorts greatest{};
-  OCTAVO_UNROLL for (const IntRegister part : weights.part) {
-    const UnsignedShorts sums = UnsignedShorts(multiply_bytes(IntRegister{} + 0x01010101, part)) + 128;
-    greatest = greatest > sums ? greatest : sums;
-  }
+OCTAVO_INLINE bool any_above_256(const UnsignedShorts (&sums)[kParts]) {
+  UnsignedShorts greatest = sums[0];
+  OCTAVO_UNROLL for (const UnsignedShorts sum : sums) greatest = greatest > sum ? greatest : sum;
   return any_true(IntRegister(greatest > 256));
+}
+
+// Saturating takes both a pair of weights whose sum is beyond 128, and a pair of codes whose sum is above 256.
+OCTAVO_INLINE bool has_large_weights(I32 weights) {
+  UnsignedShorts sums[kParts];
+  OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
+    sums[p] = UnsignedShorts(multiply_bytes(kOneBytes, weights.part[p])) + 128;
+  }
+  return any_above_256(sums);
+}
+OCTAVO_INLINE bool has_large_codes(I32 codes) {
+  UnsignedShorts sums[kParts];
+  OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) { sums[p] = UnsignedShorts(multiply_bytes(codes.part[p], kOneBytes)); }
+  return any_above_256(sums);
 }
 
 // Sixteen codes times four quads of weights within 15 of zero. Eight such products fit in 16 bits.

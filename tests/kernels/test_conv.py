@@ -57,13 +57,17 @@ def test_images_that_take_many_tasks(isa, rng, groups, shape):
     )
 
 
-def test_a_few_large_weights_among_small_ones(isa, rng):
-    x, weight = codes(rng, np.uint8, 1, 9, 11, 30) | 0xC0, codes(rng, np.int8, 70, 30, 3, 3) >> 1
+@pytest.mark.parametrize("small", ["weights", "codes"])
+def test_a_few_large_values_among_small_ones(isa, rng, small):
+    """Without VNNI, these take vpmaddubsw."""
+    x, weight = codes(rng, np.uint8, 1, 9, 11, 30), codes(rng, np.int8, 70, 30, 3, 3)
+    x, weight = (x, weight >> 1) if small == "weights" else (x >> 1, weight)
+    x[0, ::2, ::3, 28:] = 255
     for output, row, column in zip(rng.integers(70, size=25), *rng.integers(3, size=(2, 25)), strict=True):
         weight[output, 28:, row, column] = rng.choice([-128, 127])
     geometry = {"strides": [1, 1], "pads": [1, 1, 1, 1], "dilations": [1, 1], "groups": 1}
     np.testing.assert_array_equal(
-        kernels.Conv(weight, 1.0, **geometry)(x, 1.0, 200), convolve(x - 200.0, weight.astype(float), **geometry)
+        kernels.Conv(weight, 1.0, **geometry)(x, 1.0, 3), convolve(x - 3.0, weight.astype(float), **geometry)
     )
 
 

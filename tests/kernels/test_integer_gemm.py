@@ -39,6 +39,15 @@ def test_a_few_large_weights_among_small_ones_do_not_saturate(isa, rng, pair):
         np.testing.assert_array_equal(kernels.matmul_integer(a, part), a.astype(np.int64) @ part.astype(np.int64))
 
 
+@pytest.mark.parametrize("pair", [(128, 128), (128, 129), (255, 1), (2, 255), (255, 255)])
+@pytest.mark.parametrize("rows", [1, 5, 23, 700])
+def test_a_few_large_codes_among_small_ones_do_not_saturate(isa, rng, pair, rows):
+    a, b = codes(rng, np.uint8, rows, 202) >> 1, rng.choice(np.int8([-128, 127]), (202, 70))
+    for m, k in zip(rng.integers(rows, size=2 * rows), 2 * rng.integers(101, size=2 * rows), strict=True):
+        a[m, k : k + 2] = a[m, -2:] = pair
+    np.testing.assert_array_equal(kernels.matmul_integer(a, b), a.astype(np.int64) @ b.astype(np.int64))
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_many_blocks(isa, rng, threads):
     a, b = codes(rng, np.uint8, 2, 350, 520), codes(rng, np.int8, 520, 200)
