@@ -4,6 +4,7 @@ import errno
 import os
 import tempfile
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
@@ -118,16 +119,42 @@ def check_destination(destination: Path, model: ir.Model, *inputs: object) -> No
 def write(model: ir.Model, path: Path, data_name: str | None) -> None:
     """Aligned, since onnxruntime maps external data where it lies."""
     if data_name is None:
-        ir.external_data.load_to_model(model)
+        _write_inline(ir.to_proto(ir.external_data.load_to_model(model)), path)
+        return
     ir.save(
         model,
         path,
         format="protobuf",
         external_data=data_name,
         size_threshold_bytes=1024,
-        alignment=4096 if data_name else None,
+        alignment=4096,
         align_threshold=0,
     )
+
+
+def _write_inline(proto: onnx.ModelProto, path: Path) -> None:
+    """One initializer at a time, since serializing them together takes two more copies of them all."""
+    graph, initializers = proto.graph, list(proto.graph.initializer)
+    graph.ClearField("initializer")
+    proto.ClearField("graph")
+
+    def pieces() -> Iterator[bytes]:
+        yield graph.SerializeToString()
+        for tensor in initializers:
+            data = tensor.SerializeToString()
+            yield from (_field_start(graph.INITIALIZER_FIELD_NUMBER, len(data)), data)
+
+    with path.open("wb") as file:
+        file.write(proto.SerializeToString() + _field_start(proto.GRAPH_FIELD_NUMBER, sum(map(len, pieces()))))
+        file.writelines(pieces())
+
+
+def _field_start(number: int, length: int) -> bytes:
+    return _varint(number << 3 | 2) + _varint(length)
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
 
 def save(model: ir.Model, destination: Path, external: bool) -> None:
