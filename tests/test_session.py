@@ -16,6 +16,7 @@ import pytest
 
 import octavo
 from analysis.small_models import FEED, WIDTH, answer, assert_close, dynamic, mlp
+from support.versions import need_onnxruntime
 
 CPU = ["CPUExecutionProvider"]
 
@@ -133,8 +134,8 @@ def test_initializers_from_the_options_are_used(model, external):
         pickle.dumps(session)
 
 
-@pytest.mark.skipif(ort.__version__.startswith("1.20."), reason="onnxruntime 1.20 lacks this option")
 def test_bytes_whose_weights_only_the_options_can_find(model):
+    need_onnxruntime(21, "lacks this option")
     onnx.save(onnx.load(model), model, save_as_external_data=True, location="weights")
     options = ort.SessionOptions()
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.parent))

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import onnx_ir as ir
 
-from octavo.errors import ModelError
+from octavo.errors import ModelError, OutsideFolderError
 from octavo.packing import Array
 
 _mappings: WeakValueDictionary[tuple[int, int, int], mmap.mmap] = WeakValueDictionary()
@@ -22,7 +22,7 @@ def located(tensor: ir.ExternalTensor, model_path: Path | None, label: str) -> i
     path = (model_path.parent / location).resolve()
     folders = model_path.parent.resolve(), model_path.resolve().parent
     if Path(location).is_absolute() or not any(map(path.is_relative_to, folders)):
-        raise ModelError(f"{label} names external data outside its folder: {location!r}")
+        raise OutsideFolderError(f"{label} names external data outside its folder: {location!r}")
     if not path.is_file():
         raise ModelError(f"{label} needs the external data file {location!r}, which is missing")
     status = path.stat()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import onnxruntime as ort
 
 from octavo import _native
-from octavo.errors import ModelError
+from octavo.errors import ModelError, OutsideFolderError
 from octavo.library import register
 from octavo.optimizer import rewrite_named
 from octavo.session_options import supplies_any
@@ -78,6 +78,8 @@ class Opener:
 
         try:
             model = model_files.load(self.source, self.strict)
+        except OutsideFolderError:
+            raise
         except (ModelError, OSError) as error:
             return Choice(f"left alone: {error}", unreadable=error)
         if self._has_options and supplies_any(options, (n for graph in model.graphs() for n in graph.initializers)):

@@ -7,6 +7,7 @@ from octavo import kernels
 from support.checks import ROUNDING, SUM, compare, decibels
 from support.graphs import MS, SEVEN_BITS, Graph
 from support.references import softmax
+from support.versions import need_onnxruntime
 
 BATCH, TOKENS, HEADS, DEPTH = 2, 9, 4, 8
 WIDTH = HEADS * DEPTH
@@ -242,6 +243,7 @@ def test_onnxruntimes_attention_with_a_cache():
 
 @pytest.mark.parametrize("causal", [0, 1])
 def test_onnxs_operator(causal):
+    need_onnxruntime(23, "lacks the operator")
     g = Graph()
     x = tokens(g)
     q, k, v = (g.linear(x, WIDTH, count * DEPTH) for count in (HEADS, 2, 2))

@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from support.checks import HEAVY, STEP, SUM, compare
 from support.graphs import IN, MID, MS, OUT, SEVEN_BITS, SIGNED, SYMMETRIC, Graph, Grid, Value
+from support.versions import need_onnxruntime
 
 PAD = [1, 1, 1, 1]
 CASES = []
@@ -334,6 +335,8 @@ def blocked_weight(g: Graph) -> str:
 
 @pytest.mark.parametrize(("recipe", "min_db", "lowered", "opset"), CASES)
 def test_idiom(isa, recipe, min_db, lowered, opset):
+    if recipe.__name__ == "dynamic_conv_scaled_twice":
+        need_onnxruntime(24, "has no ConvInteger for signed weights")
     g = Graph(recipe.__name__)
     result = compare(g, recipe(g), opset=opset, strict=True)
     assert result.db >= min_db

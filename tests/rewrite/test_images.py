@@ -12,6 +12,7 @@ from onnx import TensorProto
 import octavo
 from support.checks import HEAVY, ROUNDING, STEP, SUM, compare, decibels, options, plain_session
 from support.graphs import IN, MID, MS, OUT, SEVEN_BITS, Graph, Grid
+from support.versions import need_onnxruntime
 
 
 class Random(Graph):
@@ -110,6 +111,8 @@ def test_pooling(seed):
         explicit,
     )
     attributes |= {"count_include_pad": g.pick(0, 1)} if op_type == "AveragePool" else {}
+    if attributes.get("ceil_mode"):
+        need_onnxruntime(32, "may depart from ONNX in the last window")
     g.check(g.node(op_type, g.image(g.pick(1, 3, 16, 70)), kernel_shape=kernel, **attributes), op_type)
 
 

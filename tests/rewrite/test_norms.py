@@ -4,6 +4,7 @@ from numpy import float32 as f32
 
 from support.checks import ROUNDING, STEP, compare, decibels
 from support.graphs import MS, Graph
+from support.versions import need_onnxruntime
 
 
 def spelled(g, x, axis=-1, mean_axis=None, epsilon=0.01, expose=None):
@@ -43,6 +44,8 @@ def root_mean_square(g, x):
     ],
 )
 def test_spellings(opset, spell):
+    if opset == 23:
+        need_onnxruntime(23, "lacks this opset")
     g = Graph()
     result = compare(g, spell(g, g.input(2, 24, 24)), opset=opset)
     assert result.db > ROUNDING
@@ -132,6 +135,8 @@ def test_groups_that_are_not_channels_keep_their_reshapes(changes):
 @pytest.mark.parametrize("mean", [0, 3, 1000])
 @pytest.mark.parametrize("op_type", ["LayerNormalization", "InstanceNormalization"])
 def test_as_close_to_float64_as_onnxruntime(op_type, mean):
+    if (op_type, mean) == ("LayerNormalization", 1000):
+        need_onnxruntime(32, "may find a negative variance")
     g = Graph()
     x, width = g.normal(8, 16, 768) + f32(mean), 768 if op_type == "LayerNormalization" else 16
     result = compare(g, g.node(op_type, g.given(x), np.ones(width, f32), np.zeros(width, f32), epsilon=0.0))

@@ -58,12 +58,12 @@ def test_optimize_never_harms_its_input(external):
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, layer, monkeypatch):
-    def fill_the_disk(model, path, **_):
+    def fill_the_disk(model, path, data_name):
         path.write_bytes(b"half")
         raise OSError("No space left on device")
 
     (tmp_path / "out.onnx").write_bytes(b"old")
-    monkeypatch.setattr("onnx_ir.save", fill_the_disk)
+    monkeypatch.setattr("octavo.model_files.write", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         octavo.optimize(layer[0], tmp_path / "out.onnx")
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("out.onnx", b"old")]

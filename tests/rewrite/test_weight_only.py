@@ -6,6 +6,7 @@ from onnx import TensorProto, helper
 
 from support.checks import HEAVY, ROUNDING, compare
 from support.graphs import MS, Graph
+from support.versions import need_onnxruntime
 
 # Rounding normal noise to 255 steps over the range of 64 samples leaves 45 dB, and float16 results 60.
 BLOCKS, HALF = 42.0, 58.0
@@ -58,6 +59,8 @@ def test_spellings(form, strict):
 @pytest.mark.parametrize("zeros", [False, True])
 @pytest.mark.parametrize("dtype", [f32, f16])
 def test_matmul_nbits(bits, block, zeros, dtype):
+    if bits == 8:
+        need_onnxruntime(23, "has only 4 bits")
     g = Graph()
     blocks = -(-300 // block)
     codes, zero = (

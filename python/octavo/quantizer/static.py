@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 from onnx_ir.passes import common
@@ -72,15 +73,10 @@ def _preprocessed(model: ir.Model, folder: Path, external: bool) -> ir.Model:
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "folded.data")
     # quant_pre_process would also turn MatMul into Gemm between Reshapes, which renames layers and hides attention.
     ort.InferenceSession(raw, options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"])
-    quantization.quant_pre_process(
-        folded,
-        inferred,
-        skip_optimization=True,
-        skip_symbolic_shape=True,
-        save_as_external_data=external,
-        all_tensors_to_one_file=True,
-    )
-    return model_files.load(inferred)
+    onnx.shape_inference.infer_shapes_path(folded, inferred)
+    result = model_files.load(inferred)
+    result.metadata_props["onnx.quant.pre_process"] = "onnxruntime.quant"  # Without it, the quantizer warns.
+    return result
 
 
 def _move_factors(graph: ir.Graph, gemm: ir.Node) -> None:
