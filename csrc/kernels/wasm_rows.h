@@ -1,7 +1,8 @@
 // The integer tile's left side on SIMD128, where a vector takes four of the 15 registers that V8 has on x86.
 //
 // A tile of whole vectors spills, so four rows pass over half a panel at a time: 8 registers of sums, 2 of weights, a
-// broadcast and a product. The rows are widened beforehand and interleaved, so that one pointer serves them all.
+// broadcast and a product. The rows are widened beforehand and interleaved, so that one pointer serves them all. Each
+// panel is widened once too, which leaves the inner loop nothing but products and sums.
 #pragma once
 
 #include "kernels/int8_rows.h"
@@ -18,14 +19,13 @@ class InterleavedRows {
 
   // How many rows to widen at a time, or 0 if that would not pay or they would not fit.
   static Index capacity(const CodeRows& left, Index rows, Index /*columns*/) {
-    constexpr Index kStepsInL1 = 512;
     const Index quads = count_quads(left);
-    return rows < kSums || quads == 0 || quads > kMostSteps ? 0 : kSums * greater<Index>(1, kStepsInL1 / quads);
+    return rows < kSums || quads == 0 || quads > kMostQuads ? 0 : kSums * (kMostSteps / quads);
   }
 
   void widen(Index row, Index rows) {
     first = row;
-    Step* to = steps_;
+    int32_t* to = steps_;
     for (Index tile = 0; tile < rows; tile += kSums) {
       const uint8_t* starts[kSums];
       // A short tile repeats its last row.
@@ -40,31 +40,30 @@ class InterleavedRows {
   // Every tile starts at a multiple of four rows from `first`.
   template <int Rows, int Vecs>
   OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], Index row, Panels& panels) const {
-    const Step* steps = steps_ + (row - first) / kSums * quads_;
+    const int32_t* steps = steps_ + (row - first) / kSums * quads_ * kStepWords;
     OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
-      OCTAVO_UNROLL for (int p = 0; p < kParts; p += kHalf) {
-        const int8_t* weights = panels.weights + v * panels.bytes + p * OCTAVO_REGISTER_BYTES;
-        pass<Rows, Vecs>(&sums[0][v], p, steps, steps + quads_, weights);
+      const int8_t* panel = panels.weights + v * panels.bytes;
+      if (panel != widened_) widen_panel(panel);
+      OCTAVO_UNROLL for (int half = 0; half < 2; ++half) {
+        pass<Rows, Vecs>(&sums[0][v], half * kHalf, steps, steps + quads_ * kStepWords, weights_[half]);
       }
     }
   }
 
  private:
   static constexpr int kHalf = kParts / 2;
-  static constexpr Index kMostSteps = 4096;
+  static constexpr Index kMostSteps = 8192, kMostQuads = 2048;  // Half a megabyte of stack.
 
-  // One quad of the depth: the even and the odd codes of each row, as pairs of 16 bits.
-  struct Step {
-    int32_t even[kSums], odd[kSums];
-  };
+  // One quad of the depth: the even and then the odd codes of each row, as pairs of 16 bits.
+  static constexpr int kStepWords = 2 * kSums;
 
   static Index count_quads(const CodeRows& left) { return left.segments * run_bytes(left) / kQuad; }
 
-  static OCTAVO_INLINE Step* widen_runs(const uint8_t* (&rows)[kSums], Index at, Index end, Step* to) {
+  static OCTAVO_INLINE int32_t* widen_runs(const uint8_t* (&rows)[kSums], Index at, Index end, int32_t* to) {
     const auto append = [&](v128_t quads) OCTAVO_ALWAYS {
-      write(to->even, quads & 0x00FF00FF);
-      write(to->odd, wasm_u16x8_shr(quads, 8));
-      ++to;
+      write(to, quads & 0x00FF00FF);
+      write(to + kSums, wasm_u16x8_shr(quads, 8));
+      to += kStepWords;
     };
     for (; at + OCTAVO_REGISTER_BYTES <= end; at += OCTAVO_REGISTER_BYTES) {
       const auto a = read<v128_t>(rows[0] + at), b = read<v128_t>(rows[1] + at);
@@ -83,45 +82,48 @@ class InterleavedRows {
     return to;
   }
 
-  template <int Rows, bool Odd>
-  static OCTAVO_INLINE void add_plane(v128_t (&sums)[Rows][kHalf], const Step* step, const Step* end,
-                                      const int8_t* weights) {
-#pragma clang loop unroll(disable)
-    do {
-      // Hidden from loop strength reduction, after which no offset would fold into its load.
-      asm("" : "+r"(step), "+r"(weights));
-      v128_t pairs[kHalf];
-      OCTAVO_UNROLL for (int p = 0; p < kHalf; ++p) {
-        const auto quads = read<v128_t>(weights + p * OCTAVO_REGISTER_BYTES);
-        pairs[p] = wasm_i16x8_shr(Odd ? quads : wasm_i16x8_shl(quads, 8), 8);
+  __attribute__((noinline)) void widen_panel(const int8_t* panel) const {
+    widened_ = panel;
+    for (Index at = 0; at < quads_ * 2 * kHalf; at += 2 * kHalf, panel += kVectorBytes) {
+      const SignedQuads both = signed_quads(load_words(panel));
+      OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
+        weights_[p / kHalf][at + p % kHalf] = both.even.part[p];
+        weights_[p / kHalf][at + kHalf + p % kHalf] = both.odd.part[p];
       }
-      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
-        const v128_t codes = wasm_v128_load32_splat(Odd ? &step->odd[r] : &step->even[r]);
-        OCTAVO_UNROLL for (int p = 0; p < kHalf; ++p) {
-          sums[r][p] = wasm_i32x4_add(sums[r][p], wasm_i32x4_dot_i16x8(codes, pairs[p]));
-        }
-      }
-      weights += kVectorBytes;
-    } while (++step != end);
+    }
   }
 
   // Adds to registers `part` and `part + 1` of a column of the tile. Not inlined, so that nothing else wants registers.
   template <int Rows, int Vecs>
-  __attribute__((noinline)) static void pass(I32* tile, int part, const Step* steps, const Step* end,
-                                             const int8_t* weights) {
+  __attribute__((noinline)) static void pass(I32* tile, int part, const int32_t* codes, const int32_t* end,
+                                             const v128_t* weights) {
     v128_t sums[Rows][kHalf];
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
       OCTAVO_UNROLL for (int p = 0; p < kHalf; ++p) { sums[r][p] = tile[r * Vecs].part[part + p]; }
     }
-    // In one loop, the compiler would interleave the even and the odd products, and V8 would spill.
-    add_plane<Rows, false>(sums, steps, end, weights);
-    add_plane<Rows, true>(sums, steps, end, weights);
+    // Unrolled, the compiler would interleave the turns' products, and V8 would spill.
+#pragma clang loop unroll(disable)
+    do {
+      // Hidden from loop strength reduction, after which no offset would fold into its load.
+      asm("" : "+r"(codes), "+r"(weights));
+      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+        const v128_t pair = wasm_v128_load32_splat(codes + r);
+        OCTAVO_UNROLL for (int p = 0; p < kHalf; ++p) {
+          sums[r][p] = wasm_i32x4_add(sums[r][p], wasm_i32x4_dot_i16x8(pair, weights[p]));
+        }
+      }
+      weights += kHalf;
+      codes += kSums;
+    } while (codes != end);
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
       OCTAVO_UNROLL for (int p = 0; p < kHalf; ++p) { tile[r * Vecs].part[part + p] = sums[r][p]; }
     }
   }
 
-  alignas(64) Step steps_[kMostSteps];
+  alignas(64) int32_t steps_[kMostSteps * kStepWords];
+  alignas(
+      64) mutable v128_t weights_[2][kMostQuads * 2 * kHalf];  // Each half of the panel `widened_`, in the same order.
+  mutable const int8_t* widened_ = nullptr;
   const CodeRows& left_;
   const Index quads_;
 };
