@@ -144,6 +144,7 @@ def _write_inline(proto: onnx.ModelProto, path: Path) -> None:
             data = tensor.SerializeToString()
             yield from (_field_start(graph.INITIALIZER_FIELD_NUMBER, len(data)), data)
 
+    # The length comes first, and keeping the pieces until it is known would be another copy.
     with path.open("wb") as file:
         file.write(proto.SerializeToString() + _field_start(proto.GRAPH_FIELD_NUMBER, sum(map(len, pieces()))))
         file.writelines(pieces())

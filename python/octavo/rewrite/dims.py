@@ -11,6 +11,8 @@ from weakref import WeakValueDictionary
 
 import onnx_ir as ir
 
+from octavo.rewrite.graph import attribute, operand
+
 _serials = itertools.count()
 
 
@@ -132,6 +134,11 @@ def dims_of(value: ir.Value | None) -> Dims | None:
 def rank_of(value: ir.Value | None) -> int | None:
     dims = dims_of(value)
     return None if dims is None else len(dims)
+
+
+def is_on_last_axis(softmax: ir.Node, opset: int) -> bool:
+    rank = rank_of(operand(softmax, 0))
+    return bool(rank and attribute(softmax, "axis", -1 if opset >= 13 else 1) in {-1, rank - 1})
 
 
 def fits_into(operand: ir.Value, result: ir.Value) -> bool:

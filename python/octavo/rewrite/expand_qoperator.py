@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from octavo.rewrite.dims import dims_of, rank_of
+from octavo.rewrite.dims import dims_of, is_on_last_axis, rank_of
 from octavo.rewrite.editor import Editor
 from octavo.rewrite.graph import FLOAT, MICROSOFT, attribute, constant, is_constant, kind, operand
 from octavo.rewrite.lower_conv import read_convolution
@@ -28,16 +28,10 @@ def expand_qoperator(editor: Editor, node: ir.Node) -> bool:
         return False
     if attribute(node, "channels_last", 0):
         return editor.refuse(node, "onnxruntime has already given it its own layout")
-    if twin == "Softmax" and not _is_on_last_axis(node):
+    if twin == "Softmax" and not is_on_last_axis(node, attribute(node, "opset", 1)):
         return False
     refusal = _Expansion(editor, node, twin).expand()
     return True if refusal is None else editor.refuse(node, refusal.reason)
-
-
-def _is_on_last_axis(softmax: ir.Node) -> bool:
-    rank = rank_of(operand(softmax, 0))
-    axis = attribute(softmax, "axis", -1 if attribute(softmax, "opset", 1) >= 13 else 1)
-    return bool(rank and axis in {-1, rank - 1})
 
 
 class _Expansion:

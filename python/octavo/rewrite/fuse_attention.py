@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from octavo.rewrite.causal_masks import triangle_of
-from octavo.rewrite.dims import Dims, dims_of, rank_of
+from octavo.rewrite.dims import Dims, dims_of, is_on_last_axis, rank_of
 from octavo.rewrite.editor import Builder, Description, Editor, like
 from octavo.rewrite.graph import FLOAT, attribute, is_private, kind, opset, producer, scalar, sole_consumer, source
 from octavo.rewrite.head_views import DEPTH, TOKEN, View, earliest_view, scalar_factor
@@ -177,11 +177,11 @@ class _Match:
 
 
 def fuse_attention(editor: Editor, node: ir.Node) -> bool:
-    if kind(node) != "Softmax" or source(node).dtype != FLOAT or not (rank := rank_of(source(node))):
+    if kind(node) != "Softmax" or source(node).dtype != FLOAT or not is_on_last_axis(node, opset(node)):
         return False
     path = _path_to_product(source(node), _MOST_STEPS)
     scores = None if path is None else _read_scores(path[1:])
-    if path is None or scores is None or attribute(node, "axis", -1 if opset(node) >= 13 else 1) not in {-1, rank - 1}:
+    if path is None or scores is None:
         return False
     match = _Match(node, path, scores)
     match.take_nan_guard()

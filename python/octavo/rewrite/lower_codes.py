@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from octavo.packing import Array
 from octavo.rewrite.chains import Chain, with_chains
-from octavo.rewrite.dims import dims_of, rank_of
+from octavo.rewrite.dims import dims_of, is_on_last_axis, rank_of
 from octavo.rewrite.editor import Editor, Operand, like
 from octavo.rewrite.fuse_epilogue import fuse_epilogue
 from octavo.rewrite.graph import (
@@ -74,9 +74,8 @@ def _lower_arithmetic(editor: Editor, node: ir.Node) -> bool:
 
 
 def _lower_softmax(editor: Editor, node: ir.Node) -> bool:
-    codes, rank = unsigned_codes(source(node)), rank_of(source(node))
-    axis = attribute(node, "axis", -1 if opset(node) >= 13 else 1)
-    if codes is None or not rank or axis not in {-1, rank - 1}:
+    codes = unsigned_codes(source(node))
+    if codes is None or not is_on_last_axis(node, opset(node)):
         return False
     softmax = editor.before(node).ours("Softmax", [codes.value, codes.grid.operands()[0]], [like(node.outputs[0])])
     editor.substitute(node, with_chains(softmax, Chain()))
