@@ -26,7 +26,7 @@ class Int8Tiles {
         left_(left),
         floats_(epilogue),
         codes_(epilogue, !product.row_scales),
-        panels_{nullptr, product.left.segments * run_bytes(product.left) * kPanel, {nullptr, 0, 1}} {}
+        panels_{nullptr, row_bytes(product.left) * kPanel, {nullptr, 0, 1}} {}
 
   // The rows count from the first that `left` holds.
   OCTAVO_INLINE void cover(Index rows, Index begin, Index end) {
@@ -121,7 +121,7 @@ __attribute__((noinline)) Index screened_gemm(const Int8Product& product, const 
     return columns;
   }
   if (rows < kFewestRows) return 0;
-  const Index column_bytes = product.left.segments * run_bytes(product.left);
+  const Index column_bytes = row_bytes(product.left);
   for (Index column = 0; column < columns;) {
     const int count = up_to(columns - column, kTileWidth * kLanes);
     if (!left.screen_weights(product.weights + column * column_bytes, (count + kLanes - 1) / kLanes)) return column;

@@ -16,6 +16,7 @@ OCTAVO_INLINE const uint8_t* row_start(const CodeRows& left, Index row) {
   return left.codes + (left.row_offsets ? left.row_offsets[row] : row * left.stride);
 }
 OCTAVO_INLINE Index run_bytes(const CodeRows& left) { return (left.depth + kQuad - 1) / kQuad * kQuad; }
+OCTAVO_INLINE Index row_bytes(const CodeRows& left) { return left.segments * run_bytes(left); }
 
 // The panels of one group of columns.
 struct Panels {
@@ -82,12 +83,12 @@ class WidenedRows {
   static constexpr int kSums = kTileSums;
   Index first = 0;
 
-  explicit WidenedRows(const CodeRows& left) : left_(left), depth_(left.segments * run_bytes(left)) {}
+  explicit WidenedRows(const CodeRows& left) : left_(left), depth_(row_bytes(left)) {}
 
   // How many rows to widen at a time, or 0 if that would not pay or they would not fit.
   static Index capacity(const CodeRows& left, Index rows, Index columns) {
     constexpr Index kInL1 = 8192;
-    const Index tile_bytes = kSums * left.segments * run_bytes(left);
+    const Index tile_bytes = kSums * row_bytes(left);
     if (rows < kSums || columns <= kLanes || tile_bytes == 0 || tile_bytes > kPlaneBytes) return 0;
     return kSums * greater<Index>(1, kInL1 / tile_bytes);
   }

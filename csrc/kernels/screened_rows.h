@@ -94,7 +94,7 @@ class ScreenedRows {
   void start(bool by_row, Index lines) {
     by_row_ = by_row;
     count_ = starts_[0] = 0;
-    most_ = lesser(kMostRisks, lines * left_.segments * run_ / kQuad / kStepsForARisk);
+    most_ = lesser(kMostRisks, lines * row_bytes(left_) / kQuad / kStepsForARisk);
   }
   OCTAVO_INLINE void list(Index segment, Index k) {
     if (count_ < most_) risks_[count_] = {left_.segment_offsets[segment] + k, (segment * run_ + k) * kPanel};

@@ -57,7 +57,7 @@ class InterleavedRows {
   // One quad of the depth: the even and then the odd codes of each row, as pairs of 16 bits.
   static constexpr int kStepWords = 2 * kSums;
 
-  static Index count_quads(const CodeRows& left) { return left.segments * run_bytes(left) / kQuad; }
+  static Index count_quads(const CodeRows& left) { return row_bytes(left) / kQuad; }
 
   static OCTAVO_INLINE int32_t* widen_runs(const uint8_t* (&rows)[kSums], Index at, Index end, int32_t* to) {
     const auto append = [&](v128_t quads) OCTAVO_ALWAYS {
@@ -121,8 +121,8 @@ class InterleavedRows {
   }
 
   alignas(64) int32_t steps_[kMostSteps * kStepWords];
-  alignas(
-      64) mutable v128_t weights_[2][kMostQuads * 2 * kHalf];  // Each half of the panel `widened_`, in the same order.
+  // Each half of the panel `widened_`, in the same order.
+  alignas(64) mutable v128_t weights_[2][kMostQuads * 2 * kHalf];
   mutable const int8_t* widened_ = nullptr;
   const CodeRows& left_;
   const Index quads_;
