@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(octavo LANGUAGES CXX)
 
 option(OCTAVO_PYTHON "Build the Python module as well as the custom-op library" ON)
-option(OCTAVO_EVEX_AVXVNNI "For tests: encode the AVX-VNNI kernels so that a CPU with only AVX-512 VNNI runs them" OFF)
+option(OCTAVO_EMULATE_VNNI "For tests: let a CPU without VNNI run the VNNI kernels, slowly" OFF)
 option(OCTAVO_SANITIZE "For tests: stop at the first bad access or undefined behaviour" OFF)
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
@@ -44,9 +44,9 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
 endif()
 target_compile_options(octavo_kernels PRIVATE -fno-exceptions -falign-loops=32)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # GCC would put chains that we interleave back one after another, and takes its own intrinsics' placeholder
-  # registers for uninitialized.
-  target_compile_options(octavo_kernels PRIVATE -fno-tree-ter -Wno-maybe-uninitialized -Wno-uninitialized)
+  # GCC would put chains that we interleave back one after another, and copy a tile's sums on every turn of its loop.
+  # It also takes its own intrinsics' placeholder registers for uninitialized.
+  target_compile_options(octavo_kernels PRIVATE -fno-tree-ter -fno-tree-coalesce-vars -Wno-maybe-uninitialized -Wno-uninitialized)
   # On Arm it schedules before it allocates registers, which spills a tile's sums.
   set_property(SOURCE csrc/kernels/units/neon.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-schedule-insns)
 endif()
@@ -54,8 +54,8 @@ if(OCTAVO_SANITIZE)
   # These checks, too, keep vectors in memory. AddressSanitizer still sees every access that leaves an object.
   target_compile_options(octavo_kernels PRIVATE -fno-sanitize=alignment,bounds,null,object-size,pointer-overflow,vptr)
 endif()
-if(OCTAVO_EVEX_AVXVNNI)
-  add_compile_definitions(OCTAVO_EVEX_AVXVNNI)
+if(OCTAVO_EMULATE_VNNI)
+  add_compile_definitions(OCTAVO_EMULATE_VNNI)
 endif()
 
 file(GLOB operator_sources CONFIGURE_DEPENDS csrc/ops/*.cpp)
@@ -66,7 +66,7 @@ find_package(Threads REQUIRED)
 add_library(octavo_core STATIC csrc/host/isa.cpp csrc/host/scratch_pool.cpp $<TARGET_OBJECTS:octavo_kernels> $<TARGET_OBJECTS:octavo_ops>)
 target_link_libraries(octavo_core PUBLIC Threads::Threads)
 
-add_library(octavo SHARED csrc/ort/kernel.cpp csrc/ort/library.cpp)
+add_library(octavo SHARED csrc/ort/kernel.cpp csrc/ort/library.cpp csrc/ort/pool_size.cpp)
 target_link_libraries(octavo PRIVATE octavo_core)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # onnxruntime unloads the library with the options that loaded it, which a session can outlive.

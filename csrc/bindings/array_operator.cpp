@@ -93,8 +93,9 @@ class ArrayHost final : public Host {
     for (std::thread& helper : helpers) helper.join();
   }
 
+  [[nodiscard]] int threads() const override { return threads_; }
   void* lease(Index bytes) override { return pool_.lease(bytes); }
-  void release(void* memory) override { pool_.release(memory); }
+  void release(void* memory) override { ScratchPool::release(memory); }
 
   py::list outputs;
 

@@ -40,7 +40,7 @@ constexpr bool has(unsigned bits, std::initializer_list<int> wanted) {
 
 Cpu detect() {
   Cpu cpu;
-  const Leaf basic(1, 0), extended(7, 0), more(7, 1);
+  const Leaf basic(1, 0), extended(7, 0);
   if (!has(basic.ecx, {12, 27, 28})) return cpu;  // FMA, OSXSAVE, AVX
   unsigned saved = 0, high = 0;                   // The registers that the operating system saves.
   asm("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
@@ -48,12 +48,12 @@ Cpu detect() {
   cpu.tables.push_back(&kAvx2Kernels);
   // Masks and ZMM; BMI2, AVX-512 F, DQ, BW, VL
   const bool avx512 = has(saved, {5, 6, 7}) && has(extended.ebx, {8, 16, 17, 30, 31});
-  const bool avx512_vnni = avx512 && has(extended.ecx, {11});
-#ifdef OCTAVO_EVEX_AVXVNNI
-  if (avx512_vnni) cpu.tables.push_back(&kAvxVnniKernels);
+#ifdef OCTAVO_EMULATE_VNNI
+  const bool avx_vnni = true, avx512_vnni = avx512;
 #else
-  if (extended.eax >= 1 && has(more.eax, {4})) cpu.tables.push_back(&kAvxVnniKernels);
+  const bool avx_vnni = extended.eax >= 1 && has(Leaf(7, 1).eax, {4}), avx512_vnni = avx512 && has(extended.ecx, {11});
 #endif
+  if (avx_vnni) cpu.tables.push_back(&kAvxVnniKernels);
   if (avx512) cpu.tables.push_back(&kAvx512Kernels);
   if (avx512_vnni) cpu.tables.push_back(&kAvx512VnniKernels);
   if (has(extended.edx, {25})) cpu.matrix_extension = "AMX";

@@ -1,9 +1,14 @@
 // Scratch memory that all operators share. It grows to what the calls in flight need at once, and then stays as it is.
+//
+// A thread first asks for the blocks that it had last. That takes no lock, which many threads would queue for, and
+// those blocks are in its cache.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
+#include <deque>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 namespace octavo {
 
@@ -16,25 +21,33 @@ class ScratchPool {
   // The process's one pool. It is freed when its last holder lets go.
   static std::shared_ptr<ScratchPool> shared();
 
-  ScratchPool() = default;
+  ScratchPool();
   ScratchPool(const ScratchPool&) = delete;
   ScratchPool& operator=(const ScratchPool&) = delete;
   ~ScratchPool();
 
   // Aligned to 64 bytes. Null if the system has no more.
   void* lease(size_t bytes) noexcept;
-  void release(void* memory) noexcept;
+  static void release(void* memory) noexcept;
   Usage usage();
 
  private:
-  struct Block {
-    void* memory;
-    size_t bytes;
-    bool leased;
+  // Only its holder changes a block. Its memory follows a header, which points back at it.
+  struct alignas(64) Block {
+    std::atomic<bool> leased = false;
+    std::atomic<size_t> bytes = 0;
+    char* header = nullptr;
+
+    bool try_to_take();
+    void grow(size_t size);
   };
 
+  Block& find(size_t bytes);
+  Block& take_best_fit(size_t bytes);
+
+  const uint64_t id_;  // Unlike its address, no later pool has it.
   std::mutex mutex_;
-  std::vector<Block> blocks_;
+  std::deque<Block> blocks_;
   size_t allocations_ = 0;
 };
 

@@ -19,6 +19,7 @@ namespace {
 consteval KernelTable make_table(const char* name) {
   return {
       .name = name,
+      .prepares_rows = kPreparesRows,
       .int8_gemm = int8_gemm,
       .sum_rows = sum_rows,
       .pack_int8 = pack_int8,

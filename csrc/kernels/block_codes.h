@@ -32,7 +32,13 @@ OCTAVO_INLINE void quantize_sixteen(const float* x, int count, uint8_t* codes, c
       const int at = static_cast<int>(start) + i * kLanes, b = at / kBlock;
       steps[i] = round_to_int(values(at) * splat(reciprocals[b])) + splat_int(zeros[b]);
     }
-    store_bytes(codes + start, narrow(steps[0], steps[1], steps[2], steps[3], 0), size);
+    const I32 bytes = narrow(steps[0], steps[1], steps[2], steps[3], 0);
+    store_bytes(codes + start, bytes, size);
+#ifdef OCTAVO_WIDENS_QUADS
+    if (grids.plane == 0) return;
+    store_bytes(codes + start + grids.plane, unsigned_quads(bytes).even, size);
+    store_bytes(codes + start + 2 * grids.plane, unsigned_quads(bytes).odd, size);
+#endif
   });
   if (!grids.sums) return;
   I32 sums[kLanes];

@@ -139,6 +139,13 @@ void decode(const BlockProduct& p, const FloatFinish& finish, Index rows, Index 
 constexpr int kBlockSums = kTileSums >= 16 ? kTileSums / 2 : kDotSums;
 constexpr int kBlockWidth = lesser(2, kTileWidth);
 
+// The vectors that a quad of weights takes once it is unpacked.
+#ifdef OCTAVO_WIDENS_QUADS
+constexpr int unpacked_size(int bits) { return bits == 8 ? 2 : 1; }
+#else
+constexpr int unpacked_size(int /*bits*/) { return 1; }
+#endif
+
 class PromptTiles {
  public:
   PromptTiles(const BlockProduct& product, const FloatFinish& finish) : product_(product), finish_(finish) {}
@@ -147,7 +154,7 @@ class PromptTiles {
   template <int Bits>
   __attribute__((noinline)) void unpack(Index column, int vecs, Index tiles) {
     const BlockWeights& w = product_.weights;
-    const Index block = product_.grids.block, block_vectors = (kTerms + block / kQuad) * vecs;
+    const Index block = product_.grids.block, block_vectors = (kTerms + block / kQuad * unpacked_size(Bits)) * vecs;
     const UnsignedQuads ones = unsigned_quads(splat_byte(1));
     for (int v = 0; v < vecs; ++v) {
       BlockPanel<Bits> panel(w, column / kPanel + v);
@@ -159,7 +166,7 @@ class PromptTiles {
           I32 quads[2];
           panel.next(quads);
           OCTAVO_UNROLL for (int i = 0; i < 2; ++i) {
-            out[(kTerms + quad + i) * vecs] = quads[i];
+            put<Bits>(out + (kTerms + (quad + i) * unpacked_size(Bits)) * vecs, vecs, quads[i]);
             sums[i] = dot(sums[i], ones, signed_quads(quads[i]));
           }
         }
@@ -169,7 +176,9 @@ class PromptTiles {
       }
     }
     const Index panel_bytes = w.depth * kPanel * Bits / 8;
-    ahead_ = Lookahead(w.codes + (column / kPanel + vecs) * panel_bytes, Index{vecs} * kVectorBytes * Bits / 4, tiles);
+    const Index turns = tiles * w.depth / (2 * Index{kQuad});
+    ahead_ =
+        Lookahead(w.codes + column / kPanel * panel_bytes, vecs * panel_bytes, vecs * panel_bytes, w.codes_end, turns);
   }
 
   template <int Rows, int Vecs>
@@ -213,20 +222,44 @@ class PromptTiles {
   }
 
  private:
+  template <int Bits>
+  static OCTAVO_INLINE void put(I32* to, [[maybe_unused]] int vecs, I32 quads) {
+#ifdef OCTAVO_WIDENS_QUADS
+    if constexpr (Bits == 8) {
+      to[vecs] = signed_quads(quads).odd;
+      quads = signed_quads(quads).even;
+    }
+#endif
+    *to = quads;
+  }
+
   // Advances `k` to `end`, and `unpacked` with it.
   template <int Rows, int Vecs>
   OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], const uint8_t* (&rows)[Rows], Index& k, Index end,
                               const I32*& unpacked, Lookahead& ahead) const {
-#ifdef OCTAVO_MULTIPLIES_BYTES
-    if (product_.weights.bits == 4) {
-      for (; k != end; k += kLanes, unpacked += Index{4} * Vecs) {
+#ifdef OCTAVO_WIDENS_QUADS
+    if (product_.weights.bits == 8) {
+      const Index plane = product_.grids.plane;
+      Index at[2] = {k + plane, k + 2 * plane};
+      for (; k != end; k += 2 * Index{kQuad}) {
         ahead.advance();
-        ahead.advance();
-        OCTAVO_FOR_TILE (r, v) sums[r][v] = dot_nibbles(sums[r][v], rows[r] + k, unpacked + v, Vecs);
+        // Otherwise the compiler keeps an address for each row and plane, and runs out of registers.
+        asm("" : "+r"(at[0]), "+r"(at[1]));
+        OCTAVO_UNROLL for (int i = 0; i < 4; at[i++ % 2] += kQuad, unpacked += Vecs) {
+          OCTAVO_FOR_TILE (r, v)
+            sums[r][v] = dot_pairs(sums[r][v], splat_int(read<int32_t>(rows[r] + at[i % 2])), unpacked[v]);
+        }
       }
       return;
     }
 #endif
+#ifdef OCTAVO_MULTIPLIES_BYTES
+    for (; k != end; k += kLanes, unpacked += Index{4} * Vecs) {
+      ahead.advance();
+      ahead.advance();
+      OCTAVO_FOR_TILE (r, v) sums[r][v] = dot_nibbles(sums[r][v], rows[r] + k, unpacked + v, Vecs);
+    }
+#else
     do {
       ahead.advance();
       OCTAVO_UNROLL for (int i = 0; i < 2; ++i, k += kQuad, unpacked += Vecs) {
@@ -238,14 +271,15 @@ class PromptTiles {
         }
       }
     } while (k != end);
+#endif
   }
 
   static constexpr Index kTerms = 3;  // Minus the weights' sum, their scale, and their zero point.
-  static_assert(kBlockWidth * (kTerms + kLanes / kQuad) * kVectorBytes <= kBlockScratch * kLanes);
+  static_assert(kBlockWidth * (kTerms + kLanes / kQuad * unpacked_size(8)) * kVectorBytes <= kBlockScratch * kLanes);
 
   const BlockProduct& product_;
   const FloatFinish& finish_;
-  Lookahead ahead_{nullptr, 0, 1};
+  Lookahead ahead_;
 };
 
 void block_gemm(const BlockProduct& product, const Epilogue& epilogue, Index rows, Index columns) {

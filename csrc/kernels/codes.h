@@ -9,6 +9,12 @@ namespace {
 
 constexpr int kVectorBytes = 4 * kLanes;
 
+// Unlike the standard one, its conversion has internal linkage.
+template <int N>
+struct Constant {
+  constexpr operator int() const { return N; }  // NOLINT(misc-explicit-constructor): it stands for its value
+};
+
 // How many of `left` items the next vector takes.
 OCTAVO_INLINE int up_to(Index left, int most) { return static_cast<int>(lesser<Index>(left, most)); }
 
@@ -78,21 +84,63 @@ void dequantize(const uint8_t* codes, Index total, Grid grid, uint8_t flip, floa
   });
 }
 
-void copy_codes(const uint8_t* from, Index from_stride, Index rows, Index width, uint8_t flip, uint8_t* to,
-                Index to_stride) {
-  for (Index row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
-    for_pieces<kVectorBytes>(width, [&](Index at, int count) OCTAVO_ALWAYS {
-      store_bytes(to + at, load_bytes(from + at, count) ^ splat_byte(flip), count);
-    });
+// Two moves of `Size` bytes, which may overlap each other, cover each row.
+template <int Size>
+OCTAVO_INLINE void copy_short_rows(const uint8_t* from, Index from_stride, Index rows, Index width, uint8_t* to,
+                                   Index to_stride) {
+  for (Index row = 0; row < rows; ++row) {
+    __builtin_memcpy(to + row * to_stride, from + row * from_stride, Size);
+    __builtin_memcpy(to + row * to_stride + width - Size, from + row * from_stride + width - Size, Size);
   }
 }
 
+// `from` and `to` must not overlap.
+__attribute__((noinline)) void copy_codes(const uint8_t* from, Index from_stride, Index rows, Index width, uint8_t flip,
+                                          uint8_t* to, Index to_stride) {
+  if (flip == 0 && width >= 2 && width < kVectorBytes) {
+    if (width >= 32) return copy_short_rows<32>(from, from_stride, rows, width, to, to_stride);
+    if (width >= 16) return copy_short_rows<16>(from, from_stride, rows, width, to, to_stride);
+    if (width >= 8) return copy_short_rows<8>(from, from_stride, rows, width, to, to_stride);
+    if (width >= 4) return copy_short_rows<4>(from, from_stride, rows, width, to, to_stride);
+    return copy_short_rows<2>(from, from_stride, rows, width, to, to_stride);
+  }
+  for (Index row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+    const auto move = [&](Index at, int count) OCTAVO_ALWAYS {
+      store_bytes(to + at, load_bytes(from + at, count) ^ splat_byte(flip), count);
+    };
+    Index at = 0;
+    for (; at + kVectorBytes <= width; at += kVectorBytes) move(at, kVectorBytes);
+    if (at == 0) {
+      move(0, static_cast<int>(width));
+    } else if (at < width) {
+      move(width - kVectorBytes, kVectorBytes);
+    }
+  }
+}
+
+__attribute__((noinline)) void look_up_run(const uint8_t* from, Index total, const uint8_t* table, uint8_t* to) {
+  for_pieces<kVectorBytes>(total, [&](Index at, int count) OCTAVO_ALWAYS {
+    store_bytes(to + at, look_up(table, load_bytes(from + at, count)), count);
+  });
+}
+
+// A look-up costs far more than a copy, so short rows are looked up where they follow each other.
 __attribute__((noinline)) void look_up_codes(const uint8_t* from, Index from_stride, Index rows, Index width,
                                              const uint8_t* table, uint8_t* to, Index to_stride) {
-  for (Index row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
-    for_pieces<kVectorBytes>(width, [&](Index at, int count) OCTAVO_ALWAYS {
-      store_bytes(to + at, look_up(table, load_bytes(from + at, count)), count);
-    });
+  constexpr Index kShortRow = 96, kStaged = 4096;
+  if (from_stride == width && to_stride == width) return look_up_run(from, rows * width, table, to);
+  if (width > kShortRow || width % kVectorBytes == 0) {
+    for (Index row = 0; row < rows; ++row) look_up_run(from + row * from_stride, width, table, to + row * to_stride);
+    return;
+  }
+  alignas(64) uint8_t staged[kStaged];
+  for (Index row = 0, most = kStaged / width; row < rows; row += most) {
+    const Index count = lesser(most, rows - row);
+    const uint8_t* run = from_stride == width ? from + row * width : staged;
+    uint8_t* result = to_stride == width ? to + row * width : staged;
+    if (run == staged) copy_codes(from + row * from_stride, from_stride, count, width, 0, staged, width);
+    look_up_run(run, count * width, table, result);
+    if (result == staged) copy_codes(staged, width, count, width, 0, to + row * to_stride, to_stride);
   }
 }
 

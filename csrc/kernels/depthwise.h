@@ -4,7 +4,7 @@
 // number of channels.
 #pragma once
 
-#include "kernels/requantize.h"
+#include "kernels/sliding_window.h"
 
 namespace octavo {
 namespace {
@@ -13,8 +13,8 @@ class DepthwiseTiles {
  public:
   static constexpr int Vecs = 4;  // NOLINT(readability-identifier-naming): as the tile macro names it
 
-  DepthwiseTiles(const DepthwiseProduct& product, const Epilogue& epilogue)
-      : product_(product), floats_(epilogue), codes_(epilogue, true) {}
+  DepthwiseTiles(const DepthwiseProduct& product, const Epilogue& epilogue, const CodeFinish& codes)
+      : product_(product), floats_(epilogue), codes_(codes) {}
 
   template <int Rows, bool HasZeros>
   __attribute__((noinline)) void run(Index row, Index columns) const {
@@ -83,13 +83,19 @@ class DepthwiseTiles {
 void depthwise(const DepthwiseProduct& product, const Epilogue& epilogue, Index rows, Index columns) {
   // Rows that run together share the loads of weights and of factors.
   constexpr int kTogether = kTileSums >= 16 ? 4 : 1;
-  const DepthwiseTiles tiles(product, epilogue);
+  const CodeFinish codes(epilogue, true);
+  if (SlidingWindow::takes(product, codes, rows)) {
+    SlidingWindow(product, codes).run(rows, columns);
+    return codes.apply_table(0, rows, 0, columns);
+  }
+  const DepthwiseTiles tiles(product, epilogue, codes);
   Index row = 0;
   for (; !product.channel_zeros && row + kTogether <= rows; row += kTogether) tiles.run<kTogether, false>(row, columns);
   for (; !product.channel_zeros && kTogether > 2 && row + 2 <= rows; row += 2)
     tiles.run<lesser(2, kTogether), false>(row, columns);
   for (; !product.channel_zeros && row < rows; ++row) tiles.run<1, false>(row, columns);
   for (; row < rows; ++row) tiles.run<1, true>(row, columns);
+  codes.apply_table(0, rows, 0, columns);
 }
 
 }  // namespace

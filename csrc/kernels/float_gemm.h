@@ -12,7 +12,7 @@ namespace {
 constexpr Index kSumRun = 256;
 // A pass uses this much depth of 64 columns, 256 KB, which stays in L2. Totals wait on the stack between passes.
 constexpr Index kPassDepth = 4 * kSumRun;
-constexpr Index kPassRows = 96;
+constexpr Index kPassRows = 144;
 
 class FloatTiles {
  public:
@@ -24,15 +24,15 @@ class FloatTiles {
     constexpr int kFull = full_rows(kTileSums, Vecs);
     right_ = p.right + column / kPanel * p.panel_stride;
     const Index rows_at_once = p.depth > kPassDepth ? kPassRows : rows;
-    // Only packed panels follow each other in memory.
-    ahead_ = p.right_stride == kPanel
-                 ? Lookahead(right_ + Vecs * p.panel_stride, Index{Vecs} * kVectorBytes, (rows + kFull - 1) / kFull)
-                 : Lookahead(right_, 0, 1);
     for (first_row_ = 0; first_row_ < rows; first_row_ += rows_at_once) {
       begin_ = 0;
       do {
         end_ = lesser(p.depth, begin_ + kPassDepth);
-        cover_rows<kTileSums, Vecs>(*this, lesser(rows_at_once, rows - first_row_), column, last_lanes);
+        const Index height = lesser(rows_at_once, rows - first_row_);
+        next_pass_ = end_ < p.depth ? end_ * p.right_stride : Vecs * p.panel_stride;
+        tiles_for_a_panel_ = greater<Index>(1, height / kFull / Vecs);
+        tiles_to_wait_ = panels_fetched_ = 0;
+        cover_rows<kTileSums, Vecs>(*this, height, column, last_lanes);
         begin_ = end_;
       } while (begin_ < p.depth);
     }
@@ -44,9 +44,11 @@ class FloatTiles {
     for (Index local = strip.row; local < strip.row + strip.tiles * Rows; local += Rows) {
       const Index row = first_row_ + local;
       if (end_ == p.depth) finish_.prefetch<Rows, Vecs>(row, strip.column);
+      if (tiles_to_wait_-- == 0) fetch_next_panel(Vecs);
       F32* totals = totals_ + (p.depth > kPassDepth ? local * Vecs : 0);
       F32 y[Rows][Vecs];
       Index k = begin_;
+      if constexpr (Rows * Vecs * kParts <= 2) k = add_runs_together<Rows, Vecs>(totals, row);
       do {
         const Index stop = lesser(end_, k + kSumRun);
         multiply(y, row, k, stop);
@@ -67,20 +69,58 @@ class FloatTiles {
   }
 
  private:
+  // While one pass is computed, its tiles fetch the next one's panels in turn.
+  void fetch_next_panel(int vecs) {
+    const Index panel = next_pass_ + panels_fetched_ * product_.panel_stride, depth = end_ - begin_;
+    const void* end = panels_fetched_++ < vecs ? product_.right_end : nullptr;
+    ahead_ = Lookahead(right_, panel * Index{sizeof(float)}, depth * kVectorBytes, end, tiles_for_a_panel_ * depth);
+    tiles_to_wait_ = end ? tiles_for_a_panel_ - 1 : -1;
+  }
+
+  // So few sums would wait for each other's latency, but runs do not depend on each other. Takes all of a whole pass
+  // but its last run, and returns where it stopped.
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE Index add_runs_together(F32* totals, Index row) const {
+    constexpr int kRuns = kPassDepth / kSumRun - 1;
+    if (end_ - begin_ <= kRuns * kSumRun) return begin_;
+    const FloatProduct p = product_;
+    F32 sums[kRuns][Rows][Vecs] = {};
+    for (Index start = begin_; start < begin_ + kSumRun; ++start) {
+      OCTAVO_UNROLL for (int run = 0; run < kRuns; ++run) {
+        const Index k = start + run * kSumRun;
+        OCTAVO_FOR_TILE (r, v) {
+          const F32 right = load(right_ + k * p.right_stride + v * p.panel_stride);
+          sums[run][r][v] = fma(splat(p.left[(row + r) * p.left_stride + k]), right, sums[run][r][v]);
+        }
+      }
+    }
+    OCTAVO_UNROLL for (int run = 0; run < kRuns; ++run) {
+      const bool is_first = run == 0 && begin_ == 0;
+      OCTAVO_FOR_TILE (r, v) totals[r * Vecs + v] = is_first ? sums[run][r][v] : sums[run][r][v] + totals[r * Vecs + v];
+    }
+    return begin_ + kRuns * kSumRun;
+  }
+
   template <int Rows, int Vecs>
   OCTAVO_INLINE void multiply(F32 (&sums)[Rows][Vecs], Index row, Index begin, Index end) {
+    const Index left_stride = product_.left_stride;
     const Index right_stride = product_.right_stride, panel_stride = product_.panel_stride;
-    const float* rows[Rows];
-    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = product_.left + (row + r) * product_.left_stride; }
+    // One pointer serves three rows. With one for each, which the compiler would choose, x86 runs out of registers.
+    const float* rows[(Rows + 2) / 3];
+    OCTAVO_UNROLL for (int r = 0; r < Rows; r += 3) { rows[r / 3] = product_.left + (row + r) * left_stride + begin; }
     OCTAVO_FOR_TILE (r, v) sums[r][v] = splat(0);
     Lookahead ahead = ahead_;
     Index at = begin * right_stride;
-    const float* right = right_;
-    for (Index k = begin; k != end; ++k, at += right_stride) {
+    const float *right = right_, *last = rows[0] + (end - begin);
+    for (; rows[0] != last; at += right_stride) {
       ahead.advance();
       F32 held[Vecs];
       OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { held[v] = load(right + at + v * panel_stride); }
-      OCTAVO_FOR_TILE (r, v) sums[r][v] = fma(splat(rows[r][k]), held[v], sums[r][v]);
+      OCTAVO_FOR_TILE (r, v) sums[r][v] = fma(splat(rows[r / 3][r % 3 * left_stride]), held[v], sums[r][v]);
+      OCTAVO_UNROLL for (const float*& three : rows) {
+        ++three;
+        asm("" : "+r"(three));
+      }
     }
     ahead_.address = ahead.address;
   }
@@ -90,7 +130,9 @@ class FloatTiles {
   const FloatFinish finish_;
   const float* right_ = nullptr;
   Index first_row_ = 0, begin_ = 0, end_ = 0;
-  Lookahead ahead_{nullptr, 0, 1};
+  Index next_pass_ = 0;  // From `right_`.
+  Index tiles_for_a_panel_ = 1, tiles_to_wait_ = 0, panels_fetched_ = 0;
+  Lookahead ahead_;
 };
 
 void float_gemm(const FloatProduct& product, const Epilogue& epilogue, Index rows, Index columns) {

@@ -77,7 +77,7 @@ Moments moments(const float* x, Index total) {
   return moments_around(x, total, sum_of(x, total) / static_cast<float>(total));
 }
 
-void standardize(const float* x, Index total, float mean, float factor, float shift, const Epilogue& epilogue) {
+void standardize(const float* x, Index total, Standard standard, Index ahead, const Epilogue& epilogue) {
   constexpr int kChunk = 256;
   const Index out_size = epilogue.store == Store::kFloats ? sizeof(float) : 1;
   const auto in = reinterpret_cast<uintptr_t>(x), out = reinterpret_cast<uintptr_t>(epilogue.out);
@@ -86,10 +86,11 @@ void standardize(const float* x, Index total, float mean, float factor, float sh
     const int size = up_to(total - start, kChunk);
     for_pieces<kLanes>(size, [&](Index at, int count) OCTAVO_ALWAYS {
       // The steps touch no memory for a while, so ask now for what comes after them.
-      const Index later = start + at + Index{2} * kChunk;
-      prefetch_to_l2(in + later * sizeof(float));
-      prefetch_to_l2(out + later * out_size);
-      store(values + at, fma(load(x + start + at, count) - splat(mean), splat(factor), splat(shift)));
+      constexpr Index kSoon = Index{2} * kChunk;
+      prefetch_to_l2(in + (start + at + greater(ahead, kSoon)) * sizeof(float));
+      prefetch_to_l2(out + (start + at + kSoon) * out_size);
+      store(values + at,
+            fma(load(x + start + at, count) - splat(standard.mean), splat(standard.factor), splat(standard.shift)));
     });
     run_epilogue(epilogue, {values, kChunk, 0, start, 1, size});
   }

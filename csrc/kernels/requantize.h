@@ -9,17 +9,33 @@
 namespace octavo {
 namespace {
 
+// From steps of a grid to its codes.
+class Narrower {
+ public:
+  explicit OCTAVO_INLINE Narrower(Grid grid)
+      : high_(splat(bounds_of(grid).high)), low_(splat_byte(static_cast<uint8_t>(grid.low))), zero_(grid.zero) {}
+
+  [[nodiscard]] OCTAVO_INLINE I32 round(F32 steps) const { return round_for_narrowing(min(high_, steps)); }
+  [[nodiscard]] OCTAVO_INLINE I32 bytes(const I32 (&rounded)[4]) const {
+    return max_bytes(narrow(rounded[0], rounded[1], rounded[2], rounded[3], zero_), low_);
+  }
+
+ private:
+  F32 high_;
+  I32 low_;
+  int zero_;
+};
+
 struct CodeFinish {
   const Epilogue& epilogue;
   bool applies = false;
   const Step* residual = nullptr;
   float to_steps = 1;  // From a value to steps of the first grid.
-  Bounds first{}, last{};
+  Bounds first{};
   float own_factor = 0, residual_factor = 0;  // From steps of each summand to steps of the output.
 
   CodeFinish(const Epilogue& e, bool allowed) : epilogue(e) {
     if (!allowed || e.store != Store::kCodes) return;
-    last = bounds_of(e.grid);
     if (e.step_count == 0) {
       applies = true;
       to_steps = 1 / e.grid.scale;
@@ -56,24 +72,46 @@ struct CodeFinish {
       }
     }
     const Index stride = epilogue.stride;
-    const F32 high = splat(last.high);
-    const I32 low = splat_byte(static_cast<uint8_t>(epilogue.grid.low));
-    const int zero = epilogue.grid.zero, columns = strip.columns<Vecs>();
-    const uint8_t* table = epilogue.table;
+    const int columns = strip.columns<Vecs>();
     uint8_t* out = element(static_cast<uint8_t*>(epilogue.out), stride, row, strip.column);
-    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+    if (Vecs <= 2 && columns == Vecs * kLanes) {
+      store_rows<kMostVecs / Vecs>(y, out, Vecs * kLanes);
+    } else if (Vecs > 2 && (kParts > 1 || Vecs == kMostVecs) && columns == Vecs * kLanes) {
+      store_rows<1>(y, out, Vecs * kLanes);
+    } else {
+      store_rows<1>(y, out, columns);
+    }
+  }
+
+  // Call once `finish` has covered these results. Tiles are often too narrow to fill the vectors of a look-up.
+  OCTAVO_INLINE void apply_table(Index row, Index rows, Index column, Index columns) const {
+    if (!applies || !epilogue.table) return;
+    uint8_t* out = element(static_cast<uint8_t*>(epilogue.out), epilogue.stride, row, column);
+    look_up_codes(out, epilogue.stride, rows, columns, epilogue.table, out, epilogue.stride);
+  }
+
+ private:
+  // Narrowing takes four vectors, which `Together` short rows fill between them.
+  template <int Together, int Rows, int Vecs>
+  OCTAVO_INLINE void store_rows(F32 (&y)[Rows][Vecs], uint8_t* out, int columns) const {
+    const Index stride = epilogue.stride;
+    const Narrower narrower(epilogue.grid);
+    OCTAVO_UNROLL for (int first_row = 0; first_row < Rows; first_row += Together) {
+      const int rows = lesser(Together, Rows - first_row);
       I32 codes[kMostVecs];
-      OCTAVO_UNROLL for (int v = 0; v < kMostVecs; ++v) {
-        codes[v] = v < Vecs ? round_for_narrowing(min(high, y[r][v % Vecs])) : codes[0];
+      OCTAVO_UNROLL for (int i = 0; i < kMostVecs; ++i) {
+        codes[i] = i < rows * Vecs ? narrower.round(y[(first_row + i / Vecs) % Rows][i % Vecs]) : codes[0];
       }
-      const I32 bytes = max_bytes(narrow(codes[0], codes[1], codes[2], codes[3], zero), low);
-      if ((kParts > 1 || Vecs == kMostVecs) && columns == Vecs * kLanes) {
-        store_bytes(out + r * stride, bytes, Vecs * kLanes);
+      const I32 bytes = narrower.bytes(codes);
+      if constexpr (Together == 1) {
+        store_bytes(out + first_row * stride, bytes, columns);
       } else {
-        store_bytes(out + r * stride, bytes, columns);
+        OCTAVO_UNROLL for (int r = 0; r < rows; ++r) {
+          __builtin_memcpy(out + (first_row + r) * stride, reinterpret_cast<const char*>(&bytes) + r * Vecs * kLanes,
+                           size_t{Vecs} * kLanes);
+        }
       }
     }
-    if (table) look_up_codes(out, stride, Rows, columns, table, out, stride);
   }
 };
 

@@ -6,26 +6,44 @@
 namespace octavo {
 namespace {
 
-template <class T, class Load>
-OCTAVO_INLINE void mix_runs_of(const T* data, Index width, const Taps* all_taps, Index total, float* out,
-                               Load load_values) {
-  for (Index i = 0; i < total; ++i, out += width) {
-    const Taps taps = all_taps[i];
-    for_pieces<4 * kLanes>(width, [&](Index start, int count) OCTAVO_ALWAYS {
-      F32 sums[4] = {};
-      const T* run = data + taps.first * width + start;
-      for (Index tap = 0; tap < taps.count; ++tap) {
-        const F32 weight = splat(tap == 0 ? taps.first_weight : taps.other_weight);
-        OCTAVO_UNROLL for (int v = 0; v < 4; ++v) {
-          if (v * kLanes < count)
-            sums[v] = fma(load_values(run + tap * taps.step * width + v * kLanes, count - v * kLanes), weight, sums[v]);
-        }
-      }
-      OCTAVO_UNROLL for (int v = 0; v < 4; ++v) {
-        if (v * kLanes < count) store(out + start + v * kLanes, sums[v], count - v * kLanes);
-      }
-    });
+// `count` values of a run, in `Vecs` vectors of which only the last can be partial.
+template <int Vecs, class T, class Load>
+OCTAVO_INLINE void mix_piece(const T* data, Index width, Taps taps, int count, float* out, Load load_values) {
+  const auto lanes = [&](int v) OCTAVO_ALWAYS { return v + 1 < Vecs ? kLanes : count - v * kLanes; };
+  const T* run = data + taps.first * width;
+  F32 sums[Vecs];
+  OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
+    sums[v] = fma(load_values(run + v * kLanes, lanes(v)), splat(taps.first_weight), splat(0));
   }
+  for (Index tap = 1; tap < taps.count; ++tap) {
+    run += taps.step * width;
+    OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
+      sums[v] = fma(load_values(run + v * kLanes, lanes(v)), splat(taps.other_weight), sums[v]);
+    }
+  }
+  OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { store(out + v * kLanes, sums[v], lanes(v)); }
+}
+
+// The whole pieces of every run come first, so that the loop over short runs has no decisions in it.
+template <class T, class Load>
+OCTAVO_INLINE void mix_runs_of(const T* data, Index width, const Taps* taps, Index total, float* out,
+                               Load load_values) {
+  constexpr int kPiece = 4 * kLanes;
+  const Index whole = width / kPiece * kPiece;
+  for (Index i = 0; whole > 0 && i < total; ++i) {
+    for (Index at = 0; at < whole; at += kPiece)
+      mix_piece<4>(data + at, width, taps[i], kPiece, out + i * width + at, load_values);
+  }
+  const auto mix_rest = [&](auto vecs) OCTAVO_ALWAYS {
+    for (Index i = 0; i < total; ++i)
+      mix_piece<vecs>(data + whole, width, taps[i], static_cast<int>(width - whole), out + i * width + whole,
+                      load_values);
+  };
+  const Index vecs = (width - whole + kLanes - 1) / kLanes;
+  if (vecs == 1) mix_rest(Constant<1>{});
+  if (vecs == 2) mix_rest(Constant<2>{});
+  if (vecs == 3) mix_rest(Constant<3>{});
+  if (vecs == 4) mix_rest(Constant<4>{});
 }
 
 void mix_runs(const Runs& runs, const Taps* taps, Index total, float* out) {

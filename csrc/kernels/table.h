@@ -35,6 +35,7 @@ struct Int8Product {
   const uint8_t* row_zeros;  //
   const int32_t* row_sums;   // Of the codes. Null unless there are `column_zeros`.
   const int8_t* weights;
+  const void* weights_end;  // Prefetching stops here. Null turns it off.
   const float* column_scales;
   const int32_t* column_sums;   // Of weight - zero.
   const int32_t* column_zeros;  // May be null.
@@ -47,6 +48,9 @@ struct BlockGrids {
   float* scales;
   int32_t* zeros;
   int32_t* sums;  // Of code - zero. Null unless 8-bit weights have zero points.
+  // If not 0, the even codes lie this far on once more, widened to 16 bits, and the odd ones twice as far.
+  // A table that `prepares_rows` needs them to multiply more than kDecodeRows rows by 8-bit weights.
+  Index plane;
 };
 
 // Weights with a scale and a zero point for each column and each `block` of the depth:
@@ -59,7 +63,8 @@ struct BlockWeights {
   Index block;
   const uint8_t* codes;
   const float* scales;
-  const uint8_t* zeros;  // 8-bit ones are stored plus 128. Null means the middle of the range.
+  const uint8_t* zeros;   // 8-bit ones are stored plus 128. Null means the middle of the range.
+  const void* codes_end;  // Prefetching stops here.
 };
 
 // result = bias + the sum over blocks, in order, of both scales * sum((code - zero) * (weight - zero))
@@ -71,7 +76,7 @@ struct BlockProduct {
   void* scratch;      // kBlockScratch bytes for each of the depth. Needed for more than kDecodeRows rows.
 };
 constexpr Index kDecodeRows = 8;
-constexpr Index kBlockScratch = 64;
+constexpr Index kBlockScratch = 96;
 
 // A depthwise convolution on lines of pixels, each line taken as one flat run of bytes:
 //   result[row][i] = scale * channel_scales[c] * sum over taps((codes[row * stride + offset + i] - zero) * (weight -
@@ -84,6 +89,7 @@ struct DepthwiseProduct {
   Index stride;
   const Index* tap_offsets;  // Padded to whole quads.
   Index taps, channels;
+  int lines_for_a_row;  // If not 0, the window is 3 x 3 on lines that follow each other, and moves down by this many.
   float scale;
   int zero;
   const int8_t* weights;  // [taps / 4][channels + kChannelWrap][4]
@@ -124,7 +130,8 @@ struct FloatProduct {
   const float* right;
   Index right_stride, panel_stride;
   Index depth;
-  const float* bias;  // May be null.
+  const float* bias = nullptr;
+  const void* right_end = nullptr;  // If not null, packed panels are prefetched up to here.
 };
 
 // Element (k, column) of a matrix to pack is at data[k * depth_stride + column * column_stride].
@@ -157,6 +164,11 @@ struct Moments {
   float pivot, sum, squares;
 };
 
+// y = (x - mean) * factor + shift
+struct Standard {
+  float mean, factor, shift;
+};
+
 // One block of keys in a softmax that is computed block by block. Scores become exp(score - greatest so far).
 struct SoftmaxBlock {
   float* scores;  // Rows are padded to whole panels.
@@ -178,6 +190,7 @@ struct SoftmaxBlock {
 
 struct KernelTable {
   const char* name;
+  bool prepares_rows;  // Each call of `int8_gemm` first scans or copies its rows, so wide calls are faster.
 
   void (*int8_gemm)(const Int8Product&, const Epilogue&, Index rows, Index columns);
   void (*sum_rows)(const CodeRows&, Index rows, int32_t* sums);
@@ -221,8 +234,8 @@ struct KernelTable {
 
   void (*norm_rows)(const RowNorm&, Index rows);
   Moments (*moments)(const float* x, Index count);
-  // Runs the epilogue on (x - mean) * factor + shift, as one row.
-  void (*standardize)(const float* x, Index count, float mean, float factor, float shift, const Epilogue&);
+  // Runs the epilogue on the standardized values, as one row. Meanwhile it fetches those that lie `ahead` of them.
+  void (*standardize)(const float* x, Index count, Standard, Index ahead, const Epilogue&);
   void (*softmax_block)(const SoftmaxBlock&, Index rows);
   // y = x / divisor for each row.
   void (*divide_rows)(const float* x, Index x_stride, const float* divisors, Index rows, Index width, float* y,

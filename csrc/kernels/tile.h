@@ -31,11 +31,21 @@ struct Strip {
 
 // Fetches the next group's weights into L2, a little on each turn of the inner loop, while this group's are used.
 struct Lookahead {
-  uintptr_t address;
-  Index step;
+  uintptr_t address = 0;
+  Index step = 0;
 
-  Lookahead(const void* next, Index bytes_each_turn, Index tiles)
-      : address(reinterpret_cast<uintptr_t>(next)), step(lesser<Index>(64, (bytes_each_turn + tiles - 1) / tiles)) {}
+  Lookahead() = default;
+  // Spreads `bytes`, which lie `distance` beyond `here`, over `turns`. If they lie past `end`, it stays here: memory
+  // that is not mapped would cost a page walk on every turn.
+  Lookahead(const void* here, Index distance, Index bytes, const void* end, Index turns)
+      : address(reinterpret_cast<uintptr_t>(here)) {
+    const uintptr_t next = address + distance, last = reinterpret_cast<uintptr_t>(end);
+    if (next >= last || turns == 0) return;
+    address = next;
+    // A float's division is several times as fast as a 64-bit integer's on older CPUs.
+    const float share = static_cast<float>(lesser(bytes, static_cast<Index>(last - next))) / static_cast<float>(turns);
+    step = static_cast<Index>(lesser(64.F, share + 0.99F));
+  }
   OCTAVO_INLINE void advance() {
     prefetch_to_l2(address);
     address += step;
@@ -63,12 +73,6 @@ OCTAVO_INLINE void cover_rows(Tiles& tiles, Index rows, Index column, int last_l
     row += count;
   }
 }
-
-// Unlike the standard one, its conversion has internal linkage.
-template <int N>
-struct Constant {
-  constexpr operator int() const { return N; }  // NOLINT(misc-explicit-constructor): it stands for its value
-};
 
 // Calls group(vecs, column, last_lanes) across the columns, with `vecs` a compile-time constant. A few rows take wider
 // groups: they are bound by bandwidth, and read each weight once, in as many streams as there are vectors.

@@ -5,7 +5,7 @@
 // panel is widened once too, which leaves the inner loop nothing but products and sums.
 #pragma once
 
-#include "kernels/int8_rows.h"
+#include "kernels/int8_tiles.h"
 
 namespace octavo {
 namespace {
@@ -13,18 +13,14 @@ namespace {
 class InterleavedRows {
  public:
   static constexpr int kSums = 4;
-  Index first = 0;
 
-  explicit InterleavedRows(const CodeRows& left) : left_(left), quads_(count_quads(left)) {}
+  explicit InterleavedRows(const CodeRows& left) : left_(left), quads_(row_bytes(left) / kQuad) {}
 
-  // How many rows to widen at a time, or 0 if that would not pay or they would not fit.
-  static Index capacity(const CodeRows& left, Index rows, Index /*columns*/) {
-    const Index quads = count_quads(left);
-    return rows < kSums || quads == 0 || quads > kMostQuads ? 0 : kSums * (kMostSteps / quads);
-  }
-
-  void widen(Index row, Index rows) {
-    first = row;
+  // Widens some rows from `row` on, and returns how many. 0 if they are too long.
+  Index prepare(Index row, Index rows) {
+    if (quads_ > kMostQuads) return 0;
+    rows = lesser(rows, kSums * (kMostSteps / quads_));
+    first_ = row;
     int32_t* to = steps_;
     for (Index tile = 0; tile < rows; tile += kSums) {
       const uint8_t* starts[kSums];
@@ -35,12 +31,13 @@ class InterleavedRows {
         to = widen_runs(starts, begin, begin + run_bytes(left_), to);
       }
     }
+    return rows;
   }
 
-  // Every tile starts at a multiple of four rows from `first`.
+  // Every tile starts at a multiple of four rows from `first_`.
   template <int Rows, int Vecs>
   OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], Index row, Panels& panels) const {
-    const int32_t* steps = steps_ + (row - first) / kSums * quads_ * kStepWords;
+    const int32_t* steps = steps_ + (row - first_) / kSums * quads_ * kStepWords;
     OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
       const int8_t* panel = panels.weights + v * panels.bytes;
       if (panel != widened_) widen_panel(panel);
@@ -56,8 +53,6 @@ class InterleavedRows {
 
   // One quad of the depth: the even and then the odd codes of each row, as pairs of 16 bits.
   static constexpr int kStepWords = 2 * kSums;
-
-  static Index count_quads(const CodeRows& left) { return row_bytes(left) / kQuad; }
 
   static OCTAVO_INLINE int32_t* widen_runs(const uint8_t* (&rows)[kSums], Index at, Index end, int32_t* to) {
     const auto append = [&](v128_t quads) OCTAVO_ALWAYS {
@@ -126,7 +121,15 @@ class InterleavedRows {
   mutable const int8_t* widened_ = nullptr;
   const CodeRows& left_;
   const Index quads_;
+  Index first_ = 0;
 };
+
+// Leaves in `rest` what is better done with the codes as they lie.
+void multiply_prepared(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
+  if (rest.rows < InterleavedRows::kSums) return;
+  InterleavedRows rows(product.left);
+  Int8Tiles(product, rows, epilogue).cover_prepared(rows, rest);
+}
 
 }  // namespace
 }  // namespace octavo

@@ -8,7 +8,7 @@ namespace octavo {
 namespace {
 
 constexpr Index kKeyBlock = 256;    // It fixes the order of the sums, so it must not depend on anything.
-constexpr Index kQueryBlock = 192;  // Queries that share one packing of the keys.
+constexpr Index kQueryBlock = 192;  // The most queries that share one packing of the keys.
 constexpr Index kScoreRows = 24;    // Their scores stay in L1 between the two products.
 
 enum class Causal : uint8_t { kNo, kFromFirstKey, kFromLastKey };
@@ -37,14 +37,15 @@ Epilogue store_to(float* out, Index stride, bool accumulate) {
 
 class QueryTask {
  public:
-  QueryTask(Call& call, const Problem& problem, const Settings& settings, Index batch, Index head, Index first)
+  QueryTask(Call& call, const Problem& problem, const Settings& settings, Index batch, Index head, Index first,
+            Index most)
       : call_(call),
         p_(problem),
         settings_(settings),
         batch_(batch),
         head_(head),
         first_(first),
-        count_(min_of(kQueryBlock, problem.queries - first)),
+        count_(min_of(most, problem.queries - first)),
         depth_(problem.q.sizes[kDepth]),
         width_(problem.v.sizes[kDepth]),
         padded_width_(round_up(width_, kPanel)) {}
@@ -169,12 +170,11 @@ class Attention {
 
   Status run(Call& call) const {
     Problem p{};
-    Lease widened[2];
     OCTAVO_TRY(q_.apply(call, kQ, p.q));
     OCTAVO_TRY(k_.apply(call, kK, p.k));
     OCTAVO_TRY(v_.apply(call, kV, p.v));
-    OCTAVO_TRY(view_mask(call, kBias, Type::kFloat, p.v.sizes[kToken], widened[0], p.bias));
-    OCTAVO_TRY(view_mask(call, kMask, Type::kBool, p.v.sizes[kToken], widened[1], p.mask));
+    OCTAVO_TRY(view_mask(call, kBias, Type::kFloat, p.v.sizes[kToken], p.bias));
+    OCTAVO_TRY(view_mask(call, kMask, Type::kBool, p.v.sizes[kToken], p.mask));
     OCTAVO_TRY(find_sizes(call, p));
     OCTAVO_TRY(make_output(call, p));
     if (p.batch == 0 || p.heads == 0 || p.queries == 0 || p.v.sizes[kDepth] == 0) return {};
@@ -182,31 +182,28 @@ class Attention {
     p.visible = causal_ == Causal::kNo ? p.keys : causal_ == Causal::kFromFirstKey ? 1 : 1 + p.keys - p.queries;
     p.visible_step = causal_ == Causal::kNo ? 0 : 1;
     if (p.queries == 1 && p.group > 1) treat_group_as_queries(p);
-    const Index blocks = ceil_div(p.queries, kQueryBlock);
+    // Smaller blocks pack the keys more often, so they are only for threads that would have no other work.
+    Index block = kQueryBlock;
+    while (block > 2 * kScoreRows && p.batch * p.heads * ceil_div(p.queries, block) < call.host.threads()) block /= 2;
+    const Index blocks = ceil_div(p.queries, block);
     const Index work =
-        max_of(min_of(p.queries, kQueryBlock), 8) * (p.keys + kPanel) * (p.q.sizes[kDepth] + p.v.sizes[kDepth]);
+        max_of(min_of(p.queries, block), 8) * (p.keys + kPanel) * (p.q.sizes[kDepth] + p.v.sizes[kDepth]);
     constexpr Index kTaskWork = Index{1} << 19;
     call.for_ranges(p.batch * p.heads * blocks, ceil_div(kTaskWork, work), [&](Index first, Index count) {
       for (Index i = first; i < first + count; ++i) {
-        QueryTask(call, p, settings_, i / blocks / p.heads, i / blocks % p.heads, i % blocks * kQueryBlock).run();
+        QueryTask(call, p, settings_, i / blocks / p.heads, i / blocks % p.heads, i % blocks * block, block).run();
       }
     });
     return {};
   }
 
  private:
-  Status view_mask(Call& call, int input, Type type, Index keys, Lease& scratch, HeadView& view) const {
-    Tensor mask = call[input];
+  Status view_mask(Call& call, int input, Type type, Index keys, HeadView& view) const {
+    const Tensor& mask = call[input];
     if (!mask) return {};
     OCTAVO_TRY(call.expect(input, type));
     OCTAVO_TRY(call.expect_rank(input, 0, rank_));
-    if (mask.shape.from_end(0) == 1 && keys > 1) {
-      const Shape wide = mask.shape.with_last(keys);
-      void* copy = scratch.take<char>(call, wide.size() * size_of(type));
-      if (!copy) return fail("out of memory");
-      expand(mask, wide, copy);
-      mask = {type, wide, copy};
-    }
+    if (mask.shape.from_end(0) == 1 && keys > 1) OCTAVO_TRY(call.broadcast_input(input, mask.shape.with_last(keys)));
     view = HeadView::of(mask);
     return {};
   }

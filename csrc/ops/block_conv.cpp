@@ -37,12 +37,13 @@ class BlockConv {
     const ImageShape padded{image.batch,
                             {window.extent(kHeight, result.size[kHeight]), window.extent(kWidth, result.size[kWidth])},
                             channels};
+    const Index rows = result.batch * result.pixels();
     BlockCodes codes;
     Lease scratch;
     auto* tap_offsets = scratch.take<Index>(call, taps);
     if (!tap_offsets ||
-        !codes.reserve(call, checked_product({padded.batch, padded.size[kHeight], padded.size[kWidth], channels}),
-                       format_.step(), format_.needs_sums(call)))
+        !codes.reserve(call, checked_product({padded.batch, padded.size[kHeight], padded.size[kWidth], channels}), rows,
+                       format_))
       return {};
     for (Index i = 0; i < taps; ++i) {
       tap_offsets[i] = (i / window.kernel[kWidth] * window.dilations[kHeight] * padded.size[kWidth] +
@@ -51,8 +52,7 @@ class BlockConv {
     }
     quantize(call, image, padded, placed, codes);
 
-    const Index rows = result.batch * result.pixels();
-    const Blocking blocking = choose_blocking(rows, taps * channels);
+    const Blocking blocking = choose_blocking(call, {rows, filter_.columns, taps * channels});
     const Index across = ceil_div(filter_.columns, blocking.columns);
     call.for_tasks(ceil_div(rows, blocking.rows) * across, [&](Index task) {
       const Index row = task / across * blocking.rows, height = min_of(blocking.rows, rows - row),

@@ -32,14 +32,14 @@ class BlockLinear {
   void multiply_codes(Call& call, const BoundChain (&outputs)[kMaxChains]) const {
     const Index rows = call[0].shape.rows(), depth = projections_.depth(), padded = padded_depth();
     BlockCodes codes;
-    if (!codes.reserve(call, checked_product({rows, padded}), format_.step(), format_.needs_sums(call))) return;
+    if (!codes.reserve(call, checked_product({rows, padded}), rows, format_)) return;
     call.for_ranges(depth > 0 ? rows : 0, rows_per_task(depth), [&](Index first, Index count) {
       const Index together = depth == padded ? count : 1;
       for (Index row = first; row < first + count; row += together)
         codes.quantize(call, call[0].as<float>() + row * depth, together * depth, row * padded);
     });
     static constexpr Index kOneSegment[] = {0};
-    projections_.run(call, outputs, rows, padded,
+    projections_.run(call, outputs, {rows, projections_.columns(), padded},
                      [&](Index row, Index height, Index column, Index columns, const Epilogue& epilogue) {
                        codes.multiply(call, {nullptr, padded, nullptr, kOneSegment, 1, padded}, row * padded,
                                       format_.weights(call, padded, column), BlockFormat::bias(call, column), epilogue,
@@ -49,7 +49,7 @@ class BlockLinear {
 
   void multiply_floats(Call& call, const BoundChain (&outputs)[kMaxChains]) const {
     const Index depth = projections_.depth(), padded = padded_depth();
-    projections_.run(call, outputs, call[0].shape.rows(), depth * size_of(Type::kFloat),
+    projections_.run(call, outputs, {call[0].shape.rows(), projections_.columns(), depth * size_of(Type::kFloat)},
                      [&](Index row, Index height, Index column, Index columns, const Epilogue& epilogue) {
                        Lease scratch;
                        auto* packed = scratch.take<float>(call, round_up(columns, kPanel) * padded);

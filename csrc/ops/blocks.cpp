@@ -27,26 +27,30 @@ BlockWeights BlockFormat::weights(const Call& call, Index depth, Index column) c
           block_,
           call[kFirstInput].as<uint8_t>() + column * (depth * bits_ / 8),
           call[kFirstInput + 1].as<float>() + grid,
-          zeros ? zeros.as<uint8_t>() + grid : nullptr};
+          zeros ? zeros.as<uint8_t>() + grid : nullptr,
+          call[kFirstInput].as<uint8_t>() + call[kFirstInput].shape.size()};
 }
 
 const float* BlockFormat::bias(const Call& call, Index column) {
   return call[kFirstInput + 3] ? call[kFirstInput + 3].as<float>() + column : nullptr;
 }
 
-bool BlockCodes::reserve(Call& call, Index count, Index block, bool needs_sums) {
-  codes_ = code_scratch_.take<uint8_t>(call, count);
+bool BlockCodes::reserve(Call& call, Index count, Index rows, const BlockFormat& format) {
+  const bool widens = call.kernels.prepares_rows && format.bits() == 8 && rows > kDecodeRows;
+  codes_ = code_scratch_.take<uint8_t>(call, checked_product({count, widens ? 3 : 1}));
   if (!codes_) return false;
-  const Index blocks = count / block;
-  grids_ = {block, scale_scratch_.take<float>(call, blocks), zero_scratch_.take<int32_t>(call, 2 * blocks), nullptr};
+  const Index blocks = count / format.step();
+  grids_ = {format.step(), scale_scratch_.take<float>(call, blocks), zero_scratch_.take<int32_t>(call, 2 * blocks),
+            nullptr, widens ? count : 0};
   if (!grids_.scales || !grids_.zeros) return false;
-  if (needs_sums) grids_.sums = grids_.zeros + blocks;
+  if (format.needs_sums(call)) grids_.sums = grids_.zeros + blocks;
   return true;
 }
 
 BlockGrids BlockCodes::grids_at(Index offset) const {
   const Index first = offset / grids_.block;
-  return {grids_.block, grids_.scales + first, grids_.zeros + first, grids_.sums ? grids_.sums + first : nullptr};
+  return {grids_.block, grids_.scales + first, grids_.zeros + first, grids_.sums ? grids_.sums + first : nullptr,
+          grids_.plane};
 }
 
 void BlockCodes::quantize(const Call& call, const float* x, Index count, Index offset) const {
@@ -56,7 +60,8 @@ void BlockCodes::quantize(const Call& call, const float* x, Index count, Index o
 void BlockCodes::fill_with_zeros(Index count, Index offset) const {
   const BlockGrids grids = grids_at(offset);
   const Index bytes = count / grids.block * size_of(Type::kFloat);
-  __builtin_memset(codes_ + offset, 0, count);
+  for (Index copy = 0; copy < (grids.plane ? 3 : 1); ++copy)
+    __builtin_memset(codes_ + offset + copy * grids.plane, 0, count);
   __builtin_memset(grids.scales, 0, bytes);
   __builtin_memset(grids.zeros, 0, bytes);
   if (grids.sums) __builtin_memset(grids.sums, 0, bytes);

@@ -16,6 +16,7 @@ class BlockFormat {
 
   // The activations' block, to which the depth of a row, or of each tap, is padded.
   [[nodiscard]] Index step() const { return step_; }
+  [[nodiscard]] int bits() const { return bits_; }
   Status check(const Call& call, Index panels, Index depth) const;
   [[nodiscard]] bool needs_sums(const Call& call) const { return bits_ == 8 && call[kFirstInput + 2]; }
   // From `column` on, which starts a panel.
@@ -29,8 +30,8 @@ class BlockFormat {
 
 class BlockCodes {
  public:
-  // Room for `count` codes, a multiple of the block. False if there is no memory.
-  [[nodiscard]] bool reserve(Call& call, Index count, Index block, bool needs_sums);
+  // Room for `count` codes, a multiple of the block, which make `rows` rows of a product. False if there is no memory.
+  [[nodiscard]] bool reserve(Call& call, Index count, Index rows, const BlockFormat& format);
   // Fills the codes from `offset` on, up to the end of a block.
   void quantize(const Call& call, const float* x, Index count, Index offset) const;
   void fill_with_zeros(Index count, Index offset) const;

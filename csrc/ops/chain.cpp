@@ -125,6 +125,17 @@ class ChainReader {
   int operands_used_ = 0;
 };
 
+// Leaves out the steps that are not in use, which are most of the bytes.
+void copy(const Epilogue& from, Epilogue& to) {
+  to.step_count = from.step_count;
+  to.store = from.store;
+  to.grid = from.grid;
+  to.table = from.table;
+  to.out = from.out;
+  to.stride = from.stride;
+  for (int i = 0; i < from.step_count; ++i) to.steps[i] = from.steps[i];
+}
+
 bool is_code(float value) { return value >= 0 && value <= 255 && value == static_cast<float>(static_cast<int>(value)); }
 
 }  // namespace
@@ -156,7 +167,7 @@ Chain read_chain(Attributes& attributes) {
 
 Status BoundChain::bind(Call& call, const Chain& chain, int first_operand, int output, const Shape& shape, bool flat) {
   chain_ = &chain;
-  epilogue_ = chain.epilogue;
+  copy(chain.epilogue, epilogue_);
   epilogue_.stride = shape.from_end(0);
   for (int step = 0; step < epilogue_.step_count; ++step) {
     if (chain.operand[step] >= 0)
@@ -177,19 +188,15 @@ Status BoundChain::bind_operand(Call& call, int step, int input, const Shape& sh
     return fail(call.name(input), " has shape ", operand.shape, ", which does not broadcast to the result's ", shape);
   }
   const bool one_row = !flat && operand.shape.rows() == 1;
-  const Shape needed = one_row ? Shape{shape.from_end(0)} : shape;
+  OCTAVO_TRY(call.broadcast_input(input, one_row ? operand.shape.with_last(shape.from_end(0)) : shape));
   bound.stride = one_row ? 0 : shape.from_end(0);
   bound.operand = operand.data;
-  if (operand.shape.size() == needed.size()) return {};
-  void* copy = expanded_[step].take<char>(call, needed.size() * size_of(operand.type));
-  if (!copy) return fail("out of memory");
-  expand({operand.type, one_row ? Shape{operand.shape.from_end(0)} : operand.shape, operand.data}, needed, copy);
-  bound.operand = copy;
   return {};
 }
 
 Epilogue BoundChain::at(Index row, Index column, const float* gate, Index gate_stride) const {
-  Epilogue block = epilogue_;
+  Epilogue block;
+  copy(epilogue_, block);
   for (int i = 0; i < block.step_count; ++i) {
     Step& step = block.steps[i];
     if (chain_->operand[i] == Chain::kGate) {

@@ -51,7 +51,6 @@ class BoundChain {
 
   const Chain* chain_ = nullptr;
   Epilogue epilogue_;
-  Lease expanded_[kMaxSteps];
 };
 
 }  // namespace octavo

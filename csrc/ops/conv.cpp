@@ -34,7 +34,8 @@ class Conv {
     // Samples that share a grid share blocks too.
     const Index runs = image.is_dynamic() ? result.batch : 1, rows = result.batch / runs * result.pixels();
     const Index columns = filter_.group_columns();
-    const Blocking blocking = choose_blocking(rows, filter_.quads() * kQuad);
+    const Blocking blocking =
+        choose_blocking(call, {rows, columns, filter_.quads() * kQuad, runs * filter_.groups, /*is_int8=*/true});
     const Index down = ceil_div(rows, blocking.rows), in_group = ceil_div(columns, blocking.columns);
     const Index across = filter_.groups * in_group;
     call.for_tasks(runs * down * across, [&](Index task) {

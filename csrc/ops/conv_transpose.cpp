@@ -54,11 +54,12 @@ class ConvTranspose {
 
     // A task is a rectangle of positions, for some columns of one phase and group.
     const Index lines = placed[kHeight].count, width = placed[kWidth].count, columns = filter_.group_columns();
-    const Blocking blocking = choose_blocking(lines * width, filter_.quads() * kQuad);
+    const Index filters = phases_[kHeight] * phases_[kWidth] * filter_.groups;
+    const Blocking blocking = choose_blocking(
+        call, {lines * width, columns, filter_.quads() * kQuad, result.batch * filters, /*is_int8=*/true});
     const Index band = max_of(1, blocking.rows / width), down = ceil_div(lines, band),
                 along = ceil_div(width, blocking.rows);
-    const Index in_group = ceil_div(columns, blocking.columns),
-                across = phases_[kHeight] * phases_[kWidth] * filter_.groups * in_group;
+    const Index in_group = ceil_div(columns, blocking.columns), across = filters * in_group;
     call.for_tasks(result.batch * down * along * across, [&](Index task) {
       const Index filter = task % across / in_group, column = task % in_group * blocking.columns, area = task / across;
       const Index group = filter % filter_.groups, phase = filter / filter_.groups, sample = area / along / down;

@@ -36,18 +36,16 @@ class DepthwiseConv {
     OCTAVO_TRY(output.bind(call, chain_, kOperands, 0, result.as_rank(call[kX].shape.rank), true));
     if (result.batch == 0 || !image.find_grids(call)) return {};
 
-    DepthwiseProduct product{nullptr,
-                             0,
-                             nullptr,
-                             taps,
-                             channels_,
-                             0,
-                             0,
-                             call[kWeight].as<int8_t>(),
-                             call[kScales].as<float>(),
-                             call[kSums].as<int32_t>(),
-                             call[kZeros].as<int32_t>(),
-                             call[kBias].as<float>()};
+    const bool slides = window_.kernel[kHeight] == 3 && taps == 9 && window_.dilations[kHeight] == 1;
+    DepthwiseProduct product{};
+    product.taps = taps;
+    product.channels = channels_;
+    product.lines_for_a_row = slides ? static_cast<int>(window_.strides[kHeight]) : 0;
+    product.weights = call[kWeight].as<int8_t>();
+    product.channel_scales = call[kScales].as<float>();
+    product.channel_sums = call[kSums].as<int32_t>();
+    product.channel_zeros = call[kZeros].as<int32_t>();
+    product.bias = call[kBias].as<float>();
     Lease sum_scratch;
     if (image.channel_zeros()) {
       // Each channel's zero point goes into its sum, and the kernel's one zero point is then 1.
@@ -64,7 +62,12 @@ class DepthwiseConv {
     const Index height = result.size[kHeight], width = result.size[kWidth];
     const Index across = ceil_div(width, max_of(4 * window_.reach(kWidth), kLineBytes / channels_)),
                 pixels = ceil_div(width, across);
-    const Index lines = round_up(max_of(2 * window_.reach(kHeight), kBandBytes / (pixels * channels_)), 4),
+    // A sliding window starts again in each band, so it takes taller ones. Threads share even a small image.
+    const Index tallest = max_of(product.lines_for_a_row == 1 ? 16 : 0, kBandBytes / (pixels * channels_));
+    const Index shared =
+        max_of(ceil_div(height * result.batch * across, call.host.threads()), rows_per_task(pixels * channels_) / 2);
+    const Index most = max_of(2 * window_.reach(kHeight), min_of(tallest, shared));
+    const Index lines = round_up(ceil_div(height, ceil_div(height, most)), slides ? 1 : 4),
                 down = ceil_div(height, lines);
     call.for_tasks(result.batch * down * across, [&](Index task) {
       const Index sample = task / across / down, y = task / across % down * lines, x = task % across * pixels;

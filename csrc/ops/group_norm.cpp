@@ -49,7 +49,7 @@ class GroupNorm {
       Moments chunks[kLongRow / kChunk];
       for (Index start = first * length; start < (first + count) * length; start += length) {
         measure(call, start, length, chunks);
-        apply(call, output, start, length, combine(chunks, length));
+        apply(call, output, start, length, combine(chunks, length), length);
       }
     });
     return {};
@@ -69,7 +69,7 @@ class GroupNorm {
     for (Index row = 0; row < rows; ++row) statistics[row] = combine(chunks + row * chunks_in_row, length);
     call.for_tasks(rows * pieces, [&](Index task) {
       const Index row = task / pieces, at = task % pieces * kLongRow;
-      apply(call, output, row * length + at, min_of(kLongRow, length - at), statistics[row]);
+      apply(call, output, row * length + at, min_of(kLongRow, length - at), statistics[row], 0);
     });
   }
 
@@ -91,18 +91,20 @@ class GroupNorm {
     return {mean, 1 / __builtin_sqrt((squares < 0 ? 0 : squares) / static_cast<double>(length) + epsilon_)};
   }
 
-  static void apply(const Call& call, const BoundChain& output, Index start, Index count, Statistics row) {
+  // `ahead` leads from these values to those that the task will read next.
+  static void apply(const Call& call, const BoundChain& output, Index start, Index count, Statistics row, Index ahead) {
     const Shape& shape = call[kX].shape;
-    const Index plane = shape.span(2, shape.rank);
+    const Index plane = shape.span(2, shape.rank), planes_before = start / plane, end = start + count;
     const auto mean = static_cast<float>(row.mean);
-    for (const Index end = start + count; start < end;) {
-      const Index channel = start / plane % shape[1], length = min_of(end - start, plane - start % plane);
+    for (Index channel = planes_before % shape[1], stop = (planes_before + 1) * plane; start < end;
+         ++channel, stop += plane) {
       const double factor = row.inverse_deviation * call[kGain].as<float>()[channel];
       // What rounding the mean to a float loses comes back in the shift.
       const double shift = call[kBias].as<float>()[channel] + (mean - row.mean) * factor;
-      call.kernels.standardize(call[kX].as<float>() + start, length, mean, static_cast<float>(factor),
-                               static_cast<float>(shift), output.at(0, start));
-      start += length;
+      call.kernels.standardize(call[kX].as<float>() + start, min_of(stop, end) - start,
+                               {mean, static_cast<float>(factor), static_cast<float>(shift)}, ahead,
+                               output.at(0, start));
+      start = stop;
     }
   }
 

@@ -27,6 +27,8 @@ class Host {
   virtual Status make_output(int index, Type type, const Shape& shape, void** data) = 0;
   // Runs every task once, in any order and on any threads, and waits for them.
   virtual void parallel_for(Index tasks, Task task, void* context) = 0;
+  // How many threads are likely to share those tasks. At least 1.
+  [[nodiscard]] virtual int threads() const = 0;
   // Scratch memory, aligned to 64 bytes, or null. Tasks call these too.
   virtual void* lease(Index bytes) = 0;
   virtual void release(void* memory) = 0;

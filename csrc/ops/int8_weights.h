@@ -26,6 +26,7 @@ class Int8Weights {
     OCTAVO_TRY(check_columns(call, first, panels * kPanel, needs_scale));
     inputs_ = &call[first];
     column_bytes_ = quads * kQuad;
+    end_ = call[first].as<int8_t>() + panels * kPanel * column_bytes_;
     return {};
   }
 
@@ -34,6 +35,7 @@ class Int8Weights {
   // Completes a product with the weights from `column` on, which starts a panel.
   [[nodiscard]] Int8Product times(Int8Product product, Index column) const {
     product.weights = inputs_[0].as<int8_t>() + column * column_bytes_;
+    product.weights_end = end_;
     product.column_scales = from<float>(1, column);
     product.column_sums = from<int32_t>(2, column);
     product.column_zeros = from<int32_t>(3, column);
@@ -48,6 +50,7 @@ class Int8Weights {
   }
 
   const Tensor* inputs_ = nullptr;
+  const int8_t* end_ = nullptr;
   Index column_bytes_ = 0;
 };
 

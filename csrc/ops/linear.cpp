@@ -25,7 +25,8 @@ class Linear {
 
     CodeMatrix left;
     if (projections_.panels() == 0 || !left.prepare(call, kX, weights.has_zeros())) return {};
-    projections_.run(call, outputs, call[kX].shape.rows(), projections_.depth(),
+    const ProductSize size{call[kX].shape.rows(), projections_.columns(), projections_.depth(), 1, /*is_int8=*/true};
+    projections_.run(call, outputs, size,
                      [&](Index row, Index rows, Index column, Index columns, const Epilogue& epilogue) {
                        call.kernels.int8_gemm(weights.times(left.from_row(row), column), epilogue, rows, columns);
                      });

@@ -49,11 +49,13 @@ class MatMul {
 
     const bool folds = b_batch.size() == 1;
     const Index rows = folds ? a.rows() : a.from_end(1), item = size_of(call[kB].type);
-    Blocking blocking = choose_blocking(rows, depth * item);
-    // Packing costs as much as a few dozen rows, so share it among more of them.
-    blocking.rows = min_of(rows, 4 * blocking.rows);
+    const Index matrices = folds ? 1 : batch.size();
+    Blocking blocking = choose_blocking(call, {rows, columns, depth * item, matrices});
+    // Packing costs as much as a few dozen rows, so share it among more of them, while every thread has work.
+    const Index tasks = matrices * ceil_div(rows, blocking.rows) * ceil_div(columns, blocking.columns);
+    blocking.rows = min_of(rows, blocking.rows * min_of(4, ceil_div(tasks, Index{4} * call.host.threads())));
     const Index down = ceil_div(rows, blocking.rows), across = ceil_div(columns, blocking.columns);
-    call.for_tasks((folds ? 1 : batch.size()) * down * across, [&](Index task) {
+    call.for_tasks(matrices * down * across, [&](Index task) {
       const Index matrix = task / (down * across), row = task / across % down * blocking.rows;
       const Index column = task % across * blocking.columns, height = min_of(blocking.rows, rows - row);
       const Index a_row = (folds ? 0 : broadcast_source(a_batch, batch, matrix) * rows) + row;

@@ -37,18 +37,10 @@ class Norm {
     Outputs out;
     OCTAVO_TRY(make_outputs(call, shape, out));
 
-    Lease expanded[2];
-    const float* summands[2] = {};
-    for (const int i : {kX, kResidual}) {
-      summands[i] = call[i].as<float>();
-      if (!call[i] || call[i].shape.size() == shape.size()) continue;
-      auto* copy = expanded[i].take<float>(call, shape.size());
-      if (!copy) return {};
-      expand(call[i], shape, copy);
-      summands[i] = copy;
-    }
-    const RowNorm whole{.x = summands[kX],
-                        .residual = summands[kResidual],
+    OCTAVO_TRY(call.broadcast_input(kX, shape));
+    OCTAVO_TRY(call[kResidual] ? call.broadcast_input(kResidual, shape) : Status{});
+    const RowNorm whole{.x = call[kX].as<float>(),
+                        .residual = call[kResidual].as<float>(),
                         .gain = call[kGain].as<float>(),
                         .bias = call[kBias].as<float>(),
                         .sum = out.sum,

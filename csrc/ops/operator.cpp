@@ -58,4 +58,17 @@ void* Call::lease(Index count, Index item_bytes) {
   return memory;
 }
 
+Status Call::broadcast_input(int index, const Shape& shape) {
+  Tensor& input = inputs[index];
+  if (input.shape.size() != shape.size()) {
+    void* copy = lease(shape.size(), size_of(input.type));
+    if (!copy) return fail("out of memory");
+    expansions_[expansion_count_++] = copy;
+    expand(input, shape, copy);
+    input.data = copy;
+  }
+  input.shape = shape;
+  return {};
+}
+
 }  // namespace octavo

@@ -49,6 +49,11 @@ class Call {
  public:
   Call(const OperatorDefinition& definition, const KernelTable& table, Host& runner)
       : kernels(table), host(runner), definition_(definition) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() {
+    for (int i = 0; i < expansion_count_; ++i) host.release(expansions_[i]);
+  }
 
   // For the host, once it has filled in `inputs`.
   Status run(const void* state);
@@ -89,6 +94,8 @@ class Call {
   }
 
   void* lease(Index count, Index item_bytes);
+  // Replaces an input by its broadcast to `shape`, in scratch that lasts for the call. At most once for each input.
+  Status broadcast_input(int index, const Shape& shape);
 
   const KernelTable& kernels;
   Host& host;
@@ -97,6 +104,8 @@ class Call {
  private:
   const OperatorDefinition& definition_;
   bool out_of_memory_ = false;
+  int expansion_count_ = 0;
+  void* expansions_[kMaxInputs];
 };
 
 // Scratch for a scope. If there is none to be had, the caller just returns, and the call fails when it ends.

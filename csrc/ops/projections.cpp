@@ -7,6 +7,7 @@ Projections::Projections(Attributes& attributes)
   attributes.integers("columns", columns_, count_, count_, 0, kMaxSize / kMaxChains);
   for (int i = 0; i < count_; ++i) {
     first_column_[i + 1] = first_column_[i] + round_up(columns_[i], kPanel);
+    if (!chains_[i].is_gate) output_columns_ += columns_[i];
     if (chains_[i].is_gate && columns_[i] != columns_[i + 1]) {
       attributes.report(fail("attribute 'columns' gives a gate another width than the projection that it gates"));
     }

@@ -13,6 +13,8 @@ class Projections {
 
   [[nodiscard]] Index depth() const { return depth_; }
   [[nodiscard]] Index padded_columns() const { return first_column_[count_]; }
+  // Of the outputs together.
+  [[nodiscard]] Index columns() const { return output_columns_; }
   [[nodiscard]] Index panels() const { return padded_columns() / kPanel; }
   [[nodiscard]] bool stores_sums() const { return chains_[0].epilogue.store == Store::kSums; }
 
@@ -22,10 +24,10 @@ class Projections {
 
   // Calls multiply(row, rows, column, columns, epilogue) for every block, where `column` counts in the packed weights.
   template <class Multiply>
-  void run(Call& call, const BoundChain (&bound)[kMaxChains], Index rows, Index depth_bytes,
-           const Multiply& multiply) const {
-    if (rows == 0) return;
-    const Blocking blocking = choose_blocking(rows, depth_bytes);
+  void run(Call& call, const BoundChain (&bound)[kMaxChains], const ProductSize& size, const Multiply& multiply) const {
+    const Index rows = size.rows;
+    if (rows == 0 || size.columns == 0) return;
+    const Blocking blocking = choose_blocking(call, size);
     const auto blocks_in = [&](int i) { return chains_[i].is_gate ? 0 : ceil_div(columns_[i], blocking.columns); };
     Index across = 0;
     for (int i = 0; i < count_; ++i) across += blocks_in(i);
@@ -53,6 +55,7 @@ class Projections {
   Chain chains_[kMaxChains];
   int count_;
   Index depth_;
+  Index output_columns_ = 0;
   Index columns_[kMaxChains] = {};
   Index first_column_[kMaxChains + 1] = {};
 };

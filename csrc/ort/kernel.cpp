@@ -75,8 +75,8 @@ Tensor view(const Functions& api, const Value* value) {
 // Its methods are called from operators, which are built without exceptions, so none may throw.
 class ContextHost final : public Host {
  public:
-  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool, OutputTypes& output_types)
-      : api_(api), context_(context), pool_(pool), output_types_(output_types) {}
+  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool, Observations& observations)
+      : api_(api), context_(context), pool_(pool), observations_(observations) {}
 
   octavo::Status make_output(int index, Type type, const Shape& shape, void** data) override try {
     size_t outputs = 0;
@@ -87,7 +87,8 @@ class ContextHost final : public Host {
     if (std::cmp_less(index, outputs))
       check(api_, api_.KernelContext_GetOutput(context_, index, dims, shape.rank, &value));
     if (!value) return fail("output ", index, " is missing");
-    std::atomic<Type>* seen = std::cmp_less(index, output_types_.size()) ? &output_types_[index] : nullptr;
+    auto& types = observations_.output_types;
+    std::atomic<Type>* seen = std::cmp_less(index, types.size()) ? &types[index] : nullptr;
     if (!seen || seen->load(std::memory_order_relaxed) != type) {
       const Type declared = view(api_, value).type;
       if (declared != type) return fail("output ", index, " must be declared ", type, ", not ", declared);
@@ -100,10 +101,22 @@ class ContextHost final : public Host {
   }
 
   void parallel_for(Index tasks, Task task, void* context) override {
-    pool_failed = pool_failed || !succeeded(api_, api_.KernelContext_ParallelFor(context_, task, tasks, 0, context));
+    struct Counted {
+      PoolSize::Loop loop;
+      Task task;
+      void* context;
+    } counted{{observations_.pool_size, tasks}, task, context};
+    const Task count_and_run = [](void* data, size_t index) {
+      auto& inner = *static_cast<Counted*>(data);
+      inner.loop.join();
+      inner.task(inner.context, index);
+    };
+    if (!succeeded(api_, api_.KernelContext_ParallelFor(context_, count_and_run, tasks, 0, &counted)))
+      pool_failed = true;
   }
+  [[nodiscard]] int threads() const override { return observations_.pool_size.estimate(); }
   void* lease(Index bytes) override { return pool_.lease(bytes); }
-  void release(void* memory) override { pool_.release(memory); }
+  void release(void* memory) override { ScratchPool::release(memory); }
 
   bool pool_failed = false;
 
@@ -111,7 +124,7 @@ class ContextHost final : public Host {
   const Functions& api_;
   KernelContext* context_;
   ScratchPool& pool_;
-  OutputTypes& output_types_;
+  Observations& observations_;
 };
 
 // An absent tensor stands for each input that is no constant.
@@ -154,7 +167,7 @@ Kernel::Kernel(const OperatorDefinition& definition, const Functions& api, const
 }
 
 void Kernel::compute(KernelContext* context) const {
-  ContextHost host(api_, context, *pool_, output_types_);
+  ContextHost host(api_, context, *pool_, observations_);
   Call call(definition_, kernels_, host);
   size_t count = 0;
   check(api_, api_.KernelContext_GetInputCount(context, &count));

@@ -10,11 +10,15 @@
 #include "host/scratch_pool.h"
 #include "ops/operator.h"
 #include "ort/abi.h"
+#include "ort/pool_size.h"
 
 namespace octavo::ort {
 
-// The declared type of each of a node's first outputs, once a call has seen it.
-using OutputTypes = std::array<std::atomic<Type>, 8>;
+// What a node learns from its calls.
+struct Observations {
+  std::array<std::atomic<Type>, 8> output_types{};  // As declared, once a call has seen them.
+  PoolSize pool_size;
+};
 
 // Both throw std::exception with a message for the user.
 class Kernel {
@@ -36,7 +40,7 @@ class Kernel {
   std::vector<std::max_align_t> state_;
   // onnxruntime allocates for every question about a tensor, so the answers that cannot change are kept.
   std::vector<Tensor> constants_;
-  mutable OutputTypes output_types_{};
+  mutable Observations observations_;
 };
 
 // Throws onnxruntime's error, if there is one.

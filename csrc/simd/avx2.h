@@ -69,36 +69,19 @@ OCTAVO_INLINE void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
 
 #ifdef __AVXVNNI__
 
-struct UnsignedQuads {
-  I32 bytes;
-};
-struct SignedQuads {
-  I32 bytes;
-};
-OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) { return {bytes}; }
-OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) { return {bytes}; }
-
-// Assembly, for the reason given in avx512.h. Tests on a CPU that has only the EVEX encoding build with that one.
-#ifdef OCTAVO_EVEX_AVXVNNI
-#define OCTAVO_VNNI_ENCODING ""
-#else
 #define OCTAVO_VNNI_ENCODING "%{vex%} "
-#endif
-OCTAVO_INLINE IntRegister dot(IntRegister sums, IntRegister a, IntRegister b) {
-  asm(OCTAVO_VNNI_ENCODING "vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
-  return sums;
-}
-OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
-  OCTAVO_EACH_PART(I32, dot(sums.part[p], a.bytes.part[p], b.bytes.part[p]));
-}
 
 #else
 
 // A full tile leaves no register for a constant.
 #define OCTAVO_SPARE_OPERAND "m"
-OCTAVO_INLINE bool any_true(IntRegister v) { return _mm256_movemask_epi8(__m256i(v)) != 0; }
-OCTAVO_INLINE IntRegister multiply_bytes(IntRegister codes, IntRegister weights) {
-  return IntRegister(_mm256_maddubs_epi16(__m256i(codes), __m256i(weights)));
+OCTAVO_INLINE unsigned nonzero_lanes(IntRegister v) { return _mm256_movemask_ps(__m256(v == 0)) ^ 0xFFU; }
+OCTAVO_INLINE IntRegister multiply_bytes(IntRegister unsigned_bytes, IntRegister signed_bytes) {
+  return IntRegister(_mm256_maddubs_epi16(__m256i(unsigned_bytes), __m256i(signed_bytes)));
+}
+OCTAVO_INLINE I32 load_quads(const uint8_t* from, int quads) {
+  const auto* words = reinterpret_cast<const int*>(from);
+  OCTAVO_EACH_PART(I32, IntRegister(_mm256_maskload_epi32(words + p * kRegisterLanes, native(first_lanes(quads), p))));
 }
 
 #endif
@@ -106,6 +89,8 @@ OCTAVO_INLINE IntRegister multiply_bytes(IntRegister codes, IntRegister weights)
 }  // namespace
 }  // namespace octavo
 
-#ifndef __AVXVNNI__
+#ifdef __AVXVNNI__
+#include "simd/with_vnni.h"
+#else
 #include "simd/without_vnni.h"
 #endif

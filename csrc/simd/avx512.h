@@ -88,28 +88,17 @@ OCTAVO_INLINE void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
 
 #ifdef __AVX512VNNI__
 
-struct UnsignedQuads {
-  I32 bytes;
-};
-struct SignedQuads {
-  I32 bytes;
-};
-OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) { return {bytes}; }
-OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) { return {bytes}; }
-
-// Around the intrinsic, GCC 12 copies every sum to another register and back, which halves the tile's speed.
-OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
-  IntRegister total = sums.part[0];
-  asm("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(a.bytes.part[0]), "v"(b.bytes.part[0]));
-  return {total};
-}
+#define OCTAVO_VNNI_ENCODING ""
 
 #else
 
 #define OCTAVO_SPARE_OPERAND "v"
-OCTAVO_INLINE bool any_true(IntRegister v) { return _mm512_movepi8_mask(__m512i(v)) != 0; }
-OCTAVO_INLINE IntRegister multiply_bytes(IntRegister codes, IntRegister weights) {
-  return IntRegister(_mm512_maddubs_epi16(__m512i(codes), __m512i(weights)));
+OCTAVO_INLINE unsigned nonzero_lanes(IntRegister v) { return _mm512_test_epi32_mask(__m512i(v), __m512i(v)); }
+OCTAVO_INLINE IntRegister multiply_bytes(IntRegister unsigned_bytes, IntRegister signed_bytes) {
+  return IntRegister(_mm512_maddubs_epi16(__m512i(unsigned_bytes), __m512i(signed_bytes)));
+}
+OCTAVO_INLINE I32 load_quads(const uint8_t* from, int quads) {
+  return wrap(_mm512_maskz_loadu_epi32(lane_mask(quads), from));
 }
 
 #endif
@@ -117,6 +106,8 @@ OCTAVO_INLINE IntRegister multiply_bytes(IntRegister codes, IntRegister weights)
 }  // namespace
 }  // namespace octavo
 
-#ifndef __AVX512VNNI__
+#ifdef __AVX512VNNI__
+#include "simd/with_vnni.h"
+#else
 #include "simd/without_vnni.h"
 #endif

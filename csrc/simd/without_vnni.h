@@ -1,4 +1,7 @@
-// Exact products of bytes on x86 without VNNI, for registers of either width. `multiply_bytes` is vpmaddubsw.
+// Exact products of bytes on x86 without VNNI, for registers of either width.
+//
+// The including header defines `multiply_bytes`, which is vpmaddubsw, `nonzero_lanes`, which gives a bit for each lane,
+// and `load_quads`, which reads the first few lanes and gives zeros for the rest.
 #pragma once
 
 #include "simd/vector.h"
@@ -6,6 +9,7 @@
 namespace octavo {
 namespace {
 
+using Bytes = uint8_t __attribute__((vector_size(OCTAVO_REGISTER_BYTES)));
 using Shorts = int16_t __attribute__((vector_size(OCTAVO_REGISTER_BYTES)));
 using UnsignedShorts = uint16_t __attribute__((vector_size(OCTAVO_REGISTER_BYTES)));
 
@@ -45,17 +49,29 @@ OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
 #define OCTAVO_MULTIPLIES_BYTES
 constexpr IntRegister kOnePairs = IntRegister{} + 0x00010001, kOneBytes = IntRegister{} + 0x01010101;
 
-// Like `dot`, but the sum of each pair of products saturates at 16 bits.
-OCTAVO_INLINE IntRegister dot_saturating(IntRegister sums, IntRegister codes, IntRegister weights) {
+// Like `dot`, but the sum of each pair of products saturates at 16 bits, and counts `Times` times.
+template <int Times>
+OCTAVO_INLINE IntRegister dot_saturating(IntRegister sums, IntRegister unsigned_bytes, IntRegister signed_bytes) {
+  static constexpr IntRegister kFactors = kOnePairs * Times;
   IntRegister products;
   asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
       : "+v"(sums), "=&v"(products)
-      : "v"(codes), "v"(weights), OCTAVO_SPARE_OPERAND(kOnePairs));
+      : "v"(unsigned_bytes), "v"(signed_bytes), OCTAVO_SPARE_OPERAND(kFactors));
   return sums;
 }
-OCTAVO_INLINE I32 dot_saturating(I32 sums, I32 codes, I32 weights) {
-  OCTAVO_EACH_PART(I32, dot_saturating(sums.part[p], codes.part[p], weights.part[p]));
+template <int Times = 1>
+OCTAVO_INLINE I32 dot_saturating(I32 sums, I32 unsigned_bytes, I32 signed_bytes) {
+  OCTAVO_EACH_PART(I32, dot_saturating<Times>(sums.part[p], unsigned_bytes.part[p], signed_bytes.part[p]));
 }
+
+// Signed bytes plus 128, as unsigned ones.
+OCTAVO_INLINE IntRegister raised(IntRegister bytes) {
+  static constexpr IntRegister kTopBits = IntRegister{} + static_cast<int32_t>(0x80808080);
+  IntRegister result;
+  asm("vxorps %2, %1, %0" : "=v"(result) : "v"(bytes), OCTAVO_SPARE_OPERAND(kTopBits));
+  return result;
+}
+OCTAVO_INLINE I32 raised(I32 bytes) { OCTAVO_EACH_PART(I32, raised(bytes.part[p])); }
 
 // Adds what `dot_saturating` lost. One product always fits in 16 bits, and so does the loss.
 OCTAVO_INLINE IntRegister add_saturated(IntRegister sums, IntRegister codes, IntRegister weights) {
@@ -67,24 +83,53 @@ OCTAVO_INLINE I32 add_saturated(I32 sums, I32 codes, I32 weights) {
   OCTAVO_EACH_PART(I32, add_saturated(sums.part[p], codes.part[p], weights.part[p]));
 }
 
-OCTAVO_INLINE bool any_above_256(const UnsignedShorts (&sums)[kParts]) {
-  UnsignedShorts greatest = sums[0];
-  OCTAVO_UNROLL for (const UnsignedShorts sum : sums) greatest = greatest > sum ? greatest : sum;
-  return any_true(IntRegister(greatest > 256));
+OCTAVO_INLINE unsigned nonzero_lanes(I32 v) {
+  unsigned lanes = 0;
+  OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) { lanes |= nonzero_lanes(v.part[p]) << (p * kRegisterLanes); }
+  return lanes;
 }
 
-// Saturating takes both a pair of weights whose sum is beyond 128, and a pair of codes whose sum is above 256.
-OCTAVO_INLINE bool has_large_weights(I32 weights) {
-  UnsignedShorts sums[kParts];
-  OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
-    sums[p] = UnsignedShorts(multiply_bytes(kOneBytes, weights.part[p])) + 128;
-  }
-  return any_above_256(sums);
+// Not 0 where a 16-bit sum lies outside [least, least + 256].
+OCTAVO_INLINE IntRegister excess(IntRegister sums, int least) {
+  const UnsignedShorts above = UnsignedShorts(sums) - static_cast<uint16_t>(least), most = UnsignedShorts{} + 256;
+  return IntRegister((above > most ? above : most) ^ most);
 }
-OCTAVO_INLINE bool has_large_codes(I32 codes) {
-  UnsignedShorts sums[kParts];
-  OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) { sums[p] = UnsignedShorts(multiply_bytes(codes.part[p], kOneBytes)); }
-  return any_above_256(sums);
+
+// Saturating takes both a pair of signed bytes whose sum is beyond 128, and a pair of unsigned ones above 256.
+OCTAVO_INLINE bool has_large_weights(I32 weights) {
+  IntRegister any{};
+  OCTAVO_UNROLL for (const IntRegister part : weights.part) any |= excess(multiply_bytes(kOneBytes, part), -128);
+  return nonzero_lanes(any) != 0;
+}
+OCTAVO_INLINE I32 excess_of_codes(I32 codes, int least) {
+  OCTAVO_EACH_PART(I32, excess(multiply_bytes(codes.part[p], kOneBytes), least));
+}
+
+// Not 0 where code - zero does not fit a signed byte.
+OCTAVO_INLINE IntRegister beyond_signed(Bytes codes, int zero) {
+  const Bytes low = Bytes{} + static_cast<uint8_t>(greater(0, zero - 128));
+  const Bytes high = Bytes{} + static_cast<uint8_t>(lesser(255, zero + 127)), at_least = codes > low ? codes : low;
+  return IntRegister((at_least < high ? at_least : high) ^ codes);
+}
+OCTAVO_INLINE I32 beyond_signed(I32 codes, int zero) {
+  OCTAVO_EACH_PART(I32, beyond_signed(Bytes(codes.part[p]), zero));
+}
+OCTAVO_INLINE I32 subtract_bytes(I32 a, I32 b) {
+  OCTAVO_EACH_PART(I32, IntRegister(Bytes(a.part[p]) - Bytes(b.part[p])));
+}
+
+// Adds the four codes of each lane, less their zero point.
+OCTAVO_INLINE I32 add_centered(I32 sums, I32 codes, int zero) {
+  const auto pairs = [&](int p) OCTAVO_ALWAYS {
+    return UnsignedShorts(multiply_bytes(codes.part[p], kOneBytes)) - static_cast<uint16_t>(2 * zero);
+  };
+  OCTAVO_EACH_PART(I32, add_pairs(sums.part[p], IntRegister(pairs(p)), kOnePairs));
+}
+
+// All ones in the first `count` bytes.
+OCTAVO_INLINE I32 first_bytes(int count) {
+  const auto part_of_a_lane = static_cast<int32_t>((1U << (8 * (count % 4))) - 1);
+  return first_lanes(count / 4) | (first_lanes(count / 4 + 1) & splat_int(part_of_a_lane));
 }
 
 // Sixteen codes times four quads of weights within 15 of zero. Eight such products fit in 16 bits.

@@ -61,6 +61,7 @@ class SlotHost final : public Host {
   }
 
   void parallel_for(Index tasks, Task task, void* context) override { run_tasks(tasks, task, context, threads_); }
+  [[nodiscard]] int threads() const override { return threads_; }
   void* lease(Index bytes) override { return allocate(bytes); }
   void release(void* memory) override { deallocate(memory); }
 

@@ -71,6 +71,29 @@ def test_a_few_large_values_among_small_ones(isa, rng, small):
     )
 
 
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_codes_near_their_zero_point(isa, rng, dilation):
+    """Without VNNI, such patches are centered. Their runs end in the middle of a quad."""
+    x, weight = rng.normal(140, 28, (2, 9, 11, 23)).clip(0, 255).astype(np.uint8), codes(rng, np.int8, 70, 23, 3, 3)
+    geometry = {"strides": [1, 1], "pads": [1, 1, 1, 1], "dilations": [1, dilation], "groups": 1}
+    np.testing.assert_array_equal(
+        kernels.Conv(weight, 1.0, zero_point=5, **geometry)(x, 1.0, 140), convolve(x - 140.0, weight - 5.0, **geometry)
+    )
+
+
+@pytest.mark.parametrize("channels", [1, 24, 64, 75, 144])
+@pytest.mark.parametrize("strides", [(1, 1), (2, 2), (1, 2), (2, 1), (3, 1)])
+def test_a_sliding_depthwise_window(isa, rng, channels, strides):
+    weight, bias = codes(rng, np.int8, channels, 1, 3, 3), rng.integers(-999, 999, channels).astype(np.float32)
+    for height, dilation, threads in (3, 1, 1), (7, 2, 1), (41, 1, 1), (41, 1, 4):
+        x = codes(rng, np.uint8, 2, height, 21, channels)
+        geometry = {"strides": strides, "pads": [1, 0, 1, 2], "dilations": [1, dilation], "groups": channels}
+        conv = kernels.Conv(weight, 1.0, bias, output_scale=256.0, output_zero_point=120, **geometry)
+        # With a power of two for the scale, float32 is exact.
+        expected = np.rint((convolve(x - 100.0, weight.astype(float), **geometry) + bias) / 256) + 120
+        np.testing.assert_array_equal(conv(x, 1.0, 100, threads=threads), expected.clip(0, 255))
+
+
 def test_shapes_that_cannot_be_convolved():
     conv = kernels.Conv(np.ones((4, 3, 5), np.int8), 1.0)
     assert conv(np.ones((0, 9, 3), np.float32)).shape == (0, 5, 4)

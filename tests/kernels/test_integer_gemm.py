@@ -48,7 +48,31 @@ def test_a_few_large_codes_among_small_ones_do_not_saturate(isa, rng, pair, rows
     np.testing.assert_array_equal(kernels.matmul_integer(a, b), a.astype(np.int64) @ b.astype(np.int64))
 
 
-@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("zero", [0, 50, 127, 128, 131, 200, 255])
+@pytest.mark.parametrize(("rows", "depth"), [(1, 9001), (5, 202), (23, 64), (150, 1027)])
+def test_codes_near_their_zero_point_do_not_saturate(isa, rng, zero, rows, depth):
+    """Without VNNI, such rows are centered for vpmaddubsw. The pairs lie on both sides of each of its limits."""
+    zeros = np.clip(zero + rng.integers(-2, 3, (rows, 1)), 0, 255)
+    steps = rng.normal(0, 15, (rows, depth)).round()
+    pairs = np.array([(64, 64), (64, 65), (127, 1), (128, 0), (128, -128), (129, -127), (255, 255), (1, 255)])
+    for m, k in zip(*rng.integers((rows, depth // 2), size=(rows * depth // 50, 2)).T, strict=True):
+        steps[m, 2 * k : 2 * k + 2] = rng.choice(pairs) * rng.choice([-1, 1])
+    a, b = np.clip(zeros + steps, 0, 255).astype(np.uint8), rng.choice(np.int8([-128, 127]), (depth, 70))
+    for b_zero in np.int8(0), codes(rng, np.int8, 70):
+        expected = (a - zeros) @ (b.astype(np.int64) - b_zero)
+        np.testing.assert_array_equal(kernels.matmul_integer(a, b, zeros[:, 0].astype(np.uint8), b_zero), expected)
+
+
+@pytest.mark.parametrize("zero", [0, 128])
+@pytest.mark.parametrize("depth", [100, 3000, 50000])
+def test_rows_and_columns_that_turn_large_part_way(isa, rng, zero, depth):
+    """Without VNNI, each way to multiply hands what is left to the next."""
+    a, b = codes(rng, np.uint8, 60, depth), codes(rng, np.int8, depth, 150)
+    a[:30], b[:, :70] = a[:30] // 4 + zero * 3 // 4, b[:, :70] >> 1
+    np.testing.assert_array_equal(kernels.matmul_integer(a, b, zero), (a - float(zero)) @ b.astype(float))
+
+
+@pytest.mark.parametrize("threads", [1, 3, 64])
 def test_many_blocks(isa, rng, threads):
     a, b = codes(rng, np.uint8, 2, 350, 520), codes(rng, np.int8, 520, 200)
     # Doubles hold these sums exactly.

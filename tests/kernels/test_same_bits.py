@@ -35,7 +35,7 @@ def portable_results():
         return everything(1)
 
 
-@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("threads", [1, 2, 5, 64])
 def test_every_isa_and_thread_count(portable_results, isa, threads):
     for expected, got in zip(portable_results, everything(threads), strict=True):
         np.testing.assert_array_equal(got.view(np.uint8), expected.view(np.uint8))
@@ -47,6 +47,14 @@ def test_a_row_alone_and_in_a_batch(isa, rng):
         whole = layer(x, residual, threads=2)
         for rows in slice(0, 1), slice(199, 200), slice(5, 8), slice(100, 111):
             np.testing.assert_array_equal(layer(x[rows], residual[rows]).view(np.int32), whole[rows].view(np.int32))
+
+
+@pytest.mark.parametrize("depth", [768, 769, 1024, 2900])
+def test_a_narrow_float_product_alone_and_in_a_wide_one(isa, rng, depth):
+    x, weight = rng.standard_normal((160, depth), np.float32), rng.standard_normal((depth, 70), np.float32)
+    whole = kernels.FloatLinear(weight)(x)
+    for rows, columns in (1, 5), (2, 16), (1, 30):
+        np.testing.assert_array_equal(kernels.FloatLinear(weight[:, :columns])(x[:rows]), whole[:rows, :columns])
 
 
 def test_a_query_alone_and_among_others(isa, rng):

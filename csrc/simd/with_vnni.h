@@ -1,0 +1,40 @@
+// Products of bytes on x86 with VNNI, for registers of either width.
+#pragma once
+
+#include "simd/vector.h"
+
+namespace octavo {
+namespace {
+
+struct UnsignedQuads {
+  I32 bytes;
+};
+struct SignedQuads {
+  I32 bytes;
+};
+OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) { return {bytes}; }
+OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) { return {bytes}; }
+
+#ifdef OCTAVO_EMULATE_VNNI
+// Lets a CPU without the instruction test everything around it.
+__attribute__((noinline)) IntRegister dot(IntRegister sums, IntRegister a, IntRegister b) {
+  auto total = UintRegister(sums);
+  OCTAVO_UNROLL for (int shift = 0; shift < 32; shift += 8) {
+    total += UintRegister((a >> shift & 255) * (IntRegister(UintRegister(b) << (24 - shift)) >> 24));
+  }
+  return IntRegister(total);
+}
+#else
+// Around the intrinsic, GCC 12 copies every sum to another register and back, which halves the tile's speed.
+OCTAVO_INLINE IntRegister dot(IntRegister sums, IntRegister a, IntRegister b) {
+  asm(OCTAVO_VNNI_ENCODING "vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+#endif
+
+OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
+  OCTAVO_EACH_PART(I32, dot(sums.part[p], a.bytes.part[p], b.bytes.part[p]));
+}
+
+}  // namespace
+}  // namespace octavo
