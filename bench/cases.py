@@ -35,8 +35,16 @@ def _codes(*shape: int) -> np.ndarray:
     return _RANDOM.integers(0, 256, shape, np.uint8)
 
 
+@dataclass
+class _Settings:
+    largest_weight: int = 127
+
+
+SETTINGS = _Settings()
+
+
 def _weights(*shape: int) -> np.ndarray:
-    return _RANDOM.integers(-127, 128, shape, np.int8)
+    return _RANDOM.integers(-SETTINGS.largest_weight, SETTINGS.largest_weight + 1, shape, np.int8)
 
 
 def _model(feed: Feed, result: type, nodes: str, **constants: np.ndarray | np.generic) -> bytes:

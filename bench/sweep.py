@@ -84,7 +84,10 @@ def main() -> None:
     parser.add_argument("--family", action="append", choices=list(_FAMILIES))
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--below", type=float, default=1.0, help="list the shapes whose lead is less than this")
+    parser.add_argument("--reduce-range", action="store_true", help="7-bit weights, which stock needs without VNNI")
     arguments = parser.parse_args()
+    if arguments.reduce_range:
+        cases.SETTINGS.largest_weight = 64
     leads: dict[str, dict[str, float]] = {}
     tables.header("shape", "microseconds", "of the peak", "lead")
     for family in arguments.family or _FAMILIES:

@@ -38,7 +38,6 @@ class BlockLinear {
       for (Index row = first; row < first + count; row += together)
         codes.quantize(call, call[0].as<float>() + row * depth, together * depth, row * padded);
     });
-    static constexpr Index kOneSegment[] = {0};
     projections_.run(call, outputs, {rows, projections_.columns(), padded},
                      [&](Index row, Index height, Index column, Index columns, const Epilogue& epilogue) {
                        codes.multiply(call, {nullptr, padded, nullptr, kOneSegment, 1, padded}, row * padded,

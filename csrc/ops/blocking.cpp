@@ -41,6 +41,8 @@ bool is_uneven(const ProductSize& size, const Blocking& blocking, Index threads)
 
 Blocking choose_blocking(const Call& call, const ProductSize& size) {
   constexpr Index kTileRows = 6;
+  if (size.rows <= kMostBlockRows && size.columns < kTaskWork / column_work(size, size.rows))
+    return {size.rows, round_up(size.columns, kColumnUnit)};  // So little work that the divisions below would show.
   const Index threads = call.host.threads();
   Blocking blocking = by_size(size);
   if (size.is_int8 && call.kernels.prepares_rows) blocking.columns = widened_columns(size, blocking, threads);

@@ -3,8 +3,6 @@
 namespace octavo {
 namespace {
 
-constexpr Index kOneSegment[] = {0};
-
 Status check_grid_part(const Call& call, int index, Type type, const Shape& x) {
   OCTAVO_TRY(call.expect(index, type));
   const Shape& shape = call[index].shape;

@@ -7,8 +7,6 @@
 namespace octavo {
 namespace {
 
-static_assert(kMostBlockRows <= Patches::kMostRows);
-
 class Conv {
  public:
   static constexpr const char* kName = "Conv";
@@ -42,7 +40,7 @@ class Conv {
       const Index local = task / across % down * blocking.rows, row = task / across / down * rows + local;
       const Index group = task % across / in_group, column = task % in_group * blocking.columns;
       const Index height = min_of(blocking.rows, rows - local);
-      Index offsets[Patches::kMostRows];
+      Index offsets[kMostBlockRows];
       const Int8Product product =
           weights.times(patches.rows(row, height, group, offsets), group * filter_.group_panels() * kPanel + column);
       call.kernels.int8_gemm(product, output.at(row, group * columns + column), height,

@@ -65,7 +65,7 @@ class ConvTranspose {
       const Index group = filter % filter_.groups, phase = filter / filter_.groups, sample = area / along / down;
       const Span ys = span(kHeight, phase / phases_[kWidth], area / along % down * band, band, result);
       const Span xs = span(kWidth, phase % phases_[kWidth], area % along * blocking.rows, blocking.rows, result);
-      Index offsets[Patches::kMostRows];
+      Index offsets[kMostBlockRows];
       for (Index i = 0; i < ys.count && xs.count > 0; ++i) {
         const Int8Product left =
             patches.rows((sample * lines + ys.position + i) * width + xs.position, xs.count, group, offsets);

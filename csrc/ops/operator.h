@@ -131,6 +131,9 @@ class Lease {
   void* memory_ = nullptr;
 };
 
+// The `segment_offsets` of rows that are one run.
+constexpr Index kOneSegment[] = {0};
+
 // Elements of a pass over memory that make a task worth handing to another thread: about 10 microseconds.
 constexpr Index kTaskElements = 32768;
 constexpr Index rows_per_task(Index width) { return ceil_div(kTaskElements, max_of(width, 1)); }

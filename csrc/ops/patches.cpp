@@ -60,9 +60,9 @@ bool Patches::sum() {
   const Index total = image_.shape().batch * placed_[kHeight].count * placed_[kWidth].count;
   auto* sums = sum_scratch_.take<int32_t>(call_, total * filter_.groups);
   if (!sums) return false;
-  const Index grain = min_of(kMostRows, rows_per_task(filter_.quads() * filter_.groups));
+  const Index grain = min_of(kMostBlockRows, rows_per_task(filter_.quads() * filter_.groups));
   call_.for_ranges(total, grain, [&](Index row, Index count) {
-    Index offsets[kMostRows];
+    Index offsets[kMostBlockRows];
     for (Index group = 0; group < filter_.groups; ++group) {
       call_.kernels.sum_rows(rows(row, count, group, offsets).left, count, sums + group * total + row);
     }
@@ -71,7 +71,7 @@ bool Patches::sum() {
   return true;
 }
 
-Int8Product Patches::rows(Index row, Index rows, Index group, Index (&offsets)[kMostRows]) const {
+Int8Product Patches::rows(Index row, Index rows, Index group, Index (&offsets)[kMostBlockRows]) const {
   const Index down = placed_[kHeight].count, across = placed_[kWidth].count, channels = filter_.channels;
   const Index sample = row / (down * across);
   Int8Product product{};

@@ -5,6 +5,7 @@
 // quads as a wide layer does.
 #pragma once
 
+#include "ops/blocking.h"
 #include "ops/code_image.h"
 
 namespace octavo {
@@ -26,8 +27,6 @@ struct Filter {
 
 class Patches {
  public:
-  static constexpr Index kMostRows = 576;
-
   Patches(Call& call, const Filter& filter, const CodeImage& image, const Placement (&placed)[2])
       : call_(call), filter_(filter), image_(image), placed_(placed) {}
 
@@ -36,7 +35,7 @@ class Patches {
 
   // The left side for `rows` positions from `row` on, counted through the batch. They must share a grid.
   // `offsets` is room for the product to use.
-  [[nodiscard]] Int8Product rows(Index row, Index rows, Index group, Index (&offsets)[kMostRows]) const;
+  [[nodiscard]] Int8Product rows(Index row, Index rows, Index group, Index (&offsets)[kMostBlockRows]) const;
 
  private:
   bool pad();

@@ -10,6 +10,7 @@ namespace octavo::ort {
 
 // The first with KernelContext_ParallelFor: onnxruntime 1.17.
 constexpr uint32_t kApiVersion = 17;
+constexpr uint32_t kNewerApiVersion = 24;
 
 struct Status;
 struct Value;
@@ -82,8 +83,10 @@ struct CustomOp {
   X(KernelInfoGetAttributeArray_int64, 163, Status*(const KernelInfo*, const char*, int64_t*, size_t*)) \
   X(HasSessionConfigEntry, 237, Status*(const SessionOptions*, const char*, int*)) \
   X(KernelInfo_GetNodeName, 244, Status*(const KernelInfo*, char*, size_t*)) \
-  X(KernelInfoGetConstantInput_tensor, 249, Status*(const KernelInfo*, size_t, int*, const Value**)) \
   X(KernelContext_ParallelFor, 274, Status*(const KernelContext*, void (*)(void*, size_t), size_t, size_t, void*))
+// Those that a table has only from version kNewerApiVersion on.
+#define OCTAVO_NEWER_ORT_FUNCTIONS(X) \
+  X(GetTensorElementTypeAndShapeDataReference, 414, Status*(const Value*, ElementType*, const int64_t**, size_t*))
 // clang-format on
 
 template <class Function>
@@ -92,13 +95,19 @@ using Pointer = Function*;
 struct Functions {
 #define OCTAVO_DECLARE(name, slot, ...) Pointer<__VA_ARGS__> name;
   OCTAVO_ORT_FUNCTIONS(OCTAVO_DECLARE)
+  OCTAVO_NEWER_ORT_FUNCTIONS(OCTAVO_DECLARE)  // Null in an older onnxruntime.
 #undef OCTAVO_DECLARE
 
-  static Functions from(const Api* api) {
+  static Functions from(const Api* api, uint32_t version) {
     void* const* slots = reinterpret_cast<void* const*>(api);
-#define OCTAVO_FETCH(name, slot, ...) reinterpret_cast<Pointer<__VA_ARGS__>>(slots[slot]),
-    return {OCTAVO_ORT_FUNCTIONS(OCTAVO_FETCH)};
+    Functions functions{};
+#define OCTAVO_FETCH(name, slot, ...) functions.name = reinterpret_cast<Pointer<__VA_ARGS__>>(slots[slot]);
+    OCTAVO_ORT_FUNCTIONS(OCTAVO_FETCH)
+    if (version >= kNewerApiVersion) {
+      OCTAVO_NEWER_ORT_FUNCTIONS(OCTAVO_FETCH)
+    }
 #undef OCTAVO_FETCH
+    return functions;
   }
 };
 

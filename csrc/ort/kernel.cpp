@@ -48,35 +48,49 @@ class NodeAttributes final : public AttributeSource {
   const KernelInfo* info_;
 };
 
-void* data_of(const Functions& api, const Value* value) {
-  void* data = nullptr;
-  check(api, api.GetTensorMutableData(const_cast<Value*>(value), &data));
-  return data;
+void set_shape(Tensor& tensor, const int64_t* dims, size_t rank) {
+  if (rank > kMaxRank)
+    throw std::invalid_argument("Octavo takes tensors of at most " + std::to_string(kMaxRank) + " axes");
+  tensor.shape.rank = static_cast<int>(rank);
+  std::copy_n(dims, rank, tensor.shape.dims);
 }
 
-Tensor view(const Functions& api, const Value* value) {
+// Before 1.24, onnxruntime can only allocate a description.
+void read_copied_shape(const Functions& api, const Value* value, ElementType& type, Tensor& tensor) {
   TensorInfo* raw = nullptr;
   check(api, api.GetTensorTypeAndShape(value, &raw));
   const std::unique_ptr<TensorInfo, Pointer<void(TensorInfo*)>> info(raw, api.ReleaseTensorTypeAndShapeInfo);
-  ElementType type{};
   size_t rank = 0;
   int64_t dims[kMaxRank];
   check(api, api.GetTensorElementType(raw, &type));
   check(api, api.GetDimensionsCount(raw, &rank));
-  if (rank > kMaxRank)
-    throw std::invalid_argument("Octavo takes tensors of at most " + std::to_string(kMaxRank) + " axes");
-  check(api, api.GetDimensions(raw, dims, rank));
-  Tensor tensor{static_cast<Type>(type), {}, data_of(api, value)};
-  tensor.shape.rank = static_cast<int>(rank);
-  std::copy_n(dims, rank, tensor.shape.dims);
-  return tensor;
+  check(api, api.GetDimensions(raw, dims, std::min<size_t>(rank, kMaxRank)));
+  set_shape(tensor, dims, rank);
+}
+
+// Returns its data, which an output's maker may write.
+void* view(const Functions& api, const Value* value, Tensor& tensor) {
+  ElementType type{};
+  if (api.GetTensorElementTypeAndShapeDataReference) {
+    const int64_t* dims = nullptr;
+    size_t rank = 0;
+    check(api, api.GetTensorElementTypeAndShapeDataReference(value, &type, &dims, &rank));
+    set_shape(tensor, dims, rank);
+  } else {
+    read_copied_shape(api, value, type, tensor);
+  }
+  void* data = nullptr;
+  check(api, api.GetTensorMutableData(const_cast<Value*>(value), &data));
+  tensor.type = static_cast<Type>(type);
+  tensor.data = data;
+  return data;
 }
 
 // Its methods are called from operators, which are built without exceptions, so none may throw.
 class ContextHost final : public Host {
  public:
-  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool, Observations& observations)
-      : api_(api), context_(context), pool_(pool), observations_(observations) {}
+  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool, PoolSize& pool_size)
+      : api_(api), context_(context), pool_(pool), pool_size_(pool_size) {}
 
   octavo::Status make_output(int index, Type type, const Shape& shape, void** data) override try {
     size_t outputs = 0;
@@ -87,14 +101,9 @@ class ContextHost final : public Host {
     if (std::cmp_less(index, outputs))
       check(api_, api_.KernelContext_GetOutput(context_, index, dims, shape.rank, &value));
     if (!value) return fail("output ", index, " is missing");
-    auto& types = observations_.output_types;
-    std::atomic<Type>* seen = std::cmp_less(index, types.size()) ? &types[index] : nullptr;
-    if (!seen || seen->load(std::memory_order_relaxed) != type) {
-      const Type declared = view(api_, value).type;
-      if (declared != type) return fail("output ", index, " must be declared ", type, ", not ", declared);
-      if (seen) seen->store(type, std::memory_order_relaxed);
-    }
-    *data = data_of(api_, value);
+    Tensor declared;
+    *data = view(api_, value, declared);
+    if (declared.type != type) return fail("output ", index, " must be declared ", type, ", not ", declared.type);
     return {};
   } catch (const std::exception& error) {
     return fail(error.what());
@@ -105,7 +114,7 @@ class ContextHost final : public Host {
       PoolSize::Loop loop;
       Task task;
       void* context;
-    } counted{{observations_.pool_size, tasks}, task, context};
+    } counted{{pool_size_, tasks}, task, context};
     const Task count_and_run = [](void* data, size_t index) {
       auto& inner = *static_cast<Counted*>(data);
       inner.loop.join();
@@ -114,7 +123,7 @@ class ContextHost final : public Host {
     if (!succeeded(api_, api_.KernelContext_ParallelFor(context_, count_and_run, tasks, 0, &counted)))
       pool_failed = true;
   }
-  [[nodiscard]] int threads() const override { return observations_.pool_size.estimate(); }
+  [[nodiscard]] int threads() const override { return pool_size_.estimate(); }
   void* lease(Index bytes) override { return pool_.lease(bytes); }
   void release(void* memory) override { ScratchPool::release(memory); }
 
@@ -124,21 +133,8 @@ class ContextHost final : public Host {
   const Functions& api_;
   KernelContext* context_;
   ScratchPool& pool_;
-  Observations& observations_;
+  PoolSize& pool_size_;
 };
-
-// An absent tensor stands for each input that is no constant.
-std::vector<Tensor> constant_inputs(const Functions& api, const KernelInfo* info, size_t count) {
-  std::vector<Tensor> constants;
-  for (size_t i = 0; i < count; ++i) {
-    int is_constant = 0;
-    const Value* value = nullptr;
-    if (!succeeded(api, api.KernelInfoGetConstantInput_tensor(info, i, &is_constant, &value)) || !is_constant) continue;
-    constants.resize(i);
-    constants.push_back(view(api, value));
-  }
-  return constants;
-}
 
 std::string node_name(const Functions& api, const KernelInfo* info) {
   size_t size = 0;
@@ -161,28 +157,22 @@ Kernel::Kernel(const OperatorDefinition& definition, const Functions& api, const
       api_(api),
       kernels_(default_kernels()),
       label_(std::string("Octavo ") + definition.name + " '" + node_name(api, info) + "': "),
-      state_(definition.state_bytes / sizeof(std::max_align_t) + 1),
-      constants_(constant_inputs(api, info, definition.input_count)) {
+      state_(definition.state_bytes / sizeof(std::max_align_t) + 1) {
   raise_if_failed(configure(definition, NodeAttributes(api, info), state_.data()));
 }
 
 void Kernel::compute(KernelContext* context) const {
-  ContextHost host(api_, context, *pool_, observations_);
+  ContextHost host(api_, context, *pool_, pool_size_);
   Call call(definition_, kernels_, host);
   size_t count = 0;
   check(api_, api_.KernelContext_GetInputCount(context, &count));
   for (size_t i = 0; i < std::min<size_t>(count, definition_.input_count); ++i) {
     const Value* value = nullptr;
     check(api_, api_.KernelContext_GetInput(context, i, &value));
-    if (value) call.inputs[i] = input(i, value);
+    if (value) view(api_, value, call.inputs[i]);
   }
   raise_if_failed(call.run(state_.data()));
   if (host.pool_failed) raise_if_failed(fail("onnxruntime's thread pool refused the work"));
-}
-
-Tensor Kernel::input(size_t index, const Value* value) const {
-  const bool known = index < constants_.size() && constants_[index] && constants_[index].data == data_of(api_, value);
-  return known ? constants_[index] : view(api_, value);
 }
 
 void Kernel::raise_if_failed(const octavo::Status& status) const {

@@ -2,10 +2,12 @@
 //
 // All are declared alike: optional inputs and any number of outputs, of any type. The model's value_info gives the
 // types, and each operator checks them itself.
+#include <charconv>
 #include <deque>
 #include <exception>
 #include <map>
 #include <mutex>
+#include <string_view>
 
 #include "host/isa.h"
 #include "ort/kernel.h"
@@ -24,12 +26,13 @@ Status* guarded(const Functions& api, const Body& body) noexcept try {
 
 struct Declaration : CustomOp {
   const OperatorDefinition* definition;
+  Functions api;
 };
 
 const OperatorDefinition& definition_of(const CustomOp* op) { return *static_cast<const Declaration*>(op)->definition; }
 
-Status* create_kernel(const CustomOp* op, const Api* table, const KernelInfo* info, void** kernel) {
-  const Functions api = Functions::from(table);
+Status* create_kernel(const CustomOp* op, const Api* /*table*/, const KernelInfo* info, void** kernel) {
+  const Functions& api = static_cast<const Declaration*>(op)->api;
   return guarded(api, [&] { *kernel = new Kernel(definition_of(op), api, info); });
 }
 
@@ -73,19 +76,28 @@ Domain* domain_for(const Api* table, const Functions& api) {
   Domain* domain = nullptr;
   check(api, api.CreateCustomOpDomain("ai.octavo", &domain));
   for (const OperatorDefinition* const* definition = kOperators; *definition; ++definition) {
-    check(api, api.CustomOpDomain_Add(domain, &declarations.emplace_back(Declaration{kCommon, *definition})));
+    check(api, api.CustomOpDomain_Add(domain, &declarations.emplace_back(Declaration{kCommon, *definition, api})));
   }
   return domains[table] = domain;
 }
 
+// Release 1.N has version N. Asking for a table that a release lacks would print an error.
+uint32_t newest_version(const ApiBase* base) {
+  const std::string_view release = base->GetVersionString();
+  uint32_t version = kApiVersion;
+  if (release.starts_with("1.")) std::from_chars(release.data() + 2, release.data() + release.size(), version);
+  return version;
+}
+
 Status* register_ops(SessionOptions* options, const ApiBase* base) {
-  const Api* table = base->GetApi(kApiVersion);
+  const uint32_t version = newest_version(base) >= kNewerApiVersion ? kNewerApiVersion : kApiVersion;
+  const Api* table = base->GetApi(version);
   if (!table) {
     // Only the table's first slot, CreateStatus, is certain to be there.
     const auto* first = reinterpret_cast<const decltype(Functions::CreateStatus)*>(base->GetApi(1));
     return (*first)(kInvalidArgument, "Octavo needs onnxruntime 1.17 or later");
   }
-  const Functions api = Functions::from(table);
+  const Functions api = Functions::from(table, version);
   return guarded(api, [&] {
     default_kernels();  // A wrong OCTAVO_ISA is reported now, and not by the first node.
     // Adding a domain twice fails when the session is made, so leave a mark on the options.

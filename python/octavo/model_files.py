@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from octavo import external_data
 from octavo.errors import ModelError
 from octavo.paddle import is_paddle, read_paddle
+from octavo.text import squeezed
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -81,7 +82,7 @@ def _parse(data: bytes, name: str) -> ir.Model:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        raise ModelError(f"{name} is not a valid ONNX model: {' '.join(str(cause).split())[:200]}") from error
+        raise ModelError(f"{name} is not a valid ONNX model: {squeezed(cause)[:200]}") from error
 
 
 def _graphs(model: ir.Model) -> list[ir.Graph]:

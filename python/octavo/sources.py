@@ -17,7 +17,7 @@ def as_given(source: ModelSource, strict: bool = False) -> str | bytes:
     if isinstance(source, bytes):
         return source
     if isinstance(source, str | os.PathLike):
-        if Path(source).suffix not in _TRANSLATED_SUFFIXES:
+        if Path(source).suffix.lower() not in _TRANSLATED_SUFFIXES:
             return os.fspath(source)
         import onnx_ir as ir
 

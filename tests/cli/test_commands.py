@@ -47,6 +47,20 @@ def test_optimize_writes_a_model_for_a_plain_session(command):
     assert_close(session.run(None, FEED)[0], answer("m.onnx"))
 
 
+def test_a_damaged_compressed_feed_is_named(capfd):
+    np.savez_compressed("packed.npz", **FEED)
+    data = bytearray(Path("packed.npz").read_bytes())
+    data[55:65] = b"\xff" * 10  # The start of the compressed stream.
+    Path("packed.npz").write_bytes(data)
+    assert main(["explain", "m.onnx", "--inputs", "packed.npz"]) == 1
+    assert "packed.npz is not an .npz" in capfd.readouterr().err
+
+
+def test_quantize_prints_names_as_text(capfd):
+    assert main(["quantize", "m.onnx", "\x1b[2J.onnx"]) == 0
+    assert "Wrote \\x1b[2J.onnx" in capfd.readouterr().out
+
+
 def test_info_as_a_module():
     printed = subprocess.run([sys.executable, "-m", "octavo", "info"], capture_output=True, text=True, check=True)
     assert ort.__version__ in printed.stdout
@@ -138,11 +152,12 @@ def test_markup_in_names_stays_text(command):
         ("bench m.onnx --float absent.onnx", "absent.onnx"),
         ("optimize m.onnx m.onnx", "one of the inputs"),
         ("optimize m.onnx absent/out.onnx", "absent"),
-        ("explain m.onnx --html m.onnx", "own file"),
+        ("explain m.onnx --html m.onnx", "one of the inputs"),
+        ("explain m.onnx --inputs feed.npz --html feed.npz", "one of the inputs"),
         ("explain m.onnx --shape 2x3", "expected the shape [batch, 64]"),
         ("explain m.onnx --shape z=2x3", "expected an input (x)"),
         ("explain m.onnx --shape 2xa", "as in 1x128"),
-        ("explain m.onnx --inputs m.onnx", "expected an .npz"),
+        ("explain m.onnx --inputs m.onnx", "not an .npz"),
         ("bench m.onnx --threads 0", "expected a whole number"),
         ("bench m.onnx --fast", "--fast"),
         ("run", "expected a command"),

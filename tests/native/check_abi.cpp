@@ -41,12 +41,13 @@ STANDS_FOR(MemoryType, OrtMemType);
 template <class Ours, class Theirs>
 constexpr bool kSameType = sizeof(Ours) == sizeof(Theirs) && std::is_convertible_v<Theirs, Real<Ours>>;
 
-static_assert(kApiVersion <= ORT_API_VERSION);
+static_assert(kNewerApiVersion <= ORT_API_VERSION);
 
 #define CHECK_FUNCTION(name, slot, ...)                                   \
   static_assert(offsetof(OrtApi, name) == (slot) * sizeof(void*), #name); \
   static_assert(kSameType<Pointer<__VA_ARGS__>, decltype(OrtApi::name)>, #name);
 OCTAVO_ORT_FUNCTIONS(CHECK_FUNCTION)
+OCTAVO_NEWER_ORT_FUNCTIONS(CHECK_FUNCTION)
 
 #define CHECK_VALUE(ours, theirs) static_assert(int{ours} == int{theirs} && kSameType<decltype(ours), decltype(theirs)>)
 CHECK_VALUE(kInvalidArgument, ORT_INVALID_ARGUMENT);

@@ -249,3 +249,10 @@ def test_command(tmp_path, out, capsys):
     assert arguments.run(arguments) == 0
     assert "Kept in float: middle" in capsys.readouterr().out
     assert snr(model, out, feed, True) >= 28
+
+
+def test_a_patch_does_not_quantize_the_reference(tmp_path):
+    model, feed = dense()
+    alone = quantize(model, tmp_path / "alone.onnx", samples=feed, dynamic=True).snr
+    with octavo.patch(quantize=True):
+        assert quantize(model, tmp_path / "patched.onnx", samples=feed, dynamic=True).snr == alone

@@ -15,6 +15,7 @@ import psutil
 from octavo.analysis import engines
 from octavo.analysis.accuracy import overlap_decibels
 from octavo.analysis.timing import time_interleaved
+from octavo.feeds import Feed
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def _open(engine: str, path: str, threads: int, strict: bool) -> ort.InferenceSe
         return engines.open_octavo(path, options, strict) if engine == "octavo" else engines.open_stock(path, options)
 
 
-def _resident_growth(engine: str, path: str, threads: int, strict: bool, feed: engines.Feed) -> int:
+def _resident_growth(engine: str, path: str, threads: int, strict: bool, feed: Feed) -> int:
     importlib.import_module("octavo.rewrite")  # Python modules are not the model's memory.
     before = psutil.Process().memory_info().rss
     session = _open(engine, path, threads, strict)
@@ -43,7 +44,7 @@ def _resident_growth(engine: str, path: str, threads: int, strict: bool, feed: e
     return max(0, int(psutil.Process().memory_info().rss - before))
 
 
-def _megabytes(engine: str, path: str, threads: int, strict: bool, feed: engines.Feed) -> float:
+def _megabytes(engine: str, path: str, threads: int, strict: bool, feed: Feed) -> float:
     """In a new process, since this one would reuse what other sessions have freed."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_resident_growth, engine, path, threads, strict, feed).result() / 1e6
@@ -57,7 +58,7 @@ def _worst_decibels(truth: dict[str, Any], results: dict[str, Any]) -> float | N
 
 
 def benchmark(
-    model: str, float_model: str | None, feed: engines.Feed, *, threads: int, strict: bool, rounds: int
+    model: str, float_model: str | None, feed: Feed, *, threads: int, strict: bool, rounds: int
 ) -> dict[str, Score]:
     paths = ({"float": float_model} if float_model else {}) | {"stock": model, "octavo": model}
     sessions = {engine: _open(engine, path, threads, strict) for engine, path in paths.items()}

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from octavo.analysis import engines, noise
 from octavo.analysis.accuracy import overlap_decibels, spectral_decibels
 from octavo.analysis.lineage import nearest_before, next_named
+from octavo.feeds import Feed
 from octavo.report import is_heavy, is_optimized
 
 # About what one rounding to 8 bits leaves. Falling from exact to this is no finding.
@@ -91,7 +92,7 @@ def _pair_layers(graph: ir.Graph, originals: dict[str | None, ir.Value]) -> dict
     return pairs
 
 
-def _outputs(model: ir.Model, name: str, feed: engines.Feed, strict: bool | None = None) -> dict[str, Any]:
+def _outputs(model: ir.Model, name: str, feed: Feed, strict: bool | None = None) -> dict[str, Any]:
     """Under Octavo, or in stock onnxruntime if `strict` is None. Only numeric tensors are returned."""
     with tempfile.TemporaryDirectory(prefix="octavo-") as folder:
         path, options = engines.stage(model, folder, "model"), engines.quiet_options(1)
@@ -123,9 +124,7 @@ def _score_layers(
     return layers
 
 
-def compare(
-    original: ir.Model, quantized: ir.Model, names: tuple[str, str], feed: engines.Feed, strict: bool
-) -> Comparison:
+def compare(original: ir.Model, quantized: ir.Model, names: tuple[str, str], feed: Feed, strict: bool) -> Comparison:
     """Changes both models. Outputs are scored first, since exposing a layer can stop a fusion."""
     notes = []
     if noise.draws_noise(original) or noise.draws_noise(quantized):

@@ -7,18 +7,17 @@ from typing import Any
 
 import onnx_ir as ir
 import onnxruntime as ort
-from numpy.typing import NDArray
 from onnxruntime.capi import onnxruntime_pybind11_state as bindings
 
 from octavo import model_files
 from octavo.errors import ModelError
+from octavo.feeds import Feed
 from octavo.session import InferenceSession, StockSession
 from octavo.sources import as_given
-
-Feed = dict[str, NDArray[Any]]
+from octavo.text import squeezed
 
 # They share no base class but Exception.
-_RUNTIME_ERRORS: tuple[type[Exception], ...] = (
+RUNTIME_ERRORS: tuple[type[Exception], ...] = (
     RuntimeError,
     *(kind for kind in vars(bindings).values() if isinstance(kind, type) and issubclass(kind, Exception)),
 )
@@ -43,8 +42,8 @@ def open_octavo(source: model_files.ModelSource, options: ort.SessionOptions, st
 def opening(name: str) -> Iterator[None]:
     try:
         yield
-    except _RUNTIME_ERRORS as error:
-        raise ModelError(f"onnxruntime cannot open {name}: {' '.join(str(error).split())[:400]}") from error
+    except RUNTIME_ERRORS as error:
+        raise ModelError(f"onnxruntime cannot open {name}: {squeezed(error)[:400]}") from error
 
 
 def run(session: ort.InferenceSession, feed: Feed, name: str) -> dict[str, Any]:
@@ -52,9 +51,9 @@ def run(session: ort.InferenceSession, feed: Feed, name: str) -> dict[str, Any]:
     taken = {entry.name for entry in (*session.get_inputs(), *session.get_overridable_initializers())}
     try:
         results = session.run(None, {key: value for key, value in feed.items() if key in taken})
-    except _RUNTIME_ERRORS as error:
+    except RUNTIME_ERRORS as error:
         shapes = ", ".join(f"{key}={'x'.join(map(str, value.shape))}" for key, value in feed.items())
-        cause = " ".join(str(error).split())[-300:]
+        cause = squeezed(error)[-300:]
         raise ValueError(f"{name} does not run on {shapes}; give --shape or --inputs that suit it: {cause}") from error
     return dict(zip((entry.name for entry in session.get_outputs()), results, strict=True))
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 import onnx_ir as ir
 
 from octavo import report
-from octavo.analysis.engines import Feed
 from octavo.analysis.lineage import counterparts
 from octavo.analysis.profiling import Kernel, profile
 from octavo.errors import ModelError
+from octavo.feeds import Feed
 from octavo.opening import is_worth_rewriting
 from octavo.optimizer import rewrite_named
 from octavo.report import NodeReport

@@ -1,15 +1,13 @@
 """Inputs for a model: the user's, and for the rest seeded inventions of the kind that their names and types suggest."""
 
-import zipfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from octavo.analysis.engines import Feed
+from octavo.feeds import Feed, declared_sizes, fits_declaration, format_declaration
 
 Shape = tuple[int, ...]
 
@@ -18,30 +16,16 @@ _SAFE_VOCABULARY = 100
 _PIPER_SCALES = (0.667, 1.0, 0.8)  # Noise, length and phoneme-width noise.
 
 
-def read_arrays(path: Path) -> Feed:
-    with path.open("rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file) as archive:
-                return {name: np.asarray(archive[name]) for name in archive.files}
-        except (zipfile.BadZipFile, ValueError, EOFError) as error:
-            raise ValueError(f"{path}: expected an .npz file of arrays, as numpy.savez writes") from error
-
-
-def _declared(value: ir.Value) -> list[int | str | None]:
-    dims = value.shape or ()
-    return [(dim if dim >= 0 else None) if isinstance(dim, int) else dim.value for dim in dims]
+def _declared(value: ir.Value) -> list[int | str]:
+    return declared_sizes(value) or []
 
 
 def _bind(value: ir.Value, shape: Shape, sizes: dict[str, int]) -> None:
     """Checks a shape against the declaration, and gives its sizes to the dimensions' names."""
-    if value.shape is None:
-        return
-    declared = _declared(value)
-    if len(declared) != len(shape) or any(isinstance(d, int) and d != n for d, n in zip(declared, shape, strict=True)):
-        wanted = ", ".join(str("?" if dim is None else dim) for dim in declared)
-        raise ValueError(f"input {value.name!r}: expected the shape [{wanted}], not {list(shape)}")
-    for dim, size in zip(declared, shape, strict=True):
-        if isinstance(dim, str):
+    if not fits_declaration(value, shape):
+        raise ValueError(f"input {value.name!r}: expected the shape {format_declaration(value)}, not {list(shape)}")
+    for dim, size in zip(_declared(value), shape, strict=False):
+        if dim and isinstance(dim, str):
             sizes.setdefault(dim, size)
 
 
@@ -109,7 +93,7 @@ def make_feed(
     """Each of `shapes` names an input, a dimension, or with an empty name the first input."""
     known = {value.name or "": value for value in model.graph.inputs}
     required = {name: value for name, value in known.items() if not value.is_initializer()}
-    dimensions = sorted({dim for value in required.values() for dim in _declared(value) if isinstance(dim, str)})
+    dimensions = sorted({dim for value in required.values() for dim in _declared(value) if isinstance(dim, str)} - {""})
     feed: Feed = {}
     chosen: dict[str, Shape] = {}
     sizes: dict[str, int] = {}
@@ -138,7 +122,7 @@ def make_feed(
             if not isinstance(value.type, ir.TensorType) or (value.shape is None and name not in chosen):
                 raise ValueError(f"input {name!r} declares no tensor shape; expected --shape or --inputs to give it")
             shape = chosen.get(name) or tuple(
-                dim if isinstance(dim, int) else sizes.get(dim or "", _default_size(value, axis))
+                dim if isinstance(dim, int) else sizes.get(dim, _default_size(value, axis))
                 for axis, dim in enumerate(_declared(value))
             )
             dtype = value.type.dtype

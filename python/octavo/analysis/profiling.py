@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from octavo.analysis import engines
 from octavo.analysis.lineage import counterparts
+from octavo.feeds import Feed
 from octavo.library import register
 from octavo.report import computes_in_integers, is_heavy
 
@@ -48,7 +49,7 @@ def _microseconds(trace: Path) -> Counter[tuple[str, str]]:
     return spent
 
 
-def profile(model: ir.Model, name: str, feed: engines.Feed, threads: int) -> Profile:
+def profile(model: ir.Model, name: str, feed: Feed, threads: int) -> Profile:
     """Runs the model as it stands, without rewriting it. Its nodes must have names of their own."""
     # onnxruntime writes names into its JSON unescaped, so the nodes run under plain ones.
     names = {node: node.name for node in model.graph.all_nodes()}
@@ -73,7 +74,7 @@ def profile(model: ir.Model, name: str, feed: engines.Feed, threads: int) -> Pro
     return Profile(kernels, {operator: time / total for operator, time in other.most_common()}, total / _RUNS / 1e3)
 
 
-def _run(model: ir.Model, name: str, feed: engines.Feed, threads: int) -> tuple[ir.Model, Counter[tuple[str, str]]]:
+def _run(model: ir.Model, name: str, feed: Feed, threads: int) -> tuple[ir.Model, Counter[tuple[str, str]]]:
     with tempfile.TemporaryDirectory(prefix="octavo-") as folder:
         options, optimized = register(engines.quiet_options(threads)), str(Path(folder, "optimized.onnx"))
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))

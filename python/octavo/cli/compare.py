@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     from octavo.cli.feed import feed_for
 
     names = arguments.float, arguments.quantized
-    original, quantized = map(model_files.load, names)
+    original, quantized = (model_files.load(name, arguments.strict) for name in names)
     feed = feed_for(original, arguments)
     if extra := [v.name for v in quantized.graph.inputs if v.name not in feed and not v.is_initializer()]:
         raise ValueError(f"{names[1]}: expected the inputs of {names[0]} ({', '.join(feed)}), not {extra[0]}")

@@ -20,9 +20,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     from octavo.demo_encoder import write_encoder
 
-    logging.getLogger().addFilter(
-        lambda record: "pre-processing" not in record.getMessage()
-    )  # Advice to a quantizer's user.
+    # That advice is for someone who quantizes a model of their own.
+    logging.getLogger().addFilter(lambda record: "pre-processing" not in record.getMessage())
     with tempfile.TemporaryDirectory(prefix="octavo-") as folder:
         original, quantized, inputs = (Path(folder, name) for name in ("float.onnx", "int8.onnx", "inputs.npz"))
         write_encoder(original, inputs)

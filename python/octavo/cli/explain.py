@@ -64,9 +64,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("expected a file name after --html, since --json takes standard output")
     model = model_files.load(arguments.model, arguments.strict)
     target = Path(arguments.html) if arguments.html not in (None, "-") else None
-    own_files = [arguments.model, *(tensor.path for tensor in model_files.external_tensors(model))]
-    if target and target.exists() and any(map(target.samefile, own_files)):
-        raise ValueError(f"{target} is the model's own file; expected another name after --html")
+    if target:
+        model_files.check_destination(target, model, arguments.model, arguments.inputs)
     feed = None if arguments.no_run else feed_for(model, arguments)
     explanation = explain_model(model, arguments.model, arguments.strict, feed, arguments.threads)
     if target:

@@ -1,15 +1,15 @@
-"""`octavo quantize`. Errors are left to the caller to print: each is a one-line ValueError or OSError."""
-
-from __future__ import annotations
+"""`octavo quantize`."""
 
 import argparse
 import sys
 from pathlib import Path
 
+from octavo.cli.arguments import Subparsers
+from octavo.cli.output import say
 from octavo.quantizer.api import BLOCK_SIZES, quantize
 
 
-def add_command(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_command(subparsers: Subparsers) -> None:
     summary = "quantize a float model"
     parser = subparsers.add_parser("quantize", help=summary, description=summary.capitalize() + ".")
     add = parser.add_argument
@@ -21,10 +21,10 @@ def add_command(subparsers: argparse._SubParsersAction[argparse.ArgumentParser])
     add("--min-snr", type=float, metavar="DB", help="keep the most harmful layers in float until this is reached")
     add("--dynamic", action="store_true", help="use the samples only to measure, not to calibrate static ranges")
     add("--portable", action="store_true", help="write standard ONNX, which runs without Octavo")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=run)
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     report = quantize(
         arguments.source,
         arguments.destination,
@@ -37,9 +37,9 @@ def _run(arguments: argparse.Namespace) -> int:
         progress=sys.stderr.isatty(),
     )
     total = len(report.quantized) + len(report.kept_in_float)
-    print(f"Wrote {arguments.destination}: {len(report.quantized)} of {total} layers quantized ({report.method}).")
+    say(f"Wrote {arguments.destination}: {len(report.quantized)} of {total} layers quantized ({report.method}).")
     if report.kept_in_float:
-        print(f"Kept in float: {', '.join(report.kept_in_float)}")
+        say(f"Kept in float: {', '.join(report.kept_in_float)}")
     if report.snr is not None:
-        print(f"On the samples, the worst output is {report.snr:.1f} dB above its error.")
+        say(f"On the samples, the worst output is {report.snr:.1f} dB above its error.")
     return 0

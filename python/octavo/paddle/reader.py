@@ -12,6 +12,7 @@ from octavo.paddle.json_format import parse_json
 from octavo.paddle.parameters import parse_parameters
 from octavo.paddle.pdmodel_format import parse_pdmodel
 from octavo.paddle.translate import check_supported, translate
+from octavo.text import squeezed
 
 _PARSERS = {".pdmodel": parse_pdmodel, ".json": parse_json}
 _MOST_PROGRAM_MB = 256
@@ -45,7 +46,7 @@ def _blaming(path: Path) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
-        raise ModelError(f"{path} {' '.join(str(error).split())}") from error
+        raise ModelError(f"{path} {squeezed(error)}") from error
 
 
 def _read(path: Path, most_mb: int) -> bytes:

@@ -6,30 +6,26 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
-from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 
-from octavo.errors import ModelError
+from octavo.analysis import engines
+from octavo.feeds import Feed
 from octavo.library import register
 from octavo.packing import Array
-from octavo.quantizer.samples import Feed
-
-_FAILURES = ort_state.Fail, ort_state.InvalidArgument, ort_state.InvalidGraph, ort_state.RuntimeException
+from octavo.text import squeezed
 
 
 def float_outputs(path: Path, feeds: Iterable[Feed]) -> list[list[Array]]:
     """For each feed, the model's outputs of floating type."""
     options = register(ort.SessionOptions())
     options.log_severity_level = 4  # Failures arrive as exceptions.
-    try:
-        session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
-    except (*_FAILURES, ort_state.NotImplemented) as error:
-        raise ModelError(f"onnxruntime cannot open the model: {' '.join(str(error).split())}") from error
+    with engines.opening("the model"):
+        session = engines.open_stock(path, options)
     results = []
     for number, feed in enumerate(feeds, 1):
         try:
             outputs = session.run(None, feed)
-        except _FAILURES as error:
-            raise ValueError(f"the model cannot run sample {number}: {' '.join(str(error).split())}") from error
+        except engines.RUNTIME_ERRORS as error:
+            raise ValueError(f"the model cannot run sample {number}: {squeezed(error)}") from error
         results.append([x for x in outputs if isinstance(x, np.ndarray) and x.dtype.kind == "f"])
     return results
 

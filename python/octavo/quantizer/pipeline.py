@@ -13,12 +13,13 @@ from rich.progress import Progress
 
 from octavo import model_files
 from octavo.errors import ModelError
+from octavo.feeds import Feed
 from octavo.optimizer import optimize
 from octavo.quantizer import measure, static, without_data
 from octavo.quantizer.layers import find_layers
 from octavo.quantizer.outcome import QuantizeReport
 from octavo.quantizer.prepare import prepare
-from octavo.quantizer.samples import Feed, Samples, listed, read_feeds
+from octavo.quantizer.samples import Samples, listed, read_feeds
 from octavo.quantizer.search import layers_to_keep
 
 _Item = TypeVar("_Item")

@@ -11,6 +11,7 @@ from octavo.rewrite.editor import Editor
 from octavo.rewrite.graph import attribute, kind, operand
 from octavo.rewrite.simplify import Simplify
 from octavo.rewrite.tidy import make_uniform
+from octavo.text import squeezed
 
 _SOFTMAX_ON_ONE_AXIS = 13  # Before this opset, Softmax flattens all axes from its own on.
 
@@ -56,7 +57,7 @@ def _upgrade(model: ir.Model, opset: int) -> ir.Model:
     try:
         upgraded = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), opset))
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        cause = " ".join(str(error).split())[-200:]
+        cause = squeezed(error)[-200:]
         raise ModelError(
             f"this method needs opset {opset}, and ONNX cannot convert the model to it: {cause}"
         ) from error

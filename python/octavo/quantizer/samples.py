@@ -1,8 +1,6 @@
 """Reads sample inputs, and checks them against the model's."""
 
 import os
-import zipfile
-import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -10,9 +8,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from octavo.packing import Array
+from octavo.feeds import Feed, fits_declaration, format_declaration, read_feed
 
-Feed = dict[str, Array]
 Sample = Mapping[str, ArrayLike] | str | os.PathLike[str]
 Samples = Sample | Iterable[Sample]
 
@@ -32,7 +29,7 @@ def read_feeds(samples: list[Sample], model: ir.Model) -> list[Feed]:
     feeds = []
     for number, sample in enumerate(samples, 1):
         if isinstance(sample, str | os.PathLike):
-            label, feed = os.fspath(sample), _read_npz(Path(sample))
+            label, feed = os.fspath(sample), read_feed(Path(sample))
         elif isinstance(sample, Mapping):
             label, feed = f"sample {number}", {name: np.asarray(array) for name, array in sample.items()}
         else:
@@ -45,24 +42,8 @@ def read_feeds(samples: list[Sample], model: ir.Model) -> list[Feed]:
     return feeds
 
 
-def _read_npz(path: Path) -> Feed:
-    with path.open("rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file) as archive:
-                return {name: np.asarray(array) for name, array in archive.items()}
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"{path} is not an .npz file of plain arrays; write it with numpy.savez") from error
-
-
-def _sizes(value: ir.Value) -> list[int | str] | None:
-    if value.shape is None:
-        return None
-    return [(size if size >= 0 else "?") if isinstance(size, int) else size.value or "?" for size in value.shape]
-
-
 def _describe(value: ir.Value) -> str:
-    dtype, sizes = "any type" if value.dtype is None else value.dtype.numpy().name, _sizes(value)
-    return dtype if sizes is None else f"{dtype}[{', '.join(map(str, sizes))}]"
+    return ("any type" if value.dtype is None else value.dtype.numpy().name) + format_declaration(value)
 
 
 def _fault(feed: Feed, inputs: dict[str, ir.Value]) -> str:
@@ -71,15 +52,9 @@ def _fault(feed: Feed, inputs: dict[str, ir.Value]) -> str:
     for name, value in inputs.items():
         if name not in feed:
             return f"lacks the input {name!r}"
-        array, sizes = feed[name], _sizes(value)
-        wrong_type = (
-            value.dtype not in {None, ir.DataType.STRING} and value.dtype and array.dtype != value.dtype.numpy()
-        )
-        wrong_shape = sizes is not None and (
-            len(sizes) != array.ndim
-            or any(isinstance(want, int) and want != got for want, got in zip(sizes, array.shape, strict=True))
-        )
-        if wrong_type or wrong_shape:
+        array = feed[name]
+        wrong_type = value.dtype and value.dtype != ir.DataType.STRING and array.dtype != value.dtype.numpy()
+        if wrong_type or not fits_declaration(value, array.shape):
             return f"has {name}: {array.dtype}{list(array.shape)}"
         if array.dtype.kind == "f" and np.isnan(array).any():
             return f"has NaN in {name!r}"

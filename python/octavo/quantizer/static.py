@@ -11,11 +11,12 @@ from onnx_ir.passes import common
 from onnxruntime import quantization
 
 from octavo import model_files
+from octavo.feeds import Feed
 from octavo.quantizer.layers import Layer, find_layers
 from octavo.quantizer.prepare import prepare
-from octavo.quantizer.samples import Feed
 from octavo.quantizer.without_data import quantize_layers
 from octavo.rewrite.graph import attribute, is_constant, kind, operand, present
+from octavo.session import StockSession
 
 OPSET = 13  # DequantizeLinear with a scale for each channel
 
@@ -72,7 +73,7 @@ def _preprocessed(model: ir.Model, folder: Path, external: bool) -> ir.Model:
     if external:
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "folded.data")
     # quant_pre_process would also turn MatMul into Gemm between Reshapes, which renames layers and hides attention.
-    ort.InferenceSession(raw, options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"])
+    StockSession(raw, options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"])
     onnx.shape_inference.infer_shapes_path(folded, inferred)
     result = model_files.load(inferred)
     result.metadata_props["onnx.quant.pre_process"] = "onnxruntime.quant"  # Without it, the quantizer warns.

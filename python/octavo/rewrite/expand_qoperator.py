@@ -76,16 +76,8 @@ class _Expansion:
         if isinstance(weight, Weight):
             floats.append(dequantized_weight(self.build, weight, self.weight_axis))
             if (sums := constant(bias)) is not None:
-                floats.append(
-                    (
-                        sums
-                        * (
-                            weight.scale.reshape(-1).astype(np.float64)
-                            * known[0].scale
-                            * attribute(self.node, "alpha", 1.0)
-                        )
-                    ).astype(np.float32)
-                )
+                unit = weight.scale.reshape(-1).astype(np.float64) * known[0].scale * attribute(self.node, "alpha", 1.0)
+                floats.append((sums * unit).astype(np.float32))
         y = self.float_twin(floats)
         self.editor.replace(
             self.node.outputs[0],

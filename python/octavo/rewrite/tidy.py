@@ -8,6 +8,7 @@ from onnx_ir.passes import common
 from octavo.errors import ModelError
 from octavo.rewrite.editor import Editor
 from octavo.rewrite.graph import DOMAIN, is_used
+from octavo.text import squeezed
 
 MOST_NODES = 2_000_000
 DEEPEST_CALL = 64
@@ -46,7 +47,7 @@ def make_uniform(model: ir.Model) -> None:
             common.InlinePass()(model)
         model.graph.sort()
     except ValueError as error:
-        raise ModelError(" ".join(str(error).split())) from error
+        raise ModelError(squeezed(error)) from error
     common.NameFixPass()(model)
 
 

@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from octavo.errors import ModelError
+from octavo.feeds import declared_sizes
 from octavo.rewrite.dims import dims_of
 from octavo.rewrite.graph import DOMAIN, is_constant, present
 from octavo.web.bodies import serialize_node
@@ -45,12 +46,6 @@ def _type_name(value: ir.Value) -> str:
     return _TYPE_NAMES[value.type.dtype]
 
 
-def _declared_dims(value: ir.Value) -> list[int | str] | None:
-    if value.shape is None:
-        return None
-    return [(dim if dim >= 0 else "") if isinstance(dim, int) else dim.value or "" for dim in value.shape]
-
-
 class _Writer:
     def __init__(self, model: ir.Model) -> None:
         self._model = model
@@ -84,7 +79,7 @@ class _Writer:
 
     def _port(self, value: ir.Value) -> Json:
         number = self._number(value)
-        return {"name": value.name, "value": number, "type": _type_name(value), "dims": _declared_dims(value)}
+        return {"name": value.name, "value": number, "type": _type_name(value), "dims": declared_sizes(value)}
 
     def _step(self, step: Step) -> Json:
         node = step.node
