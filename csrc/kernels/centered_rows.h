@@ -83,6 +83,10 @@ class CenteredRows {
     });
   }
 
+  // Bytewise, and wrapping.
+  static OCTAVO_INLINE uint32_t add_bytes(uint32_t a, uint32_t b) {
+    return ((a & 127 * kEachByte) + (b & 127 * kEachByte)) ^ ((a ^ b) & 128 * kEachByte);
+  }
   // Bytewise, for bytes below 128.
   static OCTAVO_INLINE int32_t difference(uint32_t a, uint32_t b) {
     return static_cast<int32_t>(((a | 128 * kEachByte) - b) ^ 128 * kEachByte);
@@ -104,7 +108,7 @@ class CenteredRows {
         return for_lanes(nonzero_lanes(excess), [&](Index offset) OCTAVO_ALWAYS {
           const Index k = at + offset;
           const auto base = zero * kEachByte;
-          const auto quad = static_cast<uint32_t>(add_bytes(read<uint32_t>(to + k), base));
+          const uint32_t quad = add_bytes(read<uint32_t>(to + k), base);
           write(to + k, difference(quad & 3 * kEachByte, base & 3 * kEachByte));
           const int32_t fours = difference(quad >> 2 & 63 * kEachByte, base >> 2 & 63 * kEachByte);
           return risks_.add({fours, static_cast<uint16_t>(start + k), static_cast<uint16_t>(row)},
@@ -115,10 +119,6 @@ class CenteredRows {
     }
     risks_.end_line(row);
     return true;
-  }
-
-  static OCTAVO_INLINE uint32_t add_bytes(uint32_t a, uint32_t b) {
-    return ((a & 127 * kEachByte) + (b & 127 * kEachByte)) ^ ((a ^ b) & 128 * kEachByte);
   }
 
   alignas(64) uint8_t codes_[kBytes + kVectorBytes];

@@ -13,10 +13,17 @@ constexpr Index kSumRun = 256;
 // A pass uses this much depth of 64 columns, 256 KB, which stays in L2. Totals wait on the stack between passes.
 constexpr Index kPassDepth = 4 * kSumRun;
 constexpr Index kPassRows = 144;
+constexpr Index kLeastDepthToFetch = 64;
 
 class FloatTiles {
  public:
-  FloatTiles(const FloatProduct& product, const Epilogue& epilogue) : product_(product), finish_(epilogue) {}
+  FloatTiles(const FloatProduct& product, const Epilogue& epilogue, Index rows, Index columns)
+      : product_(product), finish_(epilogue) {
+    // With so few columns, the rows are what comes from afar.
+    if (product.right_end && columns <= Index{kTileWidth} * kLanes / 2 && rows > kMostRows &&
+        product.left_stride == product.depth && product.depth <= kPassDepth)
+      left_end_ = product.left + rows * product.depth;
+  }
 
   template <int Vecs>
   void run_group(Index rows, Index column, int last_lanes) {
@@ -31,7 +38,9 @@ class FloatTiles {
         const Index height = lesser(rows_at_once, rows - first_row_);
         next_pass_ = end_ < p.depth ? end_ * p.right_stride : Vecs * p.panel_stride;
         tiles_for_a_panel_ = greater<Index>(1, height / kFull / Vecs);
-        tiles_to_wait_ = panels_fetched_ = 0;
+        panels_fetched_ = 0;
+        // The hardware keeps up with shallow panels, which follow each other closely.
+        tiles_to_wait_ = p.right_end && p.depth >= kLeastDepthToFetch ? 0 : -1;
         cover_rows<kTileSums, Vecs>(*this, height, column, last_lanes);
         begin_ = end_;
       } while (begin_ < p.depth);
@@ -43,8 +52,12 @@ class FloatTiles {
     const FloatProduct& p = product_;
     for (Index local = strip.row; local < strip.row + strip.tiles * Rows; local += Rows) {
       const Index row = first_row_ + local;
-      if (end_ == p.depth) finish_.prefetch<Rows, Vecs>(row, strip.column);
-      if (tiles_to_wait_-- == 0) fetch_next_panel(Vecs);
+      if (end_ == p.depth && !p.results_in_cache) finish_.prefetch<Rows, Vecs>(row, strip.column);
+      if (Vecs <= 2 && left_end_) {
+        fetch_next_rows(row, Rows);
+      } else if (tiles_to_wait_-- == 0) {
+        fetch_next_panel(Vecs);
+      }
       F32* totals = totals_ + (p.depth > kPassDepth ? local * Vecs : 0);
       F32 y[Rows][Vecs];
       Index k = begin_;
@@ -75,6 +88,11 @@ class FloatTiles {
     const void* end = panels_fetched_++ < vecs ? product_.right_end : nullptr;
     ahead_ = Lookahead(right_, panel * Index{sizeof(float)}, depth * kVectorBytes, end, tiles_for_a_panel_ * depth);
     tiles_to_wait_ = end ? tiles_for_a_panel_ - 1 : -1;
+  }
+
+  void fetch_next_rows(Index row, int rows) {
+    const Index bytes = rows * product_.depth * Index{sizeof(float)};
+    ahead_ = Lookahead(product_.left + row * product_.depth, bytes, bytes, left_end_, product_.depth);
   }
 
   // So few sums would wait for each other's latency, but runs do not depend on each other. Takes all of a whole pass
@@ -128,33 +146,51 @@ class FloatTiles {
   F32 totals_[kPassRows * kTileWidth];
   const FloatProduct& product_;
   const FloatFinish finish_;
-  const float* right_ = nullptr;
+  const float *right_ = nullptr, *left_end_ = nullptr;
   Index first_row_ = 0, begin_ = 0, end_ = 0;
   Index next_pass_ = 0;  // From `right_`.
   Index tiles_for_a_panel_ = 1, tiles_to_wait_ = 0, panels_fetched_ = 0;
-  Lookahead ahead_;
+  Lookahead ahead_{this, 0, 0, nullptr, 0};  // Idle, on memory that is mapped.
 };
 
 void float_gemm(const FloatProduct& product, const Epilogue& epilogue, Index rows, Index columns) {
-  FloatTiles tiles(product, epilogue);
+  FloatTiles tiles(product, epilogue, rows, columns);
   cover_columns<kTileSums>(rows, columns, [&](auto vecs, Index column, int last_lanes) OCTAVO_ALWAYS {
     tiles.run_group<vecs>(rows, column, last_lanes);
   });
 }
 
+// The rows of a matrix to pack may lie far apart, where the hardware does not foresee them.
+OCTAVO_INLINE void prefetch_line_ahead(const float* at, Index stride) {
+  prefetch_to_l2(reinterpret_cast<uintptr_t>(at) + kLanes * stride * sizeof(float));
+}
+
+void pack_float_rows(const Unpacked& matrix, float* packed) {
+  const Index depth = matrix.depth, stride = matrix.depth_stride;
+  for_pieces<kMostVecs * kPanel>(matrix.columns, [&](Index column, int count) OCTAVO_ALWAYS {
+    for (Index k = 0; k < depth; ++k) {
+      const float* row = static_cast<const float*>(matrix.data) + k * stride + column;
+      OCTAVO_UNROLL for (int at = 0; at < kMostVecs * kPanel; at += kPanel) {
+        if (at >= count) break;
+        if (k + kLanes < depth) prefetch_line_ahead(row + at, stride);
+        store(packed + (column + at) * depth + k * kPanel, load(row + at, count - at));
+      }
+    }
+  });
+}
+
 // One of the two strides must be 1.
 void pack_float(const Unpacked& matrix, float* packed) {
-  const Index depth = matrix.depth, depth_stride = matrix.depth_stride, column_stride = matrix.column_stride;
+  if (matrix.column_stride == 1) return pack_float_rows(matrix, packed);
+  const Index depth = matrix.depth, column_stride = matrix.column_stride;
   for_pieces<kPanel>(matrix.columns, [&](Index column, int lanes) OCTAVO_ALWAYS {
     const float* origin = static_cast<const float*>(matrix.data) + column * column_stride;
+    const Index ahead = column + Index{2} * kPanel <= matrix.columns ? column_stride : 0;
     float* panel = packed + column * depth;
-    if (column_stride == 1) {
-      for (Index k = 0; k < depth; ++k) store(panel + k * kPanel, load(origin + k * depth_stride, lanes));
-      return;
-    }
     for_pieces<kLanes>(depth, [&](Index k, int count) OCTAVO_ALWAYS {
       F32 block[kLanes];
       OCTAVO_UNROLL for (int i = 0; i < kLanes; ++i) {
+        if (i < lanes) prefetch_line_ahead(origin + i * column_stride + k, ahead);
         block[i] = i < lanes ? load(origin + i * column_stride + k, count) : splat(0);
       }
       transpose(block);

@@ -100,9 +100,9 @@ void softmax_block(const SoftmaxBlock& arguments, Index rows) {
 void divide_rows(const float* x, Index x_stride, const float* divisors, Index rows, Index width, float* y,
                  Index y_stride) {
   for (Index row = 0; row < rows; ++row, x += x_stride, y += y_stride) {
-    const F32 divisor = splat(divisors[row]);
+    const F32 factor = splat(1 / divisors[row]);
     for_pieces<kLanes>(width,
-                       [&](Index at, int count) OCTAVO_ALWAYS { store(y + at, load(x + at, count) / divisor, count); });
+                       [&](Index at, int count) OCTAVO_ALWAYS { store(y + at, load(x + at, count) * factor, count); });
   }
 }
 

@@ -132,6 +132,7 @@ struct FloatProduct {
   Index depth;
   const float* bias = nullptr;
   const void* right_end = nullptr;  // If not null, packed panels are prefetched up to here.
+  bool results_in_cache = false;
 };
 
 // Element (k, column) of a matrix to pack is at data[k * depth_stride + column * column_stride].
@@ -237,7 +238,7 @@ struct KernelTable {
   // Runs the epilogue on the standardized values, as one row. Meanwhile it fetches those that lie `ahead` of them.
   void (*standardize)(const float* x, Index count, Standard, Index ahead, const Epilogue&);
   void (*softmax_block)(const SoftmaxBlock&, Index rows);
-  // y = x / divisor for each row.
+  // y = x * (1 / divisor) for each row.
   void (*divide_rows)(const float* x, Index x_stride, const float* divisors, Index rows, Index width, float* y,
                       Index y_stride);
 

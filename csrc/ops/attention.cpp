@@ -8,7 +8,7 @@ namespace octavo {
 namespace {
 
 constexpr Index kKeyBlock = 256;    // It fixes the order of the sums, so it must not depend on anything.
-constexpr Index kQueryBlock = 192;  // The most queries that share one packing of the keys.
+constexpr Index kQueryBlock = 384;  // The most queries that share one packing of the keys.
 constexpr Index kScoreRows = 24;    // Their scores stay in L1 between the two products.
 
 enum class Causal : uint8_t { kNo, kFromFirstKey, kFromLastKey };
@@ -91,13 +91,13 @@ class QueryTask {
     for (Index row = 0; row < count_; row += kScoreRows) {
       const Index rows = min_of(kScoreRows, count_ - row), seen = min_of(keys, keys_seen_before(row + rows) - key);
       if (seen <= 0) continue;
-      const FloatProduct scores{p_.q.at<float>(batch_, head_, first_ + row),
-                                p_.q.strides[kToken],
-                                keys_,
-                                kPanel,
-                                depth_ * kPanel,
-                                depth_,
-                                nullptr};
+      const FloatProduct scores{.left = p_.q.at<float>(batch_, head_, first_ + row),
+                                .left_stride = p_.q.strides[kToken],
+                                .right = keys_,
+                                .right_stride = kPanel,
+                                .panel_stride = depth_ * kPanel,
+                                .depth = depth_,
+                                .results_in_cache = true};
       kernels.float_gemm(scores, store_to(scores_, stride, false), rows, round_up(seen, kPanel));
       kernels.softmax_block(softmax_of(row, key, seen, stride), rows);
       weighted.depth = seen;
@@ -182,9 +182,7 @@ class Attention {
     p.visible = causal_ == Causal::kNo ? p.keys : causal_ == Causal::kFromFirstKey ? 1 : 1 + p.keys - p.queries;
     p.visible_step = causal_ == Causal::kNo ? 0 : 1;
     if (p.queries == 1 && p.group > 1) treat_group_as_queries(p);
-    // Smaller blocks pack the keys more often, so they are only for threads that would have no other work.
-    Index block = kQueryBlock;
-    while (block > 2 * kScoreRows && p.batch * p.heads * ceil_div(p.queries, block) < call.host.threads()) block /= 2;
+    const Index block = queries_for_a_task(p, call.host.threads());
     const Index blocks = ceil_div(p.queries, block);
     const Index work =
         max_of(min_of(p.queries, block), 8) * (p.keys + kPanel) * (p.q.sizes[kDepth] + p.v.sizes[kDepth]);
@@ -252,6 +250,15 @@ class Attention {
       p.out.adopt(kToken, full, 1);
     }
     return {};
+  }
+
+  // Smaller blocks pack the keys more often. They are for evening out the threads' work, and the smallest for threads
+  // that would have none.
+  static Index queries_for_a_task(const Problem& p, Index threads) {
+    const auto tasks = [&](Index block) { return p.batch * p.heads * ceil_div(p.queries, block); };
+    Index block = threads > 1 && tasks(kQueryBlock) < 8 * threads ? kQueryBlock / 2 : kQueryBlock;
+    while (block > 2 * kScoreRows && tasks(block) < threads) block /= 2;
+    return block;
   }
 
   // When decoding, the heads that share keys become the rows of one product, so the cache is read once for them all.
