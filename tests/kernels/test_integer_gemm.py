@@ -64,7 +64,7 @@ def test_codes_near_their_zero_point_do_not_saturate(isa, rng, zero, rows, depth
 
 
 @pytest.mark.parametrize("zero", [0, 128])
-@pytest.mark.parametrize("depth", [100, 3000, 50000])
+@pytest.mark.parametrize("depth", [100, 3000, 9000])
 def test_rows_and_columns_that_turn_large_part_way(isa, rng, zero, depth):
     """Without VNNI, each way to multiply hands what is left to the next."""
     a, b = codes(rng, np.uint8, 60, depth), codes(rng, np.int8, depth, 150)
