@@ -187,7 +187,7 @@ class Attention {
     const Index work =
         max_of(min_of(p.queries, block), 8) * (p.keys + kPanel) * (p.q.sizes[kDepth] + p.v.sizes[kDepth]);
     constexpr Index kTaskWork = Index{1} << 19;
-    call.for_ranges(p.batch * p.heads * blocks, ceil_div(kTaskWork, work), [&](Index first, Index count) {
+    call.for_rows(p.batch * p.heads * blocks, ceil_div(kTaskWork, work), [&](Index first, Index count) {
       for (Index i = first; i < first + count; ++i) {
         QueryTask(call, p, settings_, i / blocks / p.heads, i / blocks % p.heads, i % blocks * block, block).run();
       }

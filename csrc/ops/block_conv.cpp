@@ -72,7 +72,7 @@ class BlockConv {
     const Index height = padded.size[kHeight], width = padded.size[kWidth], channels = padded.channels;
     const Index first = min_of(width, placed[kWidth].before), end = min_of(width, first + image.size[kWidth]);
     const Index together = channels == image.channels ? max_of(1, end - first) : 1;
-    call.for_ranges(padded.batch * height, rows_per_task(width * channels), [&](Index first_line, Index lines) {
+    call.for_rows(padded.batch * height, rows_per_task(width * channels), [&](Index first_line, Index lines) {
       for (Index line = first_line; line < first_line + lines; ++line) {
         const Index y = line % height - placed[kHeight].before, start = line * width * channels;
         const bool inside = y >= 0 && y < image.size[kHeight];

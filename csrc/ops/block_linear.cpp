@@ -33,7 +33,7 @@ class BlockLinear {
     const Index rows = call[0].shape.rows(), depth = projections_.depth(), padded = padded_depth();
     BlockCodes codes;
     if (!codes.reserve(call, checked_product({rows, padded}), rows, format_)) return;
-    call.for_ranges(depth > 0 ? rows : 0, rows_per_task(depth), [&](Index first, Index count) {
+    call.for_rows(depth > 0 ? rows : 0, rows_per_task(depth), [&](Index first, Index count) {
       const Index together = depth == padded ? count : 1;
       for (Index row = first; row < first + count; row += together)
         codes.quantize(call, call[0].as<float>() + row * depth, together * depth, row * padded);

@@ -4,18 +4,33 @@ namespace octavo {
 namespace {
 
 constexpr Index kColumnUnit = 64;            // The widest tile.
+constexpr Index kTileRows = 6;
+constexpr Index kRowUnit = 24;               // Every tile's height divides it.
 constexpr Index kTaskWork = Index{1} << 21;  // About 10 microseconds.
 
 // Below these sizes, the work is to store the results and to fetch the weights.
 Index depth_of(const ProductSize& size) { return max_of(size.depth_bytes, 64); }
 Index column_work(const ProductSize& size, Index rows) { return max_of(rows, 8) * depth_of(size); }
 
-Blocking by_size(const ProductSize& size) {
-  constexpr Index kRowUnit = 24;                   // Every tile's height divides it.
+// Whether each thread takes rows of its own. It then reads what it wrote in the layer before, which costs far less than
+// fetching it from another core, but it needs all of the weights.
+bool shares_rows(const ProductSize& size, Index threads) {
+  const Index rows = size.rows / threads;
+  return size.count == 1 && rows >= kRowUnit &&
+         size.depth_bytes * size.columns <= 8 * rows * (size.depth_bytes + size.columns);
+}
+
+Index block_rows(const ProductSize& size, Index threads) {
   constexpr Index kLeftBytes = Index{256} * 1024;  // The left block stays in L2 while the weights pass through.
   // With fewer rows, fetching the weights would take as long as using them.
   const Index most = max_of(144, min_of(kLeftBytes / depth_of(size), kMostBlockRows));
-  const Index rows = min_of(round_up(ceil_div(size.rows, ceil_div(size.rows, most)), kRowUnit), size.rows);
+  const Index blocks = ceil_div(size.rows, most);
+  if (threads > 1 && shares_rows(size, threads)) return ceil_div(size.rows, round_up(blocks, threads));
+  return min_of(round_up(ceil_div(size.rows, blocks), kRowUnit), size.rows);
+}
+
+Blocking by_size(const ProductSize& size, Index threads) {
+  const Index rows = block_rows(size, threads);
   return {rows, round_up(min_of(size.columns, ceil_div(kTaskWork, column_work(size, rows))), kColumnUnit)};
 }
 
@@ -40,11 +55,10 @@ bool is_uneven(const ProductSize& size, const Blocking& blocking, Index threads)
 }  // namespace
 
 Blocking choose_blocking(const Call& call, const ProductSize& size) {
-  constexpr Index kTileRows = 6;
   if (size.rows <= kMostBlockRows && size.columns < kTaskWork / column_work(size, size.rows))
     return {size.rows, round_up(size.columns, kColumnUnit)};  // So little work that the divisions below would show.
   const Index threads = call.host.threads();
-  Blocking blocking = by_size(size);
+  Blocking blocking = by_size(size, threads);
   if (size.is_int8 && call.kernels.prepares_rows) blocking.columns = widened_columns(size, blocking, threads);
   // Columns are cut first, since threads that share columns each fetch their weights.
   while (threads > 1 && min_of(blocking.columns, size.columns) * column_work(size, blocking.rows) >= kTaskWork &&

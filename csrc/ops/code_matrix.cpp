@@ -68,7 +68,7 @@ bool CodeMatrix::prepare(Call& call, int first, bool needs_sums) {
   if (!is_float && !read_grids(call, first, rows)) return false;
   if (in_place && !needs_sums) return true;
 
-  call.for_ranges(rows, rows_per_task(depth), [&](Index row, Index count) {
+  call.for_rows(rows, rows_per_task(depth), [&](Index row, Index count) {
     if (is_float) {
       call.kernels.quantize_rows(x.as<float>() + row * depth, count, depth, codes + row * stride, stride, scales + row,
                                  zeros + row);

@@ -67,7 +67,7 @@ class DepthwiseConv {
     const Index shared =
         max_of(ceil_div(height * result.batch * across, call.host.threads()), rows_per_task(pixels * channels_) / 2);
     const Index most = max_of(2 * window_.reach(kHeight), min_of(tallest, shared));
-    const Index lines = round_up(ceil_div(height, ceil_div(height, most)), slides ? 1 : 4),
+    const Index lines = round_up(min_of(height, call.even_grain(height, most)), slides ? 1 : 4),
                 down = ceil_div(height, lines);
     call.for_tasks(result.batch * down * across, [&](Index task) {
       const Index sample = task / across / down, y = task / across % down * lines, x = task % across * pixels;

@@ -77,7 +77,7 @@ class Slice {
     const Index width = shape[axis] * inner;
     const Move move{
         call[0].as<uint8_t>() + clamp(start_) * inner, size * inner, out, width, width, call[1].as<uint8_t>()};
-    call.for_ranges(shape.span(0, axis), ceil_div(kTaskBytes, width + 64),
+    call.for_rows(shape.span(0, axis), ceil_div(kTaskBytes, width + 64),
                     [&](Index row, Index rows) { move.run(call, row, rows); });
     return {};
   }
@@ -116,7 +116,7 @@ class Concat {
     // A block of the result is small enough to stay in L1 while the parts fill it in.
     const Index inner = shape.span(axis + 1, shape.rank), stride = total * inner,
                 block = ceil_div(kTaskBytes / 8, stride);
-    call.for_ranges(shape.span(0, axis), 4 * block, [&](Index first, Index count) {
+    call.for_rows(shape.span(0, axis), 4 * block, [&](Index first, Index count) {
       for (Index row = first; row < first + count; row += block) {
         uint8_t* to = out;
         for (int i = 0; i < parts; ++i) {

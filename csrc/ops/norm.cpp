@@ -51,7 +51,7 @@ class Norm {
                         .inner_epsilon = inner_epsilon_,
                         .outer_epsilon = outer_epsilon_};
     if (width == 0 && !gives_codes_) return {};
-    call.for_ranges(rows, rows_per_task(2 * width),
+    call.for_rows(rows, rows_per_task(2 * width),
                     [&](Index row, Index count) { run_rows(call, whole, out, row, row + count); });
     return {};
   }

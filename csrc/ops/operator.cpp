@@ -50,6 +50,12 @@ Status Call::expect_rank(int index, int least, int most) const {
   return fail(name(index), " must have from ", least, " to ", most, " axes, not shape ", shape);
 }
 
+Index Call::even_grain(Index total, Index most) const {
+  if (total <= most) return most;
+  const Index tasks = ceil_div(total, most), threads = host.threads();
+  return ceil_div(total, tasks > threads ? round_up(tasks, threads) : tasks);
+}
+
 void* Call::lease(Index count, Index item_bytes) {
   Index bytes = 0;
   const bool sane = count >= 0 && !__builtin_mul_overflow(count, item_bytes, &bytes);

@@ -92,6 +92,12 @@ class Call {
   void for_ranges(Index total, Index grain, const Body& body) {
     for_tasks(ceil_div(total, grain), [&](Index task) { body(task * grain, min_of(grain, total - task * grain)); });
   }
+  // The same, but with as many rows for one thread as for another. Each then keeps its rows from layer to layer.
+  template <class Body>
+  void for_rows(Index rows, Index grain, const Body& body) {
+    for_ranges(rows, even_grain(rows, grain), body);
+  }
+  [[nodiscard]] Index even_grain(Index total, Index most) const;
 
   void* lease(Index count, Index item_bytes);
   // Replaces an input by its broadcast to `shape`, in scratch that lasts for the call. At most once for each input.

@@ -43,7 +43,7 @@ bool Patches::pad() {
       code_scratch_.take<uint8_t>(call_, checked_product({shape.batch, height_, width_, shape.channels}, kQuad));
   if (!codes) return false;
   // A long line, as in 1-D, is shared among tasks too.
-  const Index lines = rows_per_task(line_bytes), down = ceil_div(height_, lines);
+  const Index lines = call_.even_grain(height_, rows_per_task(line_bytes)), down = ceil_div(height_, lines);
   const Index pixels = line_bytes > 4 * kTaskElements ? rows_per_task(shape.channels) : width_,
               across = ceil_div(width_, pixels);
   call_.for_tasks(shape.batch * down * across, [&](Index task) {

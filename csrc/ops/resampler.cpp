@@ -30,7 +30,7 @@ void Resampler::mix(const BoundChain& output) const {
   const float scale = are_codes ? *call_[1].as<float>() : 1;
   constexpr Index kFloatsInL1 = 2048;
   const Index pixels = ceil_div(kFloatsInL1, channels);
-  call_.for_ranges(result_.batch * height, lines_per_task(), [&](Index first, Index count) {
+  call_.for_rows(result_.batch * height, lines_per_task(), [&](Index first, Index count) {
     Lease line_scratch, pixel_scratch;
     auto* line = line_scratch.take<float>(call_, image_.size[kWidth] * channels);
     auto* values = pixel_scratch.take<float>(call_, round_up(pixels * channels, kPanel));
@@ -54,7 +54,7 @@ void Resampler::mix(const BoundChain& output) const {
 void Resampler::take_greatest(uint8_t* out) const {
   const Index height = result_.size[kHeight], width = result_.size[kWidth],
               pixel_bytes = image_.channels * size_of(call_[0].type);
-  call_.for_ranges(result_.batch * height, lines_per_task(), [&](Index first, Index count) {
+  call_.for_rows(result_.batch * height, lines_per_task(), [&](Index first, Index count) {
     Lease scratch;
     auto* line = scratch.take<char>(call_, image_.size[kWidth] * pixel_bytes);
     if (!line) return;
