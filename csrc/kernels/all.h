@@ -5,6 +5,7 @@
 #include "kernels/block_gemm.h"
 #include "kernels/combine.h"
 #include "kernels/depthwise.h"
+#include "kernels/dynamic_codes.h"
 #include "kernels/float_gemm.h"
 #include "kernels/int8_gemm.h"
 #include "kernels/norm.h"

@@ -2,7 +2,7 @@
 // with a lane of its own, which takes the reductions and divisions out of the cost of a block.
 #pragma once
 
-#include "kernels/codes.h"
+#include "kernels/dynamic_codes.h"
 
 namespace octavo {
 namespace {

@@ -26,6 +26,18 @@ OCTAVO_INLINE void for_pieces(Index total, Body body) {
   if (start < total) body(start, static_cast<int>(total - start));
 }
 
+// Lane i of the result combines all the lanes of rows[i], which are overwritten.
+template <class Combine>
+OCTAVO_INLINE I32 reduce_each(I32 (&rows)[kLanes], Combine combine) {
+  OCTAVO_UNROLL for (int half = kLanes / 2; half > 0; half /= 2) {
+    OCTAVO_UNROLL for (int i = 0; i < half; ++i) {
+      const F32 a = from_bits(rows[i]), b = from_bits(rows[i + half]);
+      rows[i] = combine(bits_of(zip<0>(a, b)), bits_of(zip<1>(a, b)));
+    }
+  }
+  return rows[0];
+}
+
 // A grid's ends, in steps from its zero.
 struct Bounds {
   float low, high;
@@ -58,22 +70,6 @@ void quantize(const float* x, Index total, Grid grid, uint8_t flip, uint8_t* cod
     const auto steps = [&](int offset, int left)
                            OCTAVO_ALWAYS { return load(x + start + offset, left) / splat(grid.scale); };
     store_bytes(codes + start, encode(count, grid, steps) ^ splat_byte(flip), count);
-  });
-}
-
-// The same codes, for a grid that was fitted to these very values: they need no clamp, and nothing can overflow. A
-// product with the reciprocal, corrected once by its exact remainder, is then the correctly rounded quotient.
-OCTAVO_INLINE void quantize_fitted(const float* x, Index total, Grid grid, uint8_t* codes) {
-  if (!(grid.scale > 1e-20F && grid.scale < 1e20F)) return quantize(x, total, grid, 0, codes);
-  const F32 reciprocal = splat(1 / grid.scale), minus_scale = splat(-grid.scale);
-  for_pieces<kVectorBytes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
-    I32 steps[4];
-    OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
-      const F32 value = i * kLanes < count ? load(x + start + i * kLanes, count - i * kLanes) : splat(0);
-      const F32 guess = value * reciprocal;
-      steps[i] = round_to_int(fma(fma(guess, minus_scale, value), reciprocal, guess));
-    }
-    store_bytes(codes + start, narrow(steps[0], steps[1], steps[2], steps[3], grid.zero), count);
   });
 }
 
@@ -141,100 +137,6 @@ __attribute__((noinline)) void look_up_codes(const uint8_t* from, Index from_str
     if (run == staged) copy_codes(from + row * from_stride, from_stride, count, width, 0, staged, width);
     look_up_run(run, count * width, table, result);
     if (result == staged) copy_codes(staged, width, count, width, 0, to + row * to_stride, to_stride);
-  }
-}
-
-// As signed integers, the bits of floats order the positive ones; as unsigned, the negative ones. NaN lies beyond
-// infinity in both, so it is caught for free.
-struct RangeFinder {
-  I32 high = splat_int(0), low = splat_int(INT32_MIN);
-
-  OCTAVO_INLINE void include(F32 v) {
-    high = max(high, bits_of(v));
-    low = max_unsigned(low, bits_of(v));
-  }
-  [[nodiscard]] OCTAVO_INLINE Range range() const {
-    return {reduce(from_bits(low), [](F32 a, F32 b) { return from_bits(max_unsigned(bits_of(a), bits_of(b))); }),
-            reduce(from_bits(high), [](F32 a, F32 b) { return from_bits(max(bits_of(a), bits_of(b))); })};
-  }
-};
-
-// Lane i of the result combines all the lanes of rows[i], which are overwritten.
-template <class Combine>
-OCTAVO_INLINE I32 reduce_each(I32 (&rows)[kLanes], Combine combine) {
-  OCTAVO_UNROLL for (int half = kLanes / 2; half > 0; half /= 2) {
-    OCTAVO_UNROLL for (int i = 0; i < half; ++i) {
-      const F32 a = from_bits(rows[i]), b = from_bits(rows[i + half]);
-      rows[i] = combine(bits_of(zip<0>(a, b)), bits_of(zip<1>(a, b)));
-    }
-  }
-  return rows[0];
-}
-
-struct Ranges {
-  F32 low, high;
-};
-
-// Lane i has the range that scan(i), a RangeFinder, has found.
-template <class Scan>
-OCTAVO_INLINE Ranges ranges_of(Scan scan) {
-  I32 highs[kLanes], lows[kLanes];
-  for (int i = 0; i < kLanes; ++i) {
-    const RangeFinder finder = scan(i);
-    highs[i] = finder.high;
-    lows[i] = finder.low;
-  }
-  return {from_bits(reduce_each(lows, [](I32 a, I32 b) { return max_unsigned(a, b); })),
-          from_bits(reduce_each(highs, [](I32 a, I32 b) { return max(a, b); }))};
-}
-
-OCTAVO_INLINE RangeFinder scan(const float* x, Index total) {
-  RangeFinder even, odd;
-  for_pieces<4 * kLanes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
-    OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
-      if (i * kLanes < count) (i % 2 ? odd : even).include(load(x + start + i * kLanes, count - i * kLanes));
-    }
-  });
-  return RangeFinder{max(even.high, odd.high), max_unsigned(even.low, odd.low)};
-}
-
-Range find_range(const float* x, Index total) { return scan(x, total).range(); }
-
-// DynamicQuantizeLinear's grid. A range that is not finite gives a scale that is not, which spoils what it scales.
-Grid fit_grid(Range range) {
-  const float scale = range.high == range.low ? 1.F : (range.high - range.low) / 255.F;
-  const float zero = lesser(greater(0.F - range.low / scale, 0.F), 255.F);
-  return {scale, static_cast<int>((zero + 0x1.8p23F) - 0x1.8p23F), 0, 255};
-}
-
-// Fitting the grid is most of a short row's cost, so sixteen rows share the reductions and divisions.
-void quantize_sixteen_rows(const float* x, Index width, uint8_t* codes, Index codes_stride, float* scales,
-                           uint8_t* zeros) {
-  const Ranges ranges = ranges_of([&](int row) OCTAVO_ALWAYS { return scan(x + row * width, width); });
-  const F32 span = ranges.high - ranges.low;
-  const F32 scale = select(bits_of(abs(span)) < splat_int(1), splat(1), span / splat(255));
-  const I32 zero = nearest(splat(0) - ranges.low / scale, {0, 255});
-  store(scales, scale);
-  store_bytes(zeros, narrow(zero, zero, zero, zero, 0), kLanes);
-  for (int row = 0; row < kLanes; ++row)
-    quantize_fitted(x + row * width, width, {scales[row], zeros[row], 0, 255}, codes + row * codes_stride);
-}
-
-void quantize_rows(const float* x, Index rows, Index width, uint8_t* codes, Index codes_stride, float* scales,
-                   uint8_t* zeros) {
-  constexpr Index kShortRow = 384;  // Sixteen of them stay in L1.
-  Index first = 0;
-  for (; width <= kShortRow && first + kLanes <= rows; first += kLanes)
-    quantize_sixteen_rows(x + first * width, width, codes + first * codes_stride, codes_stride, scales + first,
-                          zeros + first);
-  // Each row's grid is found one turn early, so that its reduction and divisions hide behind the row before.
-  Grid next = first < rows ? fit_grid(find_range(x + first * width, width)) : Grid{};
-  for (Index row = first; row < rows; ++row) {
-    const Grid grid = next;
-    if (row + 1 < rows) next = fit_grid(find_range(x + (row + 1) * width, width));
-    scales[row] = grid.scale;
-    zeros[row] = static_cast<uint8_t>(grid.zero);
-    quantize_fitted(x + row * width, width, grid, codes + row * codes_stride);
   }
 }
 

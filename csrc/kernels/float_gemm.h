@@ -14,6 +14,8 @@ constexpr Index kSumRun = 256;
 constexpr Index kPassDepth = 4 * kSumRun;
 constexpr Index kPassRows = 144;
 constexpr Index kLeastDepthToFetch = 64;
+// So few rows read weights as fast as the cache gives them, and leave no room for prefetching.
+constexpr int kShortTile = full_rows(kTileSums, kTileWidth) / 2;
 
 class FloatTiles {
  public:
@@ -21,13 +23,18 @@ class FloatTiles {
       : product_(product), finish_(epilogue) {
     // With so few columns, the rows are what comes from afar.
     if (product.right_end && columns <= Index{kTileWidth} * kLanes / 2 && rows > kMostRows &&
-        product.left_stride == product.depth && product.depth <= kPassDepth)
+        product.left_stride == product.depth && product.depth >= kLeastDepthToFetch && product.depth <= kPassDepth)
       left_end_ = product.left + rows * product.depth;
+    // The hardware foresees results that follow each other.
+    fetches_results_ = !product.results_in_cache && (epilogue.stride > columns || columns > Index{kTileWidth} * kLanes);
   }
 
+  // Each tile's rows run across `groups` groups of columns before the next tile starts. More than one needs a depth
+  // of one pass.
   template <int Vecs>
-  void run_group(Index rows, Index column, int last_lanes) {
+  void run_groups(Index rows, Index column, Index groups, int last_lanes) {
     const FloatProduct& p = product_;
+    groups_ = groups;
     constexpr int kFull = full_rows(kTileSums, Vecs);
     right_ = p.right + column / kPanel * p.panel_stride;
     const Index rows_at_once = p.depth > kPassDepth ? kPassRows : rows;
@@ -40,7 +47,7 @@ class FloatTiles {
         tiles_for_a_panel_ = greater<Index>(1, height / kFull / Vecs);
         panels_fetched_ = 0;
         // The hardware keeps up with shallow panels, which follow each other closely.
-        tiles_to_wait_ = p.right_end && p.depth >= kLeastDepthToFetch ? 0 : -1;
+        tiles_to_wait_ = p.right_end && p.depth >= kLeastDepthToFetch && groups == 1 ? 0 : -1;
         cover_rows<kTileSums, Vecs>(*this, height, column, last_lanes);
         begin_ = end_;
       } while (begin_ < p.depth);
@@ -52,36 +59,45 @@ class FloatTiles {
     const FloatProduct& p = product_;
     for (Index local = strip.row; local < strip.row + strip.tiles * Rows; local += Rows) {
       const Index row = first_row_ + local;
-      if (end_ == p.depth && !p.results_in_cache) finish_.prefetch<Rows, Vecs>(row, strip.column);
       if (Vecs <= 2 && left_end_) {
         fetch_next_rows(row, Rows);
       } else if (tiles_to_wait_-- == 0) {
         fetch_next_panel(Vecs);
       }
+      if (end_ == p.depth && groups_ == 1 && fetches_results_) finish_.prefetch<Rows, Vecs>(row, strip.column);
       F32* totals = totals_ + (p.depth > kPassDepth ? local * Vecs : 0);
-      F32 y[Rows][Vecs];
-      Index k = begin_;
-      if constexpr (Rows * Vecs * kParts <= 2) k = add_runs_together<Rows, Vecs>(totals, row);
-      do {
-        const Index stop = lesser(end_, k + kSumRun);
-        multiply(y, row, k, stop);
-        if (k > 0) {
-          OCTAVO_FOR_TILE (r, v) y[r][v] = y[r][v] + totals[r * Vecs + v];
-        }
-        if (stop < p.depth) {
-          OCTAVO_FOR_TILE (r, v) totals[r * Vecs + v] = y[r][v];
-        }
-        k = stop;
-      } while (k < end_);
-      if (end_ < p.depth) continue;
-      if (p.bias) {
-        OCTAVO_FOR_TILE (r, v) y[r][v] = y[r][v] + load(p.bias + strip.column + v * kLanes);
-      }
-      finish_.finish(y, strip, row);
+      Strip tile = strip;
+      const float* right = right_;
+      for (Index left = groups_; left > 0; --left, tile.column += Index{Vecs} * kLanes, right += Vecs * p.panel_stride)
+        run_tile<Rows, Vecs>(tile, row, right, totals);
     }
   }
 
  private:
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void run_tile(const Strip& tile, Index row, const float* right, F32* totals) {
+    const FloatProduct& p = product_;
+    F32 y[Rows][Vecs];
+    Index k = begin_;
+    if constexpr (Rows * Vecs * kParts <= 2) k = add_runs_together<Rows, Vecs>(totals, row, right);
+    do {
+      const Index stop = lesser(end_, k + kSumRun);
+      multiply(y, row, right, k, stop);
+      if (k > 0) {
+        OCTAVO_FOR_TILE (r, v) y[r][v] = y[r][v] + totals[r * Vecs + v];
+      }
+      if (stop < p.depth) {
+        OCTAVO_FOR_TILE (r, v) totals[r * Vecs + v] = y[r][v];
+      }
+      k = stop;
+    } while (k < end_);
+    if (end_ < p.depth) return;
+    if (p.bias) {
+      OCTAVO_FOR_TILE (r, v) y[r][v] = y[r][v] + load(p.bias + tile.column + v * kLanes);
+    }
+    finish_.finish(y, tile, row);
+  }
+
   // While one pass is computed, its tiles fetch the next one's panels in turn.
   void fetch_next_panel(int vecs) {
     const Index panel = next_pass_ + panels_fetched_ * product_.panel_stride, depth = end_ - begin_;
@@ -98,7 +114,7 @@ class FloatTiles {
   // So few sums would wait for each other's latency, but runs do not depend on each other. Takes all of a whole pass
   // but its last run, and returns where it stopped.
   template <int Rows, int Vecs>
-  OCTAVO_INLINE Index add_runs_together(F32* totals, Index row) const {
+  OCTAVO_INLINE Index add_runs_together(F32* totals, Index row, const float* right) const {
     constexpr int kRuns = kPassDepth / kSumRun - 1;
     if (end_ - begin_ <= kRuns * kSumRun) return begin_;
     const FloatProduct p = product_;
@@ -107,8 +123,8 @@ class FloatTiles {
       OCTAVO_UNROLL for (int run = 0; run < kRuns; ++run) {
         const Index k = start + run * kSumRun;
         OCTAVO_FOR_TILE (r, v) {
-          const F32 right = load(right_ + k * p.right_stride + v * p.panel_stride);
-          sums[run][r][v] = fma(splat(p.left[(row + r) * p.left_stride + k]), right, sums[run][r][v]);
+          const F32 weights = load(right + k * p.right_stride + v * p.panel_stride);
+          sums[run][r][v] = fma(splat(p.left[(row + r) * p.left_stride + k]), weights, sums[run][r][v]);
         }
       }
     }
@@ -120,7 +136,7 @@ class FloatTiles {
   }
 
   template <int Rows, int Vecs>
-  OCTAVO_INLINE void multiply(F32 (&sums)[Rows][Vecs], Index row, Index begin, Index end) {
+  OCTAVO_INLINE void multiply(F32 (&sums)[Rows][Vecs], Index row, const float* right, Index begin, Index end) {
     const Index left_stride = product_.left_stride;
     const Index right_stride = product_.right_stride, panel_stride = product_.panel_stride;
     // One pointer serves three rows. With one for each, which the compiler would choose, x86 runs out of registers.
@@ -129,9 +145,9 @@ class FloatTiles {
     OCTAVO_FOR_TILE (r, v) sums[r][v] = splat(0);
     Lookahead ahead = ahead_;
     Index at = begin * right_stride;
-    const float *right = right_, *last = rows[0] + (end - begin);
+    const float* last = rows[0] + (end - begin);
     for (; rows[0] != last; at += right_stride) {
-      ahead.advance();
+      if constexpr (Rows > kShortTile) ahead.advance();
       F32 held[Vecs];
       OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { held[v] = load(right + at + v * panel_stride); }
       OCTAVO_FOR_TILE (r, v) sums[r][v] = fma(splat(rows[r / 3][r % 3 * left_stride]), held[v], sums[r][v]);
@@ -147,7 +163,8 @@ class FloatTiles {
   const FloatProduct& product_;
   const FloatFinish finish_;
   const float *right_ = nullptr, *left_end_ = nullptr;
-  Index first_row_ = 0, begin_ = 0, end_ = 0;
+  bool fetches_results_;
+  Index groups_ = 1, first_row_ = 0, begin_ = 0, end_ = 0;
   Index next_pass_ = 0;  // From `right_`.
   Index tiles_for_a_panel_ = 1, tiles_to_wait_ = 0, panels_fetched_ = 0;
   Lookahead ahead_{this, 0, 0, nullptr, 0};  // Idle, on memory that is mapped.
@@ -155,8 +172,13 @@ class FloatTiles {
 
 void float_gemm(const FloatProduct& product, const Epilogue& epilogue, Index rows, Index columns) {
   FloatTiles tiles(product, epilogue, rows, columns);
-  cover_columns<kTileSums>(rows, columns, [&](auto vecs, Index column, int last_lanes) OCTAVO_ALWAYS {
-    tiles.run_group<vecs>(rows, column, last_lanes);
+  // A short tile cannot pay for starting a group, and shallow ones store faster along the rows than down the columns.
+  const bool goes_across =
+      rows <= kShortTile ? product.depth <= kPassDepth : product.depth <= kShallowDepth && !product.results_in_cache;
+  const Index width = Index{group_vecs<kTileSums>(rows)} * kLanes;
+  const Index merged = goes_across ? greater<Index>(0, columns / width - 1) : 0;
+  cover_columns<kTileSums>(rows, columns - merged * width, [&](auto vecs, Index column, int last_lanes) OCTAVO_ALWAYS {
+    tiles.run_groups<vecs>(rows, column == 0 ? 0 : column + merged * width, column == 0 ? 1 + merged : 1, last_lanes);
   });
 }
 

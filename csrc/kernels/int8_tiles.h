@@ -33,6 +33,7 @@ class Int8Tiles {
     first_row_ = area.row;
     cover_columns<Left::kSums>(area.rows, area.columns, [&](auto vecs, Index offset, int last_lanes) OCTAVO_ALWAYS {
       start_group<vecs>(area.column + offset, area.rows);
+      if (!kPreparesRows && vecs <= 2 && area.columns <= Index{vecs} * kLanes) fetch_rows(area, vecs);
       cover_rows<Left::kSums, vecs>(*this, area.rows, area.column + offset, last_lanes);
     });
     codes_.apply_table(area.row, area.rows, area.column, area.columns);
@@ -82,6 +83,17 @@ class Int8Tiles {
   }
 
  private:
+  // With so few columns, the rows are what comes from afar. Each tile then fetches those of the next.
+  void fetch_rows(const Area& area, int vecs) {
+    constexpr Index kLeastDepth = 256;  // The hardware foresees shorter rows, which share their pages.
+    const CodeRows& left = product_.left;
+    const int full = full_rows(Left::kSums, vecs);
+    if (left.row_offsets || left.depth < kLeastDepth || area.rows < Index{4} * kMostRows) return;
+    const uint8_t* first = row_start(left, area.row);
+    const Index bytes = area.rows * left.stride, turns = (area.rows / full - 1) * (panels_.bytes / kVectorBytes);
+    panels_.ahead = Lookahead(first, full * left.stride, bytes, first + bytes, turns);
+  }
+
   template <int Rows, int Vecs>
   OCTAVO_INLINE void add_up(I32 (&sums)[Rows][Vecs], Index row, Index column) {
     if constexpr (requires { left_.centered; }) {

@@ -77,22 +77,54 @@ Moments moments(const float* x, Index total) {
   return moments_around(x, total, sum_of(x, total) / static_cast<float>(total));
 }
 
+// Standardizes a run, and meanwhile fetches what comes after it.
+struct Standardizer {
+  static constexpr Index kSoon = 512;
+  const float* x;
+  Standard standard;
+  Index ahead;
+  uintptr_t out, out_size;
+
+  [[nodiscard]] OCTAVO_INLINE F32 at(Index index, int count) const {
+    prefetch_to_l2(reinterpret_cast<uintptr_t>(x) + (index + greater(ahead, kSoon)) * sizeof(float));
+    prefetch_to_l2(out + (index + kSoon) * out_size);
+    return fma(load(x + index, count) - splat(standard.mean), splat(standard.factor), splat(standard.shift));
+  }
+};
+
+// In one loop, the function's arithmetic hides the wait for memory.
+template <class Function>
+OCTAVO_INLINE void standardize_floats(const Standardizer values, Index total, float* out, Function function) {
+  for_pieces<kTileWidth * kLanes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
+    Bunch<kTileWidth> y;
+    OCTAVO_UNROLL for (int i = 0; i < kTileWidth; ++i) {
+      y.v[i] = i * kLanes < count ? values.at(start + i * kLanes, count - i * kLanes) : splat(0);
+    }
+    y = function(y);
+    OCTAVO_UNROLL for (int i = 0; i < kTileWidth; ++i) {
+      if (i * kLanes < count) store(out + start + i * kLanes, y.v[i], count - i * kLanes);
+    }
+  });
+}
+
 void standardize(const float* x, Index total, Standard standard, Index ahead, const Epilogue& epilogue) {
+  const bool stores_floats = epilogue.store == Store::kFloats;
+  const Standardizer values{x, standard, ahead, reinterpret_cast<uintptr_t>(epilogue.out),
+                            stores_floats ? sizeof(float) : 1};
+  if (stores_floats && epilogue.step_count <= 1) {
+    const auto run = [&](auto function) OCTAVO_ALWAYS {
+      standardize_floats(values, total, static_cast<float*>(epilogue.out), function);
+    };
+    if (epilogue.step_count == 0) return run([](auto y) OCTAVO_ALWAYS { return y; });
+    return with_function(epilogue.steps[0], run);
+  }
   constexpr int kChunk = 256;
-  const Index out_size = epilogue.store == Store::kFloats ? sizeof(float) : 1;
-  const auto in = reinterpret_cast<uintptr_t>(x), out = reinterpret_cast<uintptr_t>(epilogue.out);
-  alignas(64) float values[kChunk];
+  alignas(64) float chunk[kChunk];
   for (Index start = 0; start < total; start += kChunk) {
     const int size = up_to(total - start, kChunk);
-    for_pieces<kLanes>(size, [&](Index at, int count) OCTAVO_ALWAYS {
-      // The steps touch no memory for a while, so ask now for what comes after them.
-      constexpr Index kSoon = Index{2} * kChunk;
-      prefetch_to_l2(in + (start + at + greater(ahead, kSoon)) * sizeof(float));
-      prefetch_to_l2(out + (start + at + kSoon) * out_size);
-      store(values + at,
-            fma(load(x + start + at, count) - splat(standard.mean), splat(standard.factor), splat(standard.shift)));
-    });
-    run_epilogue(epilogue, {values, kChunk, 0, start, 1, size});
+    for_pieces<kLanes>(size,
+                       [&](Index at, int count) OCTAVO_ALWAYS { store(chunk + at, values.at(start + at, count)); });
+    run_epilogue(epilogue, {chunk, kChunk, 0, start, 1, size});
   }
 }
 

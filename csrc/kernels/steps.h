@@ -62,35 +62,46 @@ OCTAVO_INLINE Bunch<N> round_to_grid(Bunch<N> x, Grid grid) {
   OCTAVO_EACH_VECTOR(nearest_as_float(x.v[i] / splat(grid.scale), bounds_of(grid)) * splat(grid.scale));
 }
 
-void run_step(const Step& step, const Block& block, Destination to) {
+// Calls use(function) for a step that reads no operand, where the function maps a bunch of any size.
+template <class Use>
+OCTAVO_INLINE void with_function(const Step& step, Use use) {
   const float a = step.a, b = step.b;
   const Grid grid = step.grid;
   switch (step.kind) {
     case StepKind::kRelu:
-      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return at_least(0.F, x); });
+      return use([&](auto x) OCTAVO_ALWAYS { return at_least(0.F, x); });
     case StepKind::kClip:
-      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return at_most(b, at_least(a, x)); });
+      return use([&](auto x) OCTAVO_ALWAYS { return at_most(b, at_least(a, x)); });
     case StepKind::kLeakyRelu:
-      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return if_below(x, 0.F, x * a, x); });
+      return use([&](auto x) OCTAVO_ALWAYS { return if_below(x, 0.F, x * a, x); });
     case StepKind::kHardSigmoid:
-      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return at_most(1.F, at_least(0.F, fma(x, a, b))); });
+      return use([&](auto x) OCTAVO_ALWAYS { return at_most(1.F, at_least(0.F, fma(x, a, b))); });
     case StepKind::kHardSwish:
-      return map_values(block, to,
-                        [&](auto x) OCTAVO_ALWAYS { return x * at_most(1.F, at_least(0.F, fma(x, 1.F / 6, 0.5F))); });
+      return use([&](auto x) OCTAVO_ALWAYS { return x * at_most(1.F, at_least(0.F, fma(x, 1.F / 6, 0.5F))); });
     case StepKind::kGelu:
-      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return gelu(x); });
+      return use([&](auto x) OCTAVO_ALWAYS { return gelu(x); });
     case StepKind::kGeluTanh:
-      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return gelu_tanh(x); });
+      return use([&](auto x) OCTAVO_ALWAYS { return gelu_tanh(x); });
     case StepKind::kSilu:
-      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return silu(x); });
+      return use([&](auto x) OCTAVO_ALWAYS { return silu(x); });
     case StepKind::kSigmoid:
-      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return sigmoid(x); });
+      return use([&](auto x) OCTAVO_ALWAYS { return sigmoid(x); });
     case StepKind::kTanh:
-      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return tanh(x); });
+      return use([&](auto x) OCTAVO_ALWAYS { return tanh(x); });
     case StepKind::kAffine:
-      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return fma(x, a, b); });
+      return use([&](auto x) OCTAVO_ALWAYS { return fma(x, a, b); });
     case StepKind::kRound:
-      return map_values(block, to, [&](auto x) OCTAVO_ALWAYS { return round_to_grid(x, grid); });
+      return use([&](auto x) OCTAVO_ALWAYS { return round_to_grid(x, grid); });
+    case StepKind::kAdd:
+    case StepKind::kMul:
+    case StepKind::kAddCodes:
+      __builtin_unreachable();
+  }
+}
+
+void run_step(const Step& step, const Block& block, Destination to) {
+  const Grid grid = step.grid;
+  switch (step.kind) {
     case StepKind::kAdd:
       return map_pairs<float>(block, to, step,
                               [&](F32 x, const float* y, int n) OCTAVO_ALWAYS { return x + load(y, n); });
@@ -101,6 +112,8 @@ void run_step(const Step& step, const Block& block, Destination to) {
       return map_pairs<uint8_t>(block, to, step, [&](F32 x, const uint8_t* y, int n) OCTAVO_ALWAYS {
         return x + steps_from_zero(load_codes(y, n), grid.zero) * splat(grid.scale);
       });
+    default:
+      return with_function(step, [&](auto function) OCTAVO_ALWAYS { map_values(block, to, function); });
   }
 }
 

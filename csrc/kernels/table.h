@@ -134,6 +134,7 @@ struct FloatProduct {
   const void* right_end = nullptr;  // If not null, packed panels are prefetched up to here.
   bool results_in_cache = false;
 };
+constexpr Index kShallowDepth = 64;  // Up to here, a call writes its results row by row.
 
 // Element (k, column) of a matrix to pack is at data[k * depth_stride + column * column_stride].
 struct Unpacked {
@@ -236,6 +237,7 @@ struct KernelTable {
   void (*norm_rows)(const RowNorm&, Index rows);
   Moments (*moments)(const float* x, Index count);
   // Runs the epilogue on the standardized values, as one row. Meanwhile it fetches those that lie `ahead` of them.
+  // No step may read an operand.
   void (*standardize)(const float* x, Index count, Standard, Index ahead, const Epilogue&);
   void (*softmax_block)(const SoftmaxBlock&, Index rows);
   // y = x * (1 / divisor) for each row.

@@ -74,12 +74,18 @@ OCTAVO_INLINE void cover_rows(Tiles& tiles, Index rows, Index column, int last_l
   }
 }
 
-// Calls group(vecs, column, last_lanes) across the columns, with `vecs` a compile-time constant. A few rows take wider
-// groups: they are bound by bandwidth, and read each weight once, in as many streams as there are vectors.
+// The vectors in a group of columns. A few rows take wider groups: they are bound by bandwidth, and read each weight
+// once, in as many streams as there are vectors.
+template <int Sums, int Width = kTileWidth>
+OCTAVO_INLINE int group_vecs(Index rows) {
+  return greater(Width, up_to(Sums / rows, lesser(kMostVecs, Sums)));
+}
+
+// Calls group(vecs, column, last_lanes) across the columns, with `vecs` a compile-time constant.
 template <int Sums, int Width = kTileWidth, class Group>
 OCTAVO_INLINE void cover_columns(Index rows, Index columns, Group group) {
   constexpr int kWidest = lesser(kMostVecs, Sums);
-  const int widest = greater(Width, up_to(Sums / rows, kWidest));
+  const int widest = group_vecs<Sums, Width>(rows);
   for (Index column = 0; column < columns; column += Index{widest} * kLanes) {
     const int count = up_to(columns - column, widest * kLanes), vecs = (count + kLanes - 1) / kLanes;
     const int last_lanes = count - (vecs - 1) * kLanes;

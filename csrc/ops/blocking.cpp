@@ -3,10 +3,12 @@
 namespace octavo {
 namespace {
 
-constexpr Index kColumnUnit = 64;            // The widest tile.
+constexpr Index kColumnUnit = 64;  // The widest tile.
 constexpr Index kTileRows = 6;
-constexpr Index kRowUnit = 24;               // Every tile's height divides it.
-constexpr Index kTaskWork = Index{1} << 21;  // About 10 microseconds.
+constexpr Index kRowUnit = 24;                     // Every tile's height divides it.
+constexpr Index kRowsForAFetch = 144;              // With fewer, fetching the weights would take as long as using them.
+constexpr Index kWeightBytes = Index{512} * 1024;  // They stay in L2.
+constexpr Index kTaskWork = Index{1} << 21;        // About 10 microseconds.
 
 // Below these sizes, the work is to store the results and to fetch the weights.
 Index depth_of(const ProductSize& size) { return max_of(size.depth_bytes, 64); }
@@ -22,8 +24,7 @@ bool shares_rows(const ProductSize& size, Index threads) {
 
 Index block_rows(const ProductSize& size, Index threads) {
   constexpr Index kLeftBytes = Index{256} * 1024;  // The left block stays in L2 while the weights pass through.
-  // With fewer rows, fetching the weights would take as long as using them.
-  const Index most = max_of(144, min_of(kLeftBytes / depth_of(size), kMostBlockRows));
+  const Index most = max_of(kRowsForAFetch, min_of(kLeftBytes / depth_of(size), kMostBlockRows));
   const Index blocks = ceil_div(size.rows, most);
   if (threads > 1 && shares_rows(size, threads)) return ceil_div(size.rows, round_up(blocks, threads));
   return min_of(round_up(ceil_div(size.rows, blocks), kRowUnit), size.rows);
@@ -34,10 +35,17 @@ Blocking by_size(const ProductSize& size, Index threads) {
   return {rows, round_up(min_of(size.columns, ceil_div(kTaskWork, column_work(size, rows))), kColumnUnit)};
 }
 
+Blocking whole_rows(const ProductSize& size) {
+  const Index columns = round_up(min_of(size.columns, kWeightBytes / depth_of(size)), kColumnUnit);
+  // Only the float kernel goes along the rows of a taller block.
+  if (size.is_int8) return {min_of(kTileRows, size.rows), columns};
+  const Index rows = columns < size.columns ? kRowsForAFetch : ceil_div(kTaskWork, columns * depth_of(size));
+  return {min_of(round_up(rows, kRowUnit), size.rows), columns};
+}
+
 // Each task prepares its rows again, so it takes as many columns as the threads and the cache allow.
 // One thread still gets two tasks, by which a host that only estimates their number can notice a second.
 Index widened_columns(const ProductSize& size, const Blocking& blocking, Index threads) {
-  constexpr Index kWeightBytes = Index{512} * 1024;
   const Index tasks = threads == 1 ? 2 : 4 * threads;
   const Index across = max_of(ceil_div(tasks, size.count * ceil_div(size.rows, blocking.rows)),
                               ceil_div(size.columns, max_of(1, kWeightBytes / depth_of(size))));
@@ -58,7 +66,7 @@ Blocking choose_blocking(const Call& call, const ProductSize& size) {
   if (size.rows <= kMostBlockRows && size.columns < kTaskWork / column_work(size, size.rows))
     return {size.rows, round_up(size.columns, kColumnUnit)};  // So little work that the divisions below would show.
   const Index threads = call.host.threads();
-  Blocking blocking = by_size(size, threads);
+  Blocking blocking = size.by_rows ? whole_rows(size) : by_size(size, threads);
   if (size.is_int8 && call.kernels.prepares_rows) blocking.columns = widened_columns(size, blocking, threads);
   // Columns are cut first, since threads that share columns each fetch their weights.
   while (threads > 1 && min_of(blocking.columns, size.columns) * column_work(size, blocking.rows) >= kTaskWork &&

@@ -12,6 +12,7 @@ struct ProductSize {
   Index depth_bytes;     // Of a row of the left side. It also measures the work for one result.
   Index count = 1;       // Of such products in one loop: samples, groups or phases.
   bool is_int8 = false;  // It runs on `int8_gemm`.
+  bool by_rows = false;  // Storing takes most of its time, so blocks are a few whole rows.
 };
 
 struct Blocking {

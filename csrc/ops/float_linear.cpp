@@ -23,19 +23,20 @@ class FloatLinear {
     OCTAVO_TRY(call.allow(kBias, Type::kFloat, {projections_.padded_columns()}));
     OCTAVO_TRY(projections_.bind(call, kOperands, call[kX].shape, outputs));
 
-    projections_.run(call, outputs, {call[kX].shape.rows(), projections_.columns(), depth * size_of(Type::kFloat)},
-                     [&](Index row, Index rows, Index column, Index columns, const Epilogue& epilogue) {
-                       const FloatProduct product{
-                           .left = call[kX].as<float>() + row * depth,
-                           .left_stride = depth,
-                           .right = call[kWeight].as<float>() + column * depth,
-                           .right_stride = kPanel,
-                           .panel_stride = depth * kPanel,
-                           .depth = depth,
-                           .bias = call[kBias] ? call[kBias].as<float>() + column : nullptr,
-                           .right_end = call[kWeight].as<float>() + projections_.padded_columns() * depth};
-                       call.kernels.float_gemm(product, epilogue, rows, columns);
-                     });
+    ProductSize size{call[kX].shape.rows(), projections_.columns(), depth * size_of(Type::kFloat)};
+    size.by_rows = depth <= kShallowDepth;
+    projections_.run(
+        call, outputs, size, [&](Index row, Index rows, Index column, Index columns, const Epilogue& epilogue) {
+          const FloatProduct product{.left = call[kX].as<float>() + row * depth,
+                                     .left_stride = depth,
+                                     .right = call[kWeight].as<float>() + column * depth,
+                                     .right_stride = kPanel,
+                                     .panel_stride = depth * kPanel,
+                                     .depth = depth,
+                                     .bias = call[kBias] ? call[kBias].as<float>() + column : nullptr,
+                                     .right_end = call[kWeight].as<float>() + projections_.padded_columns() * depth};
+          call.kernels.float_gemm(product, epilogue, rows, columns);
+        });
     return {};
   }
 

@@ -25,7 +25,8 @@ class Linear {
 
     CodeMatrix left;
     if (projections_.panels() == 0 || !left.prepare(call, kX, weights.has_zeros())) return {};
-    const ProductSize size{call[kX].shape.rows(), projections_.columns(), projections_.depth(), 1, /*is_int8=*/true};
+    ProductSize size{call[kX].shape.rows(), projections_.columns(), projections_.depth(), 1, /*is_int8=*/true};
+    size.by_rows = waits_for_stores(size);
     projections_.run(call, outputs, size,
                      [&](Index row, Index rows, Index column, Index columns, const Epilogue& epilogue) {
                        call.kernels.int8_gemm(weights.times(left.from_row(row), column), epilogue, rows, columns);
@@ -34,6 +35,13 @@ class Linear {
   }
 
  private:
+  // Long rows of floats that overflow the caches, from a product that takes no time.
+  [[nodiscard]] bool waits_for_stores(const ProductSize& size) const {
+    constexpr Index kMostDepth = 48, kFewestColumns = 512, kFewestResults = Index{1} << 21;
+    return !projections_.stores_codes() && size.depth_bytes <= kMostDepth && size.columns >= kFewestColumns &&
+           size.rows >= kFewestResults / size.columns;
+  }
+
   Projections projections_;
 };
 

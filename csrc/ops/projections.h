@@ -17,6 +17,7 @@ class Projections {
   [[nodiscard]] Index columns() const { return output_columns_; }
   [[nodiscard]] Index panels() const { return padded_columns() / kPanel; }
   [[nodiscard]] bool stores_sums() const { return chains_[0].epilogue.store == Store::kSums; }
+  [[nodiscard]] bool stores_codes() const { return chains_[0].epilogue.store == Store::kCodes; }
 
   Status check_input(const Call& call, int index) const;
   // Makes the outputs, each of `shape` with its own last axis.
