@@ -35,16 +35,8 @@ def _codes(*shape: int) -> np.ndarray:
     return _RANDOM.integers(0, 256, shape, np.uint8)
 
 
-@dataclass
-class _Settings:
-    largest_weight: int = 127
-
-
-SETTINGS = _Settings()
-
-
-def _weights(*shape: int) -> np.ndarray:
-    return _RANDOM.integers(-SETTINGS.largest_weight, SETTINGS.largest_weight + 1, shape, np.int8)
+def _weights(largest: int, *shape: int) -> np.ndarray:
+    return _RANDOM.integers(-largest, largest + 1, shape, np.int8)
 
 
 def _model(feed: Feed, result: type, nodes: str, **constants: np.ndarray | np.generic) -> bytes:
@@ -61,8 +53,8 @@ def _model(feed: Feed, result: type, nodes: str, **constants: np.ndarray | np.ge
     return onnx.shape_inference.infer_shapes(model).SerializeToString()
 
 
-def integer_gemm(m: int, k: int, n: int) -> Case:
-    feed, w = {"x": _codes(m, k)}, _weights(k, n)
+def integer_gemm(m: int, k: int, n: int, largest_weight: int = 127) -> Case:
+    feed, w = {"x": _codes(m, k)}, _weights(largest_weight, k, n)
     nodes = """a = DequantizeLinear(x, s, z)  b = DequantizeLinear<axis = 1>(w, ws, wz)
                c = MatMul(a, b)  y = QuantizeLinear(c, ys, z)"""
     grids = {"ws": np.full(n, 0.01, np.float32), "wz": np.zeros(n, np.int8), "ys": np.float32(0.1 * math.sqrt(k))}
@@ -80,11 +72,11 @@ def integer_gemm(m: int, k: int, n: int) -> Case:
     )
 
 
-def dynamic_linear(m: int, k: int, n: int) -> Case:
+def dynamic_linear(m: int, k: int, n: int, largest_weight: int = 127) -> Case:
     feed = {"x": _floats(m, k)}
     nodes = """q, qs, qz = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, qz, wz)  f = Cast<to = 1>(sums)
                both = Mul(qs, s)  scaled = Mul(f, both)  y = Add(scaled, bias)"""
-    model = _model(feed, np.float32, nodes, w=_weights(k, n), wz=np.int8(0), bias=_floats(n))
+    model = _model(feed, np.float32, nodes, w=_weights(largest_weight, k, n), wz=np.int8(0), bias=_floats(n))
     return Case(f"dynamic Linear {m}x{k}x{n}", "int8", 2 * m * k * n, model, feed)
 
 
@@ -123,10 +115,17 @@ def requantized(model: bytes) -> bytes:
 
 
 def conv(
-    size: tuple[int, ...], inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1, dilation: int = 1
+    size: tuple[int, ...],
+    inputs: int,
+    outputs: int,
+    kernel: int,
+    stride: int = 1,
+    groups: int = 1,
+    dilation: int = 1,
+    largest_weight: int = 127,
 ) -> Case:
     axes, feed = len(size), {"x": _codes(1, *size, inputs)}
-    w = _weights(outputs, inputs // groups, *[kernel] * axes)
+    w = _weights(largest_weight, outputs, inputs // groups, *[kernel] * axes)
     pads = [dilation * (kernel // 2)] * 2 * axes
     nodes = f"""b = DequantizeLinear<axis = 0>(w, ws, wz)
         c = Conv<strides = {[stride] * axes}, dilations = {[dilation] * axes}, pads = {pads}, group = {groups}>(a, b)"""
@@ -137,8 +136,11 @@ def conv(
     return Case(name, "int8", 2 * w.size * math.prod(-(-side // stride) for side in size), model, feed)
 
 
-def conv_transpose(size: tuple[int, ...], inputs: int, outputs: int, kernel: int, stride: int) -> Case:
-    axes, feed, w = len(size), {"x": _codes(1, *size, inputs)}, _weights(inputs, outputs, *[kernel] * len(size))
+def conv_transpose(
+    size: tuple[int, ...], inputs: int, outputs: int, kernel: int, stride: int, largest_weight: int = 127
+) -> Case:
+    axes, feed = len(size), {"x": _codes(1, *size, inputs)}
+    w = _weights(largest_weight, inputs, outputs, *[kernel] * len(size))
     nodes = f"""b = DequantizeLinear(w, ws, wz)
                 c = ConvTranspose<strides = {[stride] * axes}, pads = {[(kernel - stride) // 2] * 2 * axes}>(a, b)"""
     model = _on_image(feed, nodes, w=w, ws=np.float32(0.01), wz=np.int8(0), ys=np.float32(0.2 * math.sqrt(inputs)))

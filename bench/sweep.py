@@ -45,24 +45,28 @@ _TRANSPOSED = [
     ((25600,), 64, 32, 4, 2),
 ]
 _MOST_PRODUCTS = 2**33
+_ODD_SHAPES = 40
 
 
-def _product_shapes(count: int) -> list[tuple[int, ...]]:
+def _product_shapes() -> list[tuple[int, ...]]:
     grid = itertools.product((1, 2, 5, 16, 128, 4096), (16, 256, 1024, 8192), (16, 256, 1024, 8192))
-    odd = np.exp2(np.random.default_rng(0).uniform((0, 4, 4), (12, 13, 13), (count, 3))).astype(int).tolist()
+    odd = np.exp2(np.random.default_rng(0).uniform((0, 4, 4), (12, 13, 13), (_ODD_SHAPES, 3))).astype(int).tolist()
     return [tuple(shape) for shape in (*grid, *odd) if np.prod(shape) <= _MOST_PRODUCTS]
 
 
-def _convolutions() -> Iterator[Case]:
-    yield from itertools.starmap(cases.conv, itertools.chain(*_CONVOLUTIONS.values()))
-    yield from itertools.starmap(cases.conv_transpose, _TRANSPOSED)
+def _convolutions(largest_weight: int) -> Iterator[Case]:
+    for shape in itertools.chain(*_CONVOLUTIONS.values()):
+        yield cases.conv(*shape, largest_weight=largest_weight)
+    for shape in _TRANSPOSED:
+        yield cases.conv_transpose(*shape, largest_weight)
 
 
-_FAMILIES: dict[str, Callable[[], Iterator[Case]]] = {
-    "static": lambda: itertools.starmap(cases.integer_gemm, _product_shapes(40)),
-    "dynamic": lambda: itertools.starmap(cases.dynamic_linear, _product_shapes(40)),
-    "float": lambda: itertools.starmap(cases.float_gemm, _product_shapes(40)),
-    "4-bit": lambda: (cases.block_linear(m, -(-k // 32) * 32, n) for m, k, n in _product_shapes(40)),
+# Each takes the largest int8 weight.
+_FAMILIES: dict[str, Callable[[int], Iterator[Case]]] = {
+    "static": lambda largest: (cases.integer_gemm(*shape, largest) for shape in _product_shapes()),
+    "dynamic": lambda largest: (cases.dynamic_linear(*shape, largest) for shape in _product_shapes()),
+    "float": lambda _: (cases.float_gemm(*shape) for shape in _product_shapes()),
+    "4-bit": lambda _: (cases.block_linear(m, -(-k // 32) * 32, n) for m, k, n in _product_shapes()),
     "conv": _convolutions,
 }
 
@@ -86,12 +90,10 @@ def main() -> None:
     parser.add_argument("--below", type=float, default=1.0, help="list the shapes whose lead is less than this")
     parser.add_argument("--reduce-range", action="store_true", help="7-bit weights, which stock needs without VNNI")
     arguments = parser.parse_args()
-    if arguments.reduce_range:
-        cases.SETTINGS.largest_weight = 64
     leads: dict[str, dict[str, float]] = {}
     tables.header("shape", "microseconds", "of the peak", "lead")
     for family in arguments.family or _FAMILIES:
-        for case in _FAMILIES[family]():
+        for case in _FAMILIES[family](64 if arguments.reduce_range else 127):
             seconds, lead = compare(case, arguments.threads)
             leads.setdefault(family, {})[case.name] = lead
             if lead < arguments.below:

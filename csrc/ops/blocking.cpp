@@ -19,7 +19,7 @@ Index column_work(const ProductSize& size, Index rows) { return max_of(rows, 8) 
 bool shares_rows(const ProductSize& size, Index threads) {
   const Index rows = size.rows / threads;
   return size.count == 1 && rows >= kRowUnit &&
-         size.depth_bytes * size.columns <= 8 * rows * (size.depth_bytes + size.columns);
+         size.depth_bytes * size.columns / (size.depth_bytes + size.columns) / 8 <= rows;
 }
 
 Index block_rows(const ProductSize& size, Index threads) {

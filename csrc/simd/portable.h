@@ -2,6 +2,7 @@
 #pragma once
 
 #define OCTAVO_REGISTER_BYTES 16
+#include "simd/plain_quads.h"
 #include "simd/unmasked.h"
 
 // Builds a vector from an expression that gives lane `i` of register `p`.
@@ -68,16 +69,6 @@ inline void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
     for (int r = 0; r < 4; ++r) quads[v] = quads[v] | (load_codes(bytes[r] + v * kLanes) << (8 * r));
   }
 }
-
-// The operands of `dot` in the form that the ISA multiplies. Each lane stands for four bytes.
-struct UnsignedQuads {
-  I32 bytes;
-};
-struct SignedQuads {
-  I32 bytes;
-};
-OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) { return {bytes}; }
-OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) { return {bytes}; }
 
 // Adds the four products of each lane to its sum, exactly.
 inline I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {

@@ -9,6 +9,9 @@
 
 #define OCTAVO_REGISTER_BYTES 16
 #include "simd/unmasked.h"
+#ifdef __wasm_relaxed_simd__
+#include "simd/plain_quads.h"
+#endif
 
 namespace octavo {
 namespace {
@@ -89,14 +92,6 @@ OCTAVO_INLINE void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
 
 // The standard promises this product only for 7 bits of `a`. Engines on x86 take all 8, but saturate without VNNI.
 // web/src/kernels.ts takes this unit only where it has seen exact sums for weights as large as the model's.
-struct UnsignedQuads {
-  I32 bytes;
-};
-struct SignedQuads {
-  I32 bytes;
-};
-OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) { return {bytes}; }
-OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) { return {bytes}; }
 OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
   OCTAVO_EACH_PART(I32,
                    wasm_i32x4_relaxed_dot_i8x16_i7x16_add(native(b.bytes, p), native(a.bytes, p), native(sums, p)));

@@ -1,19 +1,10 @@
 // Products of bytes on x86 with VNNI, for registers of either width.
 #pragma once
 
-#include "simd/vector.h"
+#include "simd/plain_quads.h"
 
 namespace octavo {
 namespace {
-
-struct UnsignedQuads {
-  I32 bytes;
-};
-struct SignedQuads {
-  I32 bytes;
-};
-OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) { return {bytes}; }
-OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) { return {bytes}; }
 
 #ifdef OCTAVO_EMULATE_VNNI
 // Lets a CPU without the instruction test everything around it.

@@ -35,6 +35,22 @@ def test_float_linear_around_every_tile_edge(isa, rng):
 
 
 @pytest.mark.parametrize(
+    ("m", "k", "n"), [(1, 16, 8200), (2, 1000, 200), (3, 1025, 129), (29, 64, 2100), (29, 65, 192), (700, 5, 333)]
+)
+def test_short_and_shallow_float_products_across_many_columns(isa, rng, m, k, n):
+    x, weight, bias, residual = (rng.integers(-8, 8, shape).astype(np.float32) for shape in [(m, k), (k, n), n, (m, n)])
+    got = kernels.FloatLinear(weight, bias)(x, residual, threads=2)
+    np.testing.assert_array_equal(got, x.astype(float) @ weight + bias + residual)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(260, 9, 8300), (100, 300, 17), (197, 40, 90)])
+def test_wide_narrow_and_shared_integer_products(isa, rng, m, k, n):
+    x, weight = rng.standard_normal((m, k), np.float32), codes(rng, np.int8, k, n)
+    steps, step, _ = dynamic_grid(x, -1)
+    assert decibels(steps @ weight.astype(float) * step, kernels.Linear(weight, 1.0)(x, threads=3)) > ROUNDING
+
+
+@pytest.mark.parametrize(
     ("a", "b"),
     [
         ((5, 1, 20), (20, 33)),

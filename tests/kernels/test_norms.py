@@ -41,6 +41,15 @@ def test_group_norm_is_stable(isa, rng, shape, groups, mean):
     assert decibels(expected, kernels.group_norm(x, groups, gain, bias, activation="silu", threads=2)) > ROUNDING
 
 
+@pytest.mark.parametrize("activation", list(ACTIVATIONS))
+def test_group_norm_with_each_activation(isa, rng, activation):
+    for length in 2, 16, 49, 64, 147:
+        x = rng.standard_normal((2, 3, length), np.float32)
+        gain, bias = rng.standard_normal((2, 3), np.float32)
+        expected = ACTIVATIONS[activation](standardized(x) * gain[:, None] + bias[:, None])
+        assert decibels(expected, kernels.group_norm(x, 3, gain, bias, activation=activation)) > ROUNDING
+
+
 def test_empty(isa):
     ones = np.ones(4, np.float32)
     assert kernels.layer_norm(np.ones((0, 4), np.float32), ones).shape == (0, 4)

@@ -58,11 +58,12 @@ def test_dynamic_matches_onnx(isa, rng, shift, spread):
 
 
 @pytest.mark.parametrize("magnitude", [1e-30, 1e-15, 1, 1e15, 1e30])
-def test_rows_round_as_a_division_would(isa, rng, magnitude):
+@pytest.mark.parametrize("width", [3, 9, 16, 17, 103, 400])
+def test_rows_round_as_a_division_would(isa, rng, magnitude, width):
     """The kernel multiplies by a reciprocal, which would show at the ties."""
     ends = (rng.uniform(0.5, 2, (2000, 2)) * [-magnitude, magnitude]).astype(np.float32)
     _, scale, zero = dynamic_grid(ends, -1)
-    ties = (rng.integers(2, 252, (2000, 101)) + 0.5 - zero).astype(np.float32) * scale
+    ties = (rng.integers(2, 252, (2000, width - 2)) + 0.5 - zero).astype(np.float32) * scale
     x = np.hstack([ends, np.nextafter(ties, ties * rng.integers(0, 3, ties.shape).astype(np.float32))])
     steps, scale, zero = dynamic_grid(x, -1)
     for got, expected in zip(kernels.dynamic_quantize(x, per_row=True), (steps + zero, scale, zero), strict=True):
