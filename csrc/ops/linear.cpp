@@ -37,7 +37,7 @@ class Linear {
  private:
   // Long rows of floats that overflow the caches, from a product that takes no time.
   [[nodiscard]] bool waits_for_stores(const ProductSize& size) const {
-    constexpr Index kMostDepth = 48, kFewestColumns = 512, kFewestResults = Index{1} << 21;
+    constexpr Index kMostDepth = 32, kFewestColumns = 512, kFewestResults = Index{1} << 21;
     return !projections_.stores_codes() && size.depth_bytes <= kMostDepth && size.columns >= kFewestColumns &&
            size.rows >= kFewestResults / size.columns;
   }
