@@ -92,11 +92,13 @@ class Call {
   void for_ranges(Index total, Index grain, const Body& body) {
     for_tasks(ceil_div(total, grain), [&](Index task) { body(task * grain, min_of(grain, total - task * grain)); });
   }
-  // The same, but with as many rows for one thread as for another. Each then keeps its rows from layer to layer.
+  // The same on ranges of about `grain`, with as many rows for one thread as for another. Each then keeps its rows from
+  // layer to layer. A little more than one range is not worth a second thread.
   template <class Body>
   void for_rows(Index rows, Index grain, const Body& body) {
-    for_ranges(rows, even_grain(rows, grain), body);
+    for_ranges(rows, rows - grain < grain / 2 ? 2 * grain : even_grain(rows, grain), body);
   }
+  // At most `most`, and such that the threads get equal shares of `total`.
   [[nodiscard]] Index even_grain(Index total, Index most) const;
 
   void* lease(Index count, Index item_bytes);
