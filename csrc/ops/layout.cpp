@@ -29,7 +29,8 @@ class ChangeLayout {
 
     const Grid grid{*call[1].as<float>(), *call[2].as<uint8_t>(), 0, 255};
     const Index channels = from[ToLast ? 1 : last], pixels = from.span(1, from.rank) / channels;
-    const Index grain = round_up(call.even_grain(pixels, rows_per_task(channels)), 256), pieces = ceil_div(pixels, grain);
+    const Index grain = round_up(call.even_grain(pixels, rows_per_task(channels)), 256),
+                pieces = ceil_div(pixels, grain);
     call.for_tasks(from[0] * pieces, [&](Index task) {
       const Index sample = task / pieces * pixels * channels, pixel = task % pieces * grain,
                   count = min_of(grain, pixels - pixel);

@@ -78,7 +78,7 @@ class Slice {
     const Move move{
         call[0].as<uint8_t>() + clamp(start_) * inner, size * inner, out, width, width, call[1].as<uint8_t>()};
     call.for_rows(shape.span(0, axis), ceil_div(kTaskBytes, width + 64),
-                    [&](Index row, Index rows) { move.run(call, row, rows); });
+                  [&](Index row, Index rows) { move.run(call, row, rows); });
     return {};
   }
 

@@ -52,7 +52,7 @@ class Norm {
                         .outer_epsilon = outer_epsilon_};
     if (width == 0 && !gives_codes_) return {};
     call.for_rows(rows, rows_per_task(2 * width),
-                    [&](Index row, Index count) { run_rows(call, whole, out, row, row + count); });
+                  [&](Index row, Index count) { run_rows(call, whole, out, row, row + count); });
     return {};
   }
 
