@@ -154,6 +154,13 @@ def between_convolutions(name: str, nodes: str, growth: float = 1, **constants: 
     return Case(name, "bytes", int(feed["x"].size * (1 + growth)), _on_image(feed, nodes, **constants), feed)
 
 
+def joining(name: str, node: str, growth: int) -> Case:
+    """The same for one that reads `a` and `b`. They are two inputs, since a function of one becomes a table."""
+    feed = {"x": _codes(1, 56, 56, 128), "other": _codes(1, 56, 56, 128)}
+    nodes = f"t = Transpose<perm = [0, 3, 1, 2]>(other)  b = DequantizeLinear(t, bs, z)  {node}"
+    return Case(name, "bytes", feed["x"].size * (2 + growth), _on_image(feed, nodes, bs=np.float32(0.03)), feed)
+
+
 def attention(heads: int, length: int, depth: int) -> Case:
     feed = {name: _floats(1, length, heads * depth) for name in "qkv"}
     model = _model(feed, np.float32, f"y = com.microsoft.MultiHeadAttention<num_heads = {heads}>(q, k, v)")
@@ -167,7 +174,6 @@ def elementwise(name: str, x: np.ndarray, result: type, nodes: str, **constants:
 
 def passes() -> list[Case]:
     rows, gain, pair = _floats(512, 768), _floats(768), {"g": _floats(64), "b": _floats(64)}
-    other = "t = Transpose<perm = [0, 3, 1, 2]>(x)  b = DequantizeLinear(t, bs, z)"
     double = {"twice": np.array([1, 1, 2, 2], np.float32)}
     return [
         elementwise("quantize", rows, np.uint8, "y = QuantizeLinear(x, s, z)"),
@@ -175,8 +181,8 @@ def passes() -> list[Case]:
         elementwise("dynamic quantize", rows, np.uint8, "y, ys, yz = DynamicQuantizeLinear(x)"),
         elementwise("LayerNorm", rows, np.float32, "y = LayerNormalization(x, g, g)", g=gain),
         elementwise("InstanceNorm", _floats(1, 64, 6144), np.float32, "y = InstanceNormalization(x, g, b)", **pair),
-        between_convolutions("8-bit add", f"{other}  c = Add(a, b)", bs=np.float32(0.03)),
-        between_convolutions("8-bit concat", f"{other}  c = Concat<axis = 1>(a, b)", 2, bs=np.float32(0.03)),
+        joining("8-bit add", "c = Add(a, b)", 1),
+        joining("8-bit concat", "c = Concat<axis = 1>(a, b)", 2),
         between_convolutions("8-bit sigmoid", "c = Sigmoid(a)"),
         between_convolutions("8-bit max pool", "c = MaxPool<kernel_shape = [3, 3], strides = [2, 2]>(a)", 0.25),
         between_convolutions("8-bit average pool", "c = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(a)", 0.25),

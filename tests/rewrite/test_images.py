@@ -187,6 +187,28 @@ def test_tables(op_type):
     assert result.attribute("steps") == ["quantize_table"]
 
 
+@pytest.mark.parametrize(("back", "cancel"), [([0, 2, 3, 1], True), ([0, 3, 1, 2], False)])
+@pytest.mark.parametrize(
+    ("ours", "make"),
+    [
+        ("Lookup", lambda g, a, b: g.Sigmoid(a)),
+        ("Combine", lambda g, a, b: g.Relu(g.Sub(a, b))),
+        ("Concat", lambda g, a, b: g.Concat(a, b, axis=1)),
+        ("Concat", lambda g, a, b: g.Concat(a, b, axis=-1)),
+    ],
+)
+def test_transposes_around_an_operator_cancel_if_they_undo_each_other(rng, ours, make, back, cancel):
+    g = Graph()
+    a, b = (
+        g.dq(g.Transpose(g.given(rng.integers(0, 256, (2, 4, 4, 4), u8)), perm=[0, 3, 1, 2]), *grid)
+        for grid in (IN, MID)
+    )
+    result = compare(g, g.Transpose(g.q(make(g, a, b), *OUT), perm=back))
+    assert result.most_steps <= 1
+    assert result.ours[ours] == 1
+    assert (result.theirs["Transpose"] == 0) == cancel
+
+
 @pytest.mark.parametrize("groups", [1, 20])
 def test_the_rounding_before_a_residual_is_kept(isa, groups):
     """On so coarse a grid, dropping it would move the result by many steps."""

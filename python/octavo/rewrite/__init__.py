@@ -11,7 +11,7 @@ from octavo.rewrite.expand_qoperator import expand_qoperator
 from octavo.rewrite.fuse_attention import fuse_attention
 from octavo.rewrite.fuse_epilogue import fuse_epilogue
 from octavo.rewrite.fuse_group_norm import fuse_group_norm
-from octavo.rewrite.fuse_layout import fuse_layout
+from octavo.rewrite.fuse_layout import cancel_transposes, fuse_layout
 from octavo.rewrite.fuse_norm import extend_norm, fuse_norm, fuse_residual
 from octavo.rewrite.gather_first import gather_first
 from octavo.rewrite.guard import guard_bad_scales, guard_output_types
@@ -59,6 +59,7 @@ _RULES: list[Rule] = [
     merge_gate,
     merge_projections,
     share_quantization,
+    cancel_transposes,
     fuse_layout,
     guard_bad_scales,
     guard_output_types,

@@ -1,11 +1,13 @@
-"""Where an image enters or leaves our operators, the change of layout joins its quantizer."""
+"""Where an image enters or leaves our operators, the change of layout joins its quantizer, or vanishes."""
+
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from octavo.rewrite.chains import is_new
+from octavo.rewrite.chains import chains_of, is_new, operands_of, with_chains
 from octavo.rewrite.dims import rank_of
 from octavo.rewrite.editor import Editor, like
-from octavo.rewrite.graph import attribute, kind, producer, sole_consumer, source
+from octavo.rewrite.graph import attribute, attributes_of, kind, producer, sole_consumer, source
 from octavo.rewrite.layout import to_first, to_last
 from octavo.rewrite.quantized import unsigned_codes, unsigned_grid
 
@@ -16,6 +18,36 @@ def _is_between_quantizers(node: ir.Node | None) -> bool:
         return False
     readers = [reader for value in node.outputs for reader in value.consumers()]
     return any(kind(reader) in {"QuantizeLinear", "Relu", "Clip"} for reader in readers)
+
+
+def _ordered_inputs(node: ir.Node) -> Sequence[int]:
+    """The inputs that have the result's order of axes, for a node of ours that works in any order."""
+    if is_new(node, "Lookup", "Concat"):
+        return range(0, len(node.inputs), 2)
+    return (0, 3) if is_new(node, "Combine") and not (chains_of(node)[0].steps and operands_of(node)) else ()
+
+
+def cancel_transposes(editor: Editor, node: ir.Node) -> bool:
+    """Those before and after an 8-bit operator. onnxruntime would cancel them, but cannot see through our nodes."""
+    inner = source(node).producer() if kind(node) == "Transpose" and sole_consumer(source(node)) else None
+    back = list(attribute(node, "perm", ()))
+    if inner is None or sorted(back) != list(range(len(back))) or not back or not _ordered_inputs(inner):
+        return False
+    there, inputs = [back.index(axis) for axis in range(len(back))], list(inner.inputs)
+    for index in _ordered_inputs(inner):
+        first = producer(inputs[index], "Transpose")
+        if first is None or list(attribute(first, "perm", ())) != there:
+            return False
+        inputs[index] = source(first)
+    attributes = attributes_of(inner)
+    if "axis" in attributes:
+        if not -len(there) <= attributes["axis"] < len(there):
+            return False
+        attributes["axis"] = there[attributes["axis"]]
+    direct = editor.before(node).ours(inner.op_type, inputs, [like(node.outputs[0])], **attributes)
+    direct.name = inner.name
+    editor.replace(node.outputs[0], with_chains(direct, *chains_of(inner)).outputs[0])
+    return True
 
 
 def fuse_layout(editor: Editor, node: ir.Node) -> bool:
