@@ -67,8 +67,7 @@ class DepthwiseConv {
     const Index shared =
         max_of(ceil_div(height * result.batch * across, call.host.threads()), rows_per_task(pixels * channels_) / 2);
     const Index most = max_of(2 * window_.reach(kHeight), min_of(tallest, shared));
-    const Index lines = round_up(min_of(height, call.even_grain(height, most)), slides ? 1 : 4),
-                down = ceil_div(height, lines);
+    const Index lines = round_up(call.even_grain(height, most), slides ? 1 : 4), down = ceil_div(height, lines);
     call.for_tasks(result.batch * down * across, [&](Index task) {
       const Index sample = task / across / down, y = task / across % down * lines, x = task % across * pixels;
       const Region band{sample, y, min_of(lines, height - y), x, min_of(pixels, width - x)};

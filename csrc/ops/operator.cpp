@@ -51,7 +51,7 @@ Status Call::expect_rank(int index, int least, int most) const {
 }
 
 Index Call::even_grain(Index total, Index most) const {
-  if (total <= most) return most;
+  if (total <= most) return max_of(total, 1);
   const Index tasks = ceil_div(total, most), threads = host.threads();
   return ceil_div(total, tasks > threads ? round_up(tasks, threads) : tasks);
 }

@@ -29,12 +29,13 @@ def _ordered_inputs(node: ir.Node) -> Sequence[int]:
 
 def cancel_transposes(editor: Editor, node: ir.Node) -> bool:
     """Those before and after an 8-bit operator. onnxruntime would cancel them, but cannot see through our nodes."""
-    inner = source(node).producer() if kind(node) == "Transpose" and sole_consumer(source(node)) else None
-    back = list(attribute(node, "perm", ()))
-    if inner is None or sorted(back) != list(range(len(back))) or not back or not _ordered_inputs(inner):
+    if kind(node) != "Transpose" or not sole_consumer(source(node)) or (inner := source(node).producer()) is None:
+        return False
+    ordered, back = _ordered_inputs(inner), list(attribute(node, "perm", ()))
+    if not ordered or not back or sorted(back) != list(range(len(back))):
         return False
     there, inputs = [back.index(axis) for axis in range(len(back))], list(inner.inputs)
-    for index in _ordered_inputs(inner):
+    for index in ordered:
         first = producer(inputs[index], "Transpose")
         if first is None or list(attribute(first, "perm", ())) != there:
             return False
