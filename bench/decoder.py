@@ -7,10 +7,10 @@ from pydoc_data.topics import topics
 import numpy as np
 from scipy.special import log_softmax
 
-from bench import engines, tables
-from bench.engines import Engine, Feed
-from bench.exporting import built, tokens
-from bench.language_models import SMOLLM2, gpt2_decoder, gpt2_vocabulary, smollm2_4bit
+from bench.harness import engines, tables
+from bench.harness.engines import Engine, Feed
+from bench.models.exporting import built, tokens
+from bench.models.language import SMOLLM2, gpt2_decoder, gpt2_vocabulary, smollm2_4bit
 
 _PROMPT, _STEPS = 128, 16
 # English prose that every Python has.

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from bench import cases, engines, limits, tables
-from bench.cases import Case
+from bench.harness import engines, limits, tables
+from bench.models import layers
+from bench.models.layers import Case
 from octavo import kernels
 
 # Alone in a graph, these stay with onnxruntime, so they are called as a NumPy user would.
@@ -22,23 +23,23 @@ _DIRECT: dict[str, Callable[[np.ndarray], object]] = {
 def all_cases() -> list[Case]:
     products = [(128, 512, 2048), (128, 1536, 384), (1024, 1024, 1024)]
     return [
-        *(cases.integer_gemm(*shape) for shape in products),
-        cases.dynamic_linear(128, 512, 2048),
-        cases.dynamic_linear(1, 512, 2048),
-        cases.float_gemm(1024, 1024, 1024),
-        cases.float_gemm(128, 512, 2048),
-        cases.block_linear(128, 2048, 2048),
-        cases.block_linear(1, 4096, 4096),
-        cases.block_linear(128, 2048, 2048, bits=8),
-        cases.attention(12, 128, 32),
-        cases.attention(8, 1024, 64),
-        cases.conv((224, 224), 3, 64, 7, 2),
-        cases.conv((56, 56), 64, 64, 3),
-        cases.conv((14, 14), 256, 1024, 1),
-        cases.conv((56, 56), 144, 144, 3, groups=144),
-        cases.conv((4096,), 128, 128, 7, dilation=3),
-        cases.conv_transpose((56, 56), 128, 64, 2, 2),
-        *cases.passes(),
+        *(layers.integer_gemm(*shape) for shape in products),
+        layers.dynamic_linear(128, 512, 2048),
+        layers.dynamic_linear(1, 512, 2048),
+        layers.float_gemm(1024, 1024, 1024),
+        layers.float_gemm(128, 512, 2048),
+        layers.block_linear(128, 2048, 2048),
+        layers.block_linear(1, 4096, 4096),
+        layers.block_linear(128, 2048, 2048, bits=8),
+        layers.attention(12, 128, 32),
+        layers.attention(8, 1024, 64),
+        layers.conv((224, 224), 3, 64, 7, 2),
+        layers.conv((56, 56), 64, 64, 3),
+        layers.conv((14, 14), 256, 1024, 1),
+        layers.conv((56, 56), 144, 144, 3, groups=144),
+        layers.conv((4096,), 128, 128, 7, dilation=3),
+        layers.conv_transpose((56, 56), 128, 64, 2, 2),
+        *layers.passes(),
     ]
 
 
@@ -56,7 +57,7 @@ def measure(case: Case) -> tuple[dict[str, float], float]:
         calls["octavo"] = partial(_DIRECT[case.name], case.feed["x"])
     profiled = None
     if is_image and case.arithmetic == "int8":
-        calls["openvino"] = profiled = engines.openvino_convolution(cases.requantized(case.model), case.feed)
+        calls["openvino"] = profiled = engines.openvino_convolution(layers.requantized(case.model), case.feed)
     if case.in_torch:
         calls["torch"] = case.in_torch
     if case.arithmetic == "bytes":

@@ -19,11 +19,11 @@ import onnx
 import onnxruntime as ort
 
 import octavo
-from bench import limits, tables
-from bench.engines import Feed
-from bench.exporting import built, name_of
-from bench.models import recipe_named
-from bench.workloads import WORKLOADS
+from bench.harness import limits, tables
+from bench.harness.engines import Feed
+from bench.models.catalog import recipe_named
+from bench.models.exporting import built, name_of
+from bench.models.workloads import WORKLOADS
 from octavo.analysis.engines import quiet_options
 
 _ITEM_BYTES = {"float": 4, "int32": 4, "int64": 8, "float16": 2}

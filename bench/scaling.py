@@ -13,19 +13,20 @@ import onnx
 from onnx import helper, numpy_helper
 
 import octavo
-from bench import cases, engines, fresh_process, models, tables, workloads
-from bench.engines import Feed
-from bench.exporting import built, name_of, photos
+from bench.harness import engines, fresh_process, scoring, tables
+from bench.harness.engines import Feed
+from bench.models import layers, workloads
+from bench.models.exporting import built, name_of, photos
 from octavo.analysis.accuracy import decibels
 
 
 def lengths(scratch: Path) -> None:
-    models.print_header()
+    scoring.print_header()
     feeds = {workloads.encoder_dynamic: workloads.encoder_feed, workloads.minilm_dynamic: workloads.bert_feed}
     for recipe, make_feed in feeds.items():
         for batch, length in (1, 16), (1, 512), (32, 128):
-            scores = models.measure(built(recipe)[0], make_feed(batch, length), threads=1)
-            models.print_scores(f"{name_of(recipe)}, {batch} x {length} tokens", scores)
+            scores = scoring.measure(built(recipe)[0], make_feed(batch, length), threads=1)
+            scoring.print_scores(f"{name_of(recipe)}, {batch} x {length} tokens", scores)
 
 
 def _peaks(model: Path, feed: Feed, scratch: Path) -> list[tuple[float, float]]:
@@ -42,7 +43,7 @@ def _peaks(model: Path, feed: Feed, scratch: Path) -> list[tuple[float, float]]:
 def attention(scratch: Path) -> None:
     tables.header("attention, 8 heads of 64", "stock, MB", "Octavo, MB")
     for length in 512, 5120:
-        case, model = cases.attention(8, length, 64), scratch / "model.onnx"
+        case, model = layers.attention(8, length, 64), scratch / "model.onnx"
         model.write_bytes(case.model)
         tables.row(f"{length} tokens", *(f"{peak:.0f}" for _, peak in _peaks(model, case.feed, scratch)))
 
@@ -100,12 +101,12 @@ def _write_chain(path: Path, layers: int, width: int, external: bool) -> int:
 
 def rewriting(scratch: Path) -> None:
     tables.header("nodes", "model, MB", "weights", "seconds", "peak over the model's size")
-    for layers, width, external in (400, 16, False), (4000, 16, False), (100, 2048, False), (140, 4096, True):
+    for count, width, external in (400, 16, False), (4000, 16, False), (100, 2048, False), (140, 4096, True):
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            size = _write_chain(Path(folder, "model.onnx"), layers, width, external) / 1e6
+            size = _write_chain(Path(folder, "model.onnx"), count, width, external) / 1e6
             seconds, peak = fresh_process.measure("optimize", Path(folder, "model.onnx"), Path(folder, "fast.onnx"))
         ratio = f"{peak / size:.2f}" if size > 100 else ""
-        tables.row(5 * layers, f"{size:.1f}", "external" if external else "inline", f"{seconds:.1f}", ratio)
+        tables.row(5 * count, f"{size:.1f}", "external" if external else "inline", f"{seconds:.1f}", ratio)
 
 
 def start(scratch: Path) -> None:

@@ -8,8 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from bench import cases, engines, limits, tables
-from bench.cases import Case
+from bench.harness import engines, limits, tables
+from bench.models import layers
+from bench.models.layers import Case
 
 # size, inputs, outputs, kernel, and then stride, groups and dilation.
 _CONVOLUTIONS = {
@@ -56,17 +57,17 @@ def _product_shapes() -> list[tuple[int, ...]]:
 
 def _convolutions(largest_weight: int) -> Iterator[Case]:
     for shape in itertools.chain(*_CONVOLUTIONS.values()):
-        yield cases.conv(*shape, largest_weight=largest_weight)
+        yield layers.conv(*shape, largest_weight=largest_weight)
     for shape in _TRANSPOSED:
-        yield cases.conv_transpose(*shape, largest_weight)
+        yield layers.conv_transpose(*shape, largest_weight)
 
 
 # Each takes the largest int8 weight.
 _FAMILIES: dict[str, Callable[[int], Iterator[Case]]] = {
-    "static": lambda largest: (cases.integer_gemm(*shape, largest) for shape in _product_shapes()),
-    "dynamic": lambda largest: (cases.dynamic_linear(*shape, largest) for shape in _product_shapes()),
-    "float": lambda _: (cases.float_gemm(*shape) for shape in _product_shapes()),
-    "4-bit": lambda _: (cases.block_linear(m, -(-k // 32) * 32, n) for m, k, n in _product_shapes()),
+    "static": lambda largest: (layers.integer_gemm(*shape, largest) for shape in _product_shapes()),
+    "dynamic": lambda largest: (layers.dynamic_linear(*shape, largest) for shape in _product_shapes()),
+    "float": lambda _: (layers.float_gemm(*shape) for shape in _product_shapes()),
+    "4-bit": lambda _: (layers.block_linear(m, -(-k // 32) * 32, n) for m, k, n in _product_shapes()),
     "conv": _convolutions,
 }
 

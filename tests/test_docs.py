@@ -137,7 +137,7 @@ def test_links(page):
 
 
 @pytest.mark.parametrize(
-    ("page", "names"), [("api.md", [*octavo.__all__, *kernels.__all__]), ("format.md", _native.operators())]
+    ("page", "names"), [("api.md", [*octavo.__all__, *kernels.__all__]), ("format.md", _native.OPERATORS)]
 )
 def test_nothing_is_left_out(page, names):
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")

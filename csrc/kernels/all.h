@@ -1,18 +1,18 @@
 // Every kernel, for the ISA whose vector layer was included first.
 #pragma once
 
-#include "kernels/block_codes.h"
-#include "kernels/block_gemm.h"
-#include "kernels/combine.h"
-#include "kernels/depthwise.h"
-#include "kernels/dynamic_codes.h"
-#include "kernels/float_gemm.h"
-#include "kernels/int8_gemm.h"
-#include "kernels/norm.h"
-#include "kernels/peak.h"
-#include "kernels/planes.h"
-#include "kernels/resample.h"
-#include "kernels/softmax.h"
+#include "kernels/gemm/block_gemm.h"
+#include "kernels/gemm/float_gemm.h"
+#include "kernels/gemm/int8_gemm.h"
+#include "kernels/gemm/peak.h"
+#include "kernels/image/depthwise.h"
+#include "kernels/image/resample.h"
+#include "kernels/quantize/block_codes.h"
+#include "kernels/quantize/dynamic_codes.h"
+#include "kernels/quantize/planes.h"
+#include "kernels/rowwise/combine.h"
+#include "kernels/rowwise/norm.h"
+#include "kernels/rowwise/softmax.h"
 
 namespace octavo {
 namespace {

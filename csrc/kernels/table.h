@@ -4,7 +4,7 @@
 // include this file are compiled for different CPUs.
 #pragma once
 
-#include "kernels/epilogue.h"
+#include "kernels/epilogue/epilogue.h"
 
 namespace octavo {
 
@@ -12,8 +12,6 @@ namespace octavo {
 //   int8   [columns / 16][depth / 4][16][4]
 //   float  [columns / 16][depth][16]
 // Every array with one value for each column is padded to whole panels too.
-constexpr int kPanel = 16;
-constexpr int kQuad = 4;
 
 // The unsigned left side of an integer product. A row is `segments` runs of `depth` bytes, one for each tap of a
 // convolution. Each run must be readable up to a multiple of 4 bytes.
@@ -83,7 +81,6 @@ constexpr Index kBlockScratch = 96;
 //   channel_zeros[c])) + bias[c]
 // with c = i % channels. Each array for channels repeats its start, up to channels + kChannelWrap values, so that a
 // vector can begin at any channel. Lines must be readable up to a multiple of 64 bytes.
-constexpr int kChannelWrap = 64;
 struct DepthwiseProduct {
   const uint8_t* codes;
   Index stride;

@@ -1,12 +1,18 @@
 """Makes quantized ONNX models compute in integers, inside onnxruntime."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from octavo import kernels
 from octavo.errors import ModelError
-from octavo.integrations.patching import patch
 from octavo.library import library_path, register
-from octavo.optimizer import explain, optimize
-from octavo.quantizer import quantize
+from octavo.runtime.patching import patch
 from octavo.session import InferenceSession
+
+if TYPE_CHECKING:
+    from octavo.analysis.explanation import explain
+    from octavo.optimizer import optimize
+    from octavo.quantizer import quantize
 
 __all__ = [
     "InferenceSession",
@@ -20,11 +26,15 @@ __all__ = [
     "register",
 ]
 
+# These need onnx, which is slow to import, so they are loaded on first use.
+_HOMES = {"explain": "octavo.analysis.explanation", "optimize": "octavo.optimizer", "quantize": "octavo.quantizer"}
 
-def __getattr__(name: str) -> str:
-    """`__version__`, read on request, since the metadata machinery is slow to import."""
-    if name != "__version__":
-        raise AttributeError(f"module 'octavo' has no attribute {name!r}")
-    from importlib.metadata import version
 
-    return version("octavo")
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in {"quantizer", "report"}:
+        return importlib.import_module(f"octavo.{name}")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("octavo")
+    raise AttributeError(f"module 'octavo' has no attribute {name!r}")

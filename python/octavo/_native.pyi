@@ -5,6 +5,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 FORMAT: int
+OPERATORS: dict[str, tuple[tuple[str, ...], str]]  # The names of each one's inputs, and what its product multiplies.
+STEP_READS_OPERAND: dict[str, bool]
+CHOICES: dict[str, tuple[str, ...]]  # For an attribute that is saved as an index, ONNX's name for each value.
+LIMITS: dict[str, int]  # Of csrc/base/limits.h.
 
 class Operator:
     """An operator of docs/format.md. It keeps the kernels that OCTAVO_ISA allowed when it was made."""
@@ -16,7 +20,6 @@ def pack_int8(codes: NDArray[np.uint8], is_unsigned: bool) -> tuple[NDArray[np.i
     """The panels of a [depth, columns] matrix of bytes, and each column's sum as signed bytes."""
 
 def pack_float(matrix: NDArray[np.float32]) -> NDArray[np.float32]: ...
-def operators() -> list[str]: ...
 def isa() -> str: ...
 def supported_isas() -> list[str]: ...
 def unused_matrix_extension() -> str: ...

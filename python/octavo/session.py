@@ -11,20 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import onnxruntime as ort
 
-from octavo import session_options
-from octavo.library import register
-from octavo.opening import Opener, open_choice, require_hook
-from octavo.sources import as_given
+from octavo.files.sources import as_given
+from octavo.library import StockSession, register
+from octavo.runtime import session_options
+from octavo.runtime.opening import Opener, open_choice, require_hook
 from octavo.text import one_line
 
 if TYPE_CHECKING:
-    from octavo.model_files import ModelSource
+    from octavo.files.model_files import ModelSource
 
 _log = logging.getLogger("octavo")
-
-
-class StockSession(ort.InferenceSession):  # type: ignore[misc]
-    """onnxruntime's session, which `octavo.patch` leaves alone."""
 
 
 class InferenceSession(StockSession):

@@ -3,7 +3,7 @@ import pytest
 from onnx import helper
 
 import octavo
-from analysis.small_models import FEED, dynamic, matrices, mlp, rows, save, static
+from support.small_models import FEED, dynamic, matrices, mlp, rows, save, static
 
 
 def test_reads_from_stock_which_nodes_are_float(tmp_path):

@@ -11,9 +11,9 @@ import pytest
 from onnx import TensorProto, helper
 
 import octavo
-from analysis.small_models import FEED, answer, assert_close, dynamic, matrices, mlp, rows, save, static
 from octavo import _native
 from octavo.cli import main
+from support.small_models import FEED, answer, assert_close, dynamic, matrices, mlp, rows, save, static
 
 MARKUP = '<script>"x"</script>[/red]\\\x1b[2J'
 

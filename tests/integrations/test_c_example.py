@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import octavo
-from analysis.small_models import WIDTH, answer, assert_close, dynamic, mlp
+from support.small_models import WIDTH, answer, assert_close, dynamic, mlp
 
 PREFIX = os.environ.get("ONNXRUNTIME_PREFIX")
 SOURCE = Path(__file__).parents[2] / "examples/c/run_model.c"

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "ort/abi.h"
+#include "hosts/ort/abi.h"
 
 namespace octavo::ort {
 namespace {

@@ -23,7 +23,7 @@ def test_every_format_still_opens(isa, path):
 
 def test_the_fixtures_hold_every_operator_and_the_newest_format():
     used = {node.op_type for path in SAVED for node in nodes_of(onnx.load(path).graph) if node.domain == "ai.octavo"}
-    assert used == set(_native.operators())
+    assert used == set(_native.OPERATORS)
     assert (FIXTURES / str(_native.FORMAT)).is_dir()
 
 

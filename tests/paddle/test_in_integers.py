@@ -7,8 +7,8 @@ import pytest
 
 import octavo
 from octavo.cli import main
+from octavo.files.sources import as_given
 from octavo.paddle import read_paddle
-from octavo.sources import as_given
 from support.checks import decibels
 
 MODELS = sorted(path for path in Path(__file__).with_name("fixtures").glob("*/model.*") if path.suffix != ".pdiparams")

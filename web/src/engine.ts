@@ -14,7 +14,7 @@ export interface Slot {
   address: number;
 }
 
-// The structs of csrc/web/node.h.
+// The structs of csrc/hosts/web/node.h.
 const MOST_AXES = 12;
 const SLOT_WORDS = 3 + MOST_AXES;
 const ATTRIBUTE_WORDS = 4;

@@ -1,4 +1,4 @@
-/** The functions of csrc/web/exports.cpp. Addresses are below 2 GB, and 0 is null. */
+/** The functions of csrc/hosts/web/exports.cpp. Addresses are below 2 GB, and 0 is null. */
 export interface Exports {
   __stack_pointer: WebAssembly.Global;
   allocate(bytes: number): number;

@@ -1,5 +1,5 @@
 const PAGE_BYTES = 65536;
-// As the binaries are linked: see csrc/web/CMakeLists.txt.
+// As the binaries are linked: see csrc/hosts/web/CMakeLists.txt.
 const FIRST_PAGES = 2 ** 21 / PAGE_BYTES;
 const MOST_PAGES = 2 ** 31 / PAGE_BYTES;
 

@@ -15,7 +15,8 @@ import psutil
 from octavo.analysis import engines
 from octavo.analysis.accuracy import overlap_decibels
 from octavo.analysis.timing import time_interleaved
-from octavo.feeds import Feed
+from octavo.files.feeds import Feed
+from octavo.library import opening
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,12 @@ class Score:
 
 def _open(engine: str, path: str, threads: int, strict: bool) -> ort.InferenceSession:
     options = engines.quiet_options(threads)
-    with engines.opening(path):
+    with opening(path):
         return engines.open_octavo(path, options, strict) if engine == "octavo" else engines.open_stock(path, options)
 
 
 def _resident_growth(engine: str, path: str, threads: int, strict: bool, feed: Feed) -> int:
-    importlib.import_module("octavo.rewrite")  # Python modules are not the model's memory.
+    importlib.import_module("octavo.rewrite.pipeline")  # Python modules are not the model's memory.
     before = psutil.Process().memory_info().rss
     session = _open(engine, path, threads, strict)
     engines.run(session, feed, path)

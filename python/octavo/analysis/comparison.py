@@ -11,8 +11,9 @@ import onnx_ir as ir
 from octavo.analysis import engines, noise
 from octavo.analysis.accuracy import overlap_decibels, spectral_decibels
 from octavo.analysis.lineage import nearest_before, next_named
-from octavo.feeds import Feed
-from octavo.report import is_heavy, is_optimized
+from octavo.files.feeds import Feed
+from octavo.graph.heavy_nodes import is_heavy, is_optimized
+from octavo.library import opening
 
 # About what one rounding to 8 bits leaves. Falling from exact to this is no finding.
 _CLEAN_DECIBELS = 40.0
@@ -96,7 +97,7 @@ def _outputs(model: ir.Model, name: str, feed: Feed, strict: bool | None = None)
     """Under Octavo, or in stock onnxruntime if `strict` is None. Only numeric tensors are returned."""
     with tempfile.TemporaryDirectory(prefix="octavo-") as folder:
         path, options = engines.stage(model, folder, "model"), engines.quiet_options(1)
-        with engines.opening(name):
+        with opening(name):
             session = (
                 engines.open_stock(path, options) if strict is None else engines.open_octavo(path, options, strict)
             )

@@ -1,26 +1,17 @@
 """Sessions for measuring, whose failures are one line."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 import onnxruntime as ort
-from onnxruntime.capi import onnxruntime_pybind11_state as bindings
 
-from octavo import model_files
-from octavo.errors import ModelError
-from octavo.feeds import Feed
-from octavo.session import InferenceSession, StockSession
-from octavo.sources import as_given
+from octavo.files import model_files
+from octavo.files.feeds import Feed
+from octavo.files.sources import as_given
+from octavo.library import RUNTIME_ERRORS, StockSession
+from octavo.session import InferenceSession
 from octavo.text import squeezed
-
-# They share no base class but Exception.
-RUNTIME_ERRORS: tuple[type[Exception], ...] = (
-    RuntimeError,
-    *(kind for kind in vars(bindings).values() if isinstance(kind, type) and issubclass(kind, Exception)),
-)
 
 
 def quiet_options(threads: int) -> ort.SessionOptions:
@@ -36,14 +27,6 @@ def open_stock(source: model_files.ModelSource, options: ort.SessionOptions) -> 
 
 def open_octavo(source: model_files.ModelSource, options: ort.SessionOptions, strict: bool) -> ort.InferenceSession:
     return InferenceSession(source, options, ["CPUExecutionProvider"], strict=strict, enable_fallback=0)
-
-
-@contextmanager
-def opening(name: str) -> Iterator[None]:
-    try:
-        yield
-    except RUNTIME_ERRORS as error:
-        raise ModelError(f"onnxruntime cannot open {name}: {squeezed(error)[:400]}") from error
 
 
 def run(session: ort.InferenceSession, feed: Feed, name: str) -> dict[str, Any]:

@@ -1,20 +1,25 @@
 """Joins what the rewriter did with what the profiles show."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from octavo import report
+from octavo.analysis.inputs import make_feed
 from octavo.analysis.lineage import counterparts
 from octavo.analysis.profiling import Kernel, profile
 from octavo.errors import ModelError
-from octavo.feeds import Feed
-from octavo.opening import is_worth_rewriting
+from octavo.files import model_files
+from octavo.files.feeds import Feed
+from octavo.files.model_files import ModelSource
+from octavo.format.packing import Array
+from octavo.graph.heavy_nodes import is_optimized
 from octavo.optimizer import rewrite_named
 from octavo.report import NodeReport
-from octavo.rewrite.tidy import make_uniform, tidy
+from octavo.rewrite.normalize.uniform import make_uniform, tidy
+from octavo.rewrite.reporting import describe
+from octavo.runtime.opening import is_worth_rewriting
 
 
 @dataclass(frozen=True)
@@ -56,13 +61,13 @@ def _measured(node: NodeReport, covers: list[str], ours: list[Kernel], stock: li
 def explain_model(model: ir.Model, name: str, strict: bool, feed: Feed | None, threads: int = 1) -> Explanation:
     """Rewrites `model` in place. Nothing is run without a feed."""
     notes = [line for line in model.metadata_props.get("octavo.notes", "").splitlines() if line.strip()]
-    if was_optimized := report.is_optimized(model):
+    if was_optimized := is_optimized(model):
         notes.append("This model is already optimized. Explain the original to see the reasons, and what stock does.")
     if not is_worth_rewriting():
         notes.append("This CPU has only the portable kernels, so a session would leave the model alone.")
     if feed is None:
         rewrite_named(model, name, strict)
-        return Explanation(name, report.describe(model), notes)
+        return Explanation(name, describe(model), notes)
 
     try:
         make_uniform(model)
@@ -82,7 +87,7 @@ def explain_model(model: ir.Model, name: str, strict: bool, feed: Feed | None, t
     our_kernels = stock_kernels if ours is stock else _grouped((kernel.origin, kernel) for kernel in ours.kernels)
     nodes = [
         _measured(node, covers[node.name], our_kernels[node.name], stock_kernels[node.name] if stock else None)
-        for node in report.describe(model)
+        for node in describe(model)
     ]
     return Explanation(
         name,
@@ -94,3 +99,20 @@ def explain_model(model: ir.Model, name: str, strict: bool, feed: Feed | None, t
         stock_other=stock.other if stock else {},
         other=ours.other,
     )
+
+
+def explain(
+    source: ModelSource,
+    *,
+    strict: bool = False,
+    measure: bool = False,
+    inputs: Mapping[str, Array] | None = None,
+) -> list[NodeReport]:
+    """Each heavy node: how it computes under Octavo, and if it is not in integers, why.
+
+    With `measure` or `inputs`, the model is also run and profiled, in stock onnxruntime and under Octavo. That gives
+    each node's share of the time and what stock makes of it. Inputs that are not given are invented.
+    """
+    model = model_files.load(source, strict)
+    feed = make_feed(model, given=inputs) if measure or inputs is not None else None
+    return explain_model(model, model_files.label(source), strict, feed).nodes

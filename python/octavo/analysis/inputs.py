@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from octavo.feeds import Feed, declared_sizes, fits_declaration, format_declaration
+from octavo.files.feeds import Feed, declared_sizes, fits_declaration, format_declaration
 
 Shape = tuple[int, ...]
 

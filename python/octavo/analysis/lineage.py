@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 
 import onnx_ir as ir
 
-from octavo.report import is_heavy
+from octavo.graph.heavy_nodes import is_heavy
 
 
 def _breadth_first(start: Iterable[ir.Value], step: Callable[[ir.Value], Iterable[ir.Value]]) -> Iterator[ir.Value]:

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from octavo.rewrite.graph import attribute
+from octavo.graph.queries import attribute
 
 _NORMAL = {"RandomNormal", "RandomNormalLike"}
 _UNIFORM = {"RandomUniform", "RandomUniformLike"}

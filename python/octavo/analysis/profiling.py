@@ -11,9 +11,9 @@ import onnx_ir as ir
 
 from octavo.analysis import engines
 from octavo.analysis.lineage import counterparts
-from octavo.feeds import Feed
-from octavo.library import register
-from octavo.report import computes_in_integers, is_heavy
+from octavo.files.feeds import Feed
+from octavo.graph.heavy_nodes import computes_in_integers, is_heavy
+from octavo.library import opening, register
 
 _RUNS = 3
 _CONTAINERS = {"If", "Loop", "Scan"}  # The nodes inside are in the profile too.
@@ -80,7 +80,7 @@ def _run(model: ir.Model, name: str, feed: Feed, threads: int) -> tuple[ir.Model
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
         options.optimized_model_filepath = optimized
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimized.data")
-        with engines.opening(name):
+        with opening(name):
             session = engines.open_stock(engines.stage(model, folder, "model"), options)
         for _ in range(1 + _RUNS):
             engines.run(session, feed, name)

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from octavo import _native
 from octavo.cli.arguments import Subparsers, add_inputs, add_json, add_strict, add_threads, positive
 from octavo.cli.output import format_decibels, format_shapes, print_json, print_table, say
-from octavo.opening import is_worth_rewriting
+from octavo.runtime.opening import is_worth_rewriting
 
 
 def add_command(subparsers: Subparsers) -> None:
@@ -20,11 +20,11 @@ def add_command(subparsers: Subparsers) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from octavo import model_files
     from octavo.analysis.benchmark import benchmark
     from octavo.analysis.noise import draws_noise
     from octavo.cli.feed import feed_for
-    from octavo.report import is_optimized
+    from octavo.files import model_files
+    from octavo.graph.heavy_nodes import is_optimized
 
     model = model_files.load(arguments.model, arguments.strict)
     if is_optimized(model):

@@ -50,9 +50,9 @@ def _print_layers(layers: list[LayerScore]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from octavo import model_files
     from octavo.analysis.comparison import compare
     from octavo.cli.feed import feed_for
+    from octavo.files import model_files
 
     names = arguments.float, arguments.quantized
     original, quantized = (model_files.load(name, arguments.strict) for name in names)

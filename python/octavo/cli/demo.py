@@ -18,7 +18,7 @@ def add_command(subparsers: Subparsers) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    from octavo.demo_encoder import write_encoder
+    from octavo.cli.demo_encoder import write_encoder
 
     # That advice is for someone who quantizes a model of their own.
     logging.getLogger().addFilter(lambda record: "pre-processing" not in record.getMessage())

@@ -55,10 +55,10 @@ def _print(explanation: Explanation, everything: bool) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from octavo import model_files
     from octavo.analysis import page
     from octavo.analysis.explanation import explain_model
     from octavo.cli.feed import feed_for
+    from octavo.files import model_files
 
     if arguments.html == "-" and arguments.json:
         raise ValueError("expected a file name after --html, since --json takes standard output")

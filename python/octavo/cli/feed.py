@@ -5,7 +5,7 @@ import argparse
 import onnx_ir as ir
 
 from octavo.analysis.inputs import make_feed
-from octavo.feeds import Feed, read_feed
+from octavo.files.feeds import Feed, read_feed
 
 
 def feed_for(model: ir.Model, arguments: argparse.Namespace) -> Feed:

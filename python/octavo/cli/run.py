@@ -5,9 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
-from octavo import integrations
+from octavo import runtime
 from octavo.cli.arguments import Subparsers, add_strict
-from octavo.opening import require_hook
+from octavo.runtime.opening import require_hook
 
 
 def add_command(subparsers: Subparsers) -> None:
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
         require_hook()
     except RuntimeError as error:
         raise ValueError(str(error)) from error
-    startup = str(Path(integrations.__file__).with_name("startup"))
+    startup = str(Path(runtime.__file__).with_name("startup"))
     environment = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")])),

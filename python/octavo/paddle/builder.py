@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from octavo.packing import Array
+from octavo.format.packing import Array
 from octavo.paddle.program import Op, Program
 
 

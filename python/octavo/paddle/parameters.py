@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from octavo.errors import ModelError
-from octavo.packing import Array
+from octavo.format.packing import Array
 from octavo.paddle.messages import DTYPES, decode
 
 # A version, a count of sequence levels, another version, and the length of the description that follows.

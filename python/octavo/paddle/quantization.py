@@ -5,7 +5,7 @@ Paddle's scale is the largest magnitude of the range, so a step is scale / qmax.
 
 import numpy as np
 
-from octavo.packing import Array
+from octavo.format.packing import Array
 from octavo.paddle.builder import Builder, Codes, UnsupportedError, Value
 from octavo.paddle.program import Op
 

@@ -4,7 +4,7 @@ import onnx
 from onnx import helper
 
 from octavo.errors import ModelError
-from octavo.packing import Array
+from octavo.format.packing import Array
 from octavo.paddle.builder import Builder, UnsupportedError
 from octavo.paddle.operators import OPERATORS
 from octavo.paddle.program import MALFORMED, Program

@@ -1,4 +1,4 @@
-"""Quantizes float models. The work is imported on first use, which keeps `import octavo` quick."""
+"""Quantizes float models."""
 
 from octavo.quantizer.api import quantize, quantize_model
 from octavo.quantizer.outcome import QuantizeReport, TargetError

@@ -1,19 +1,20 @@
 """The public functions, and the checks of their arguments."""
 
-from __future__ import annotations
-
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import onnx
-    import onnx_ir as ir
+import onnx
+import onnx_ir as ir
 
-    from octavo.model_files import ModelSource
-    from octavo.quantizer.outcome import QuantizeReport
-    from octavo.quantizer.samples import Samples
+from octavo.files import model_files
+from octavo.files.model_files import ModelSource
+from octavo.quantizer.layers import find_layers
+from octavo.quantizer.outcome import QuantizeReport
+from octavo.quantizer.pipeline import Settings, run
+from octavo.quantizer.prepare import prepare
+from octavo.quantizer.samples import Samples
+from octavo.quantizer.without_data import OPSET, quantize_layers
 
 BLOCK_SIZES = (16, 32, 64, 128, 256)
 
@@ -36,8 +37,6 @@ def quantize(
     With `min_snr`, the layers that hurt most stay in float until the outputs are that many decibels above their error.
     The destination is written whole or not at all, and the source is never changed.
     """
-    from octavo.quantizer.pipeline import Settings, run
-
     if bits not in (4, 8):
         raise ValueError(f"bits must be 4 or 8, not {bits!r}")
     if block_size not in BLOCK_SIZES:
@@ -54,13 +53,6 @@ def quantize(
 
 def quantize_model(model: onnx.ModelProto | ir.Model) -> ir.Model:
     """A dynamic int8 copy in standard ONNX, made in memory and without data."""
-    import onnx_ir as ir
-
-    from octavo import model_files
-    from octavo.quantizer.layers import find_layers
-    from octavo.quantizer.prepare import prepare
-    from octavo.quantizer.without_data import OPSET, quantize_layers
-
     copy = prepare(model.clone() if isinstance(model, ir.Model) else model_files.load(model), OPSET)
     quantize_layers(copy, find_layers(copy))
     return copy

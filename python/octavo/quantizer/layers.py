@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from octavo.packing import Array
-from octavo.rewrite.graph import attribute, is_constant, kind, operand, producer
+from octavo.format.packing import Array
+from octavo.graph.queries import attribute, is_constant, kind, operand, producer
 
 # A smaller table, such as one of positions, saves too little to be worth its error.
 _LEAST_TABLE_SIZE = 2**18

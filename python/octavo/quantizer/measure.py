@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
-from octavo.analysis import engines
-from octavo.feeds import Feed
-from octavo.library import register
-from octavo.packing import Array
+from octavo.files.feeds import Feed
+from octavo.format.packing import Array
+from octavo.library import RUNTIME_ERRORS, StockSession, opening, register
 from octavo.text import squeezed
 
 
@@ -18,13 +17,13 @@ def float_outputs(path: Path, feeds: Iterable[Feed]) -> list[list[Array]]:
     """For each feed, the model's outputs of floating type."""
     options = register(ort.SessionOptions())
     options.log_severity_level = 4  # Failures arrive as exceptions.
-    with engines.opening("the model"):
-        session = engines.open_stock(path, options)
+    with opening("the model"):
+        session = StockSession(path, options, ["CPUExecutionProvider"], enable_fallback=0)
     results = []
     for number, feed in enumerate(feeds, 1):
         try:
             outputs = session.run(None, feed)
-        except engines.RUNTIME_ERRORS as error:
+        except RUNTIME_ERRORS as error:
             raise ValueError(f"the model cannot run sample {number}: {squeezed(error)}") from error
         results.append([x for x in outputs if isinstance(x, np.ndarray) and x.dtype.kind == "f"])
     return results

@@ -11,9 +11,9 @@ import onnx_ir as ir
 from rich.console import Console
 from rich.progress import Progress
 
-from octavo import model_files
 from octavo.errors import ModelError
-from octavo.feeds import Feed
+from octavo.files import model_files
+from octavo.files.feeds import Feed
 from octavo.optimizer import optimize
 from octavo.quantizer import measure, static, without_data
 from octavo.quantizer.layers import find_layers

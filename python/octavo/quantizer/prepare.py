@@ -4,13 +4,13 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from octavo import model_files
 from octavo.errors import ModelError
-from octavo.rewrite.dims import rank_of
-from octavo.rewrite.editor import Editor
-from octavo.rewrite.graph import attribute, kind, operand
-from octavo.rewrite.simplify import Simplify
-from octavo.rewrite.tidy import make_uniform
+from octavo.files import model_files
+from octavo.graph.editor import Editor
+from octavo.graph.queries import attribute, kind, operand
+from octavo.graph.shapes.dims import rank_of
+from octavo.rewrite.normalize.simplify import Simplify
+from octavo.rewrite.normalize.uniform import make_uniform
 from octavo.text import squeezed
 
 _SOFTMAX_ON_ONE_AXIS = 13  # Before this opset, Softmax flattens all axes from its own on.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from octavo.packing import Array
+from octavo.format.packing import Array
 
 
 def _step(span: Array, steps: int) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from octavo.feeds import Feed, fits_declaration, format_declaration, read_feed
+from octavo.files.feeds import Feed, fits_declaration, format_declaration, read_feed
 
 Sample = Mapping[str, ArrayLike] | str | os.PathLike[str]
 Samples = Sample | Iterable[Sample]

@@ -10,13 +10,13 @@ import onnxruntime as ort
 from onnx_ir.passes import common
 from onnxruntime import quantization
 
-from octavo import model_files
-from octavo.feeds import Feed
+from octavo.files import model_files
+from octavo.files.feeds import Feed
+from octavo.graph.queries import attribute, is_constant, kind, operand, present
+from octavo.library import StockSession
 from octavo.quantizer.layers import Layer, find_layers
 from octavo.quantizer.prepare import prepare
 from octavo.quantizer.without_data import quantize_layers
-from octavo.rewrite.graph import attribute, is_constant, kind, operand, present
-from octavo.session import StockSession
 
 OPSET = 13  # DequantizeLinear with a scale for each channel
 

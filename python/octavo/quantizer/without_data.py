@@ -8,10 +8,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from octavo.packing import Array
+from octavo.format.packing import Array
+from octavo.graph.queries import FLOAT, MICROSOFT, attribute, operand, source
 from octavo.quantizer import rounding
 from octavo.quantizer.layers import Layer
-from octavo.rewrite.graph import FLOAT, MICROSOFT, attribute, operand, source
 
 OPSET = 11  # DynamicQuantizeLinear
 BLOCKED_OPSET = 21  # DequantizeLinear with blocks

@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from octavo.errors import ModelError
-from octavo.rewrite.graph import DOMAIN, present, subgraphs
+from octavo.graph.queries import DOMAIN, present, subgraphs
 
 SEALED = "ai.octavo.sealed"
 

@@ -6,23 +6,26 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from octavo import model_files, report
 from octavo.errors import ModelError
-from octavo.model_files import ModelSource
-from octavo.rewrite import rewrite
-from octavo.rewrite.tidy import make_uniform
+from octavo.files import model_files
+from octavo.files.model_files import ModelSource
+from octavo.graph.heavy_nodes import is_heavy
+from octavo.report import NodeReport
+from octavo.rewrite.normalize.uniform import make_uniform
+from octavo.rewrite.pipeline import rewrite
+from octavo.rewrite.reporting import describe
 from octavo.web.bodies import seal_bodies
 from octavo.web.plan import make_plan
 
 
-def export(source: ModelSource, destination: Path, strict: bool) -> list[report.NodeReport]:
+def export(source: ModelSource, destination: Path, strict: bool) -> list[NodeReport]:
     """Saves the plan whole or not at all."""
     model = model_files.load(source, strict)
     model_files.check_destination(destination, model, source)
     try:
         in_bodies = _prepare(model)
         gained = rewrite(model, strict)
-        reports = report.describe(model) + in_bodies
+        reports = describe(model) + in_bodies
         if not gained:
             _prepare(model := model_files.load(source, strict))
         plan = make_plan(model)
@@ -35,13 +38,13 @@ def export(source: ModelSource, destination: Path, strict: bool) -> list[report.
     return reports
 
 
-def _prepare(model: ir.Model) -> list[report.NodeReport]:
+def _prepare(model: ir.Model) -> list[NodeReport]:
     """Returns the reports of the heavy nodes that it hid from the rewriter."""
     make_uniform(model)
-    heavy = filter(report.is_heavy, model.graph.all_nodes())
+    heavy = filter(is_heavy, model.graph.all_nodes())
     in_bodies = [
         dataclasses.replace(described, reason="on the web, the body of an If, Loop or Scan runs in onnxruntime-web")
-        for node, described in zip(heavy, report.describe(model), strict=True)
+        for node, described in zip(heavy, describe(model), strict=True)
         if node.graph is not model.graph
     ]
     seal_bodies(model.graph)

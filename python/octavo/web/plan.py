@@ -8,9 +8,9 @@ import onnx
 import onnx_ir as ir
 
 from octavo.errors import ModelError
-from octavo.feeds import declared_sizes
-from octavo.rewrite.dims import dims_of
-from octavo.rewrite.graph import DOMAIN, is_constant, present
+from octavo.files.feeds import declared_sizes
+from octavo.graph.queries import DOMAIN, is_constant, present
+from octavo.graph.shapes.dims import dims_of
 from octavo.web.bodies import serialize_node
 from octavo.web.container import Section, assemble
 from octavo.web.schedule import ForeignGraph, schedule

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from octavo.rewrite.graph import is_constant, kind, present
+from octavo.graph.queries import is_constant, kind, present
 from octavo.web.steps import Step
 
 

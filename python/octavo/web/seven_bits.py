@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from octavo.rewrite.graph import FLOAT, INT8, attribute, constant, present, source
+from octavo.graph.queries import FLOAT, INT8, attribute, constant, present, source
 from octavo.web.steps import Step
 
 _LARGEST = 64  # 2 * 255 * 64 fits in int16.

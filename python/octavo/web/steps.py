@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import onnx_ir as ir
 
-from octavo.rewrite.dims import Dim, Symbol, dims_of
-from octavo.rewrite.graph import DOMAIN, FLOAT, INT8, UINT8, attribute, is_constant, kind, operand, present, source
-from octavo.rewrite.size_values import INTEGERS
+from octavo.graph.queries import DOMAIN, FLOAT, INT8, UINT8, attribute, is_constant, kind, operand, present, source
+from octavo.graph.shapes.dims import Dim, Symbol, dims_of
+from octavo.graph.shapes.size_values import INTEGERS
 
 _VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 

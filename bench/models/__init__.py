@@ -1,0 +1,1 @@
+"""Recipes for the models that are timed. `python -m bench.models` times them."""

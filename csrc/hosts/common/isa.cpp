@@ -1,0 +1,123 @@
+#include "hosts/common/isa.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <stdexcept>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+namespace octavo {
+
+extern const KernelTable kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512Kernels, kAvx512VnniKernels,
+    kNeonKernels;
+
+namespace {
+
+// In order of preference. A name from another architecture caps nothing but its own.
+constexpr const char* kNames[] = {"portable", "avx2", "avxvnni", "avx512", "avx512vnni", "neon"};
+
+struct Cpu {
+  std::vector<const KernelTable*> tables{&kPortableKernels};
+  const char* matrix_extension = "";
+};
+
+#ifdef __x86_64__
+
+struct Leaf {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  Leaf(unsigned leaf, unsigned subleaf) { __get_cpuid_count(leaf, subleaf, &eax, &ebx, &ecx, &edx); }
+};
+
+constexpr bool has(unsigned bits, std::initializer_list<int> wanted) {
+  return std::ranges::all_of(wanted, [bits](int bit) { return (bits >> bit & 1) != 0; });
+}
+
+Cpu detect() {
+  Cpu cpu;
+  const Leaf basic(1, 0), extended(7, 0);
+  if (!has(basic.ecx, {12, 27, 28})) return cpu;  // FMA, OSXSAVE, AVX
+  unsigned saved = 0, high = 0;                   // The registers that the operating system saves.
+  asm("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
+  if (!has(saved, {1, 2}) || !has(extended.ebx, {5})) return cpu;  // XMM, YMM; AVX2
+  cpu.tables.push_back(&kAvx2Kernels);
+  // Masks and ZMM; BMI2, AVX-512 F, DQ, BW, VL
+  const bool avx512 = has(saved, {5, 6, 7}) && has(extended.ebx, {8, 16, 17, 30, 31});
+#ifdef OCTAVO_EMULATE_VNNI
+  const bool avx_vnni = true, avx512_vnni = avx512;
+#else
+  const bool avx_vnni = extended.eax >= 1 && has(Leaf(7, 1).eax, {4}), avx512_vnni = avx512 && has(extended.ecx, {11});
+#endif
+  if (avx_vnni) cpu.tables.push_back(&kAvxVnniKernels);
+  if (avx512) cpu.tables.push_back(&kAvx512Kernels);
+  if (avx512_vnni) cpu.tables.push_back(&kAvx512VnniKernels);
+  if (has(extended.edx, {25})) cpu.matrix_extension = "AMX";
+  return cpu;
+}
+
+#elif defined(__aarch64__) && (defined(__APPLE__) || defined(__linux__))
+
+#ifdef __APPLE__
+bool has(const char* feature) {
+  int present = 0;
+  size_t size = sizeof present;
+  return sysctlbyname(feature, &present, &size, nullptr, 0) == 0 && present != 0;
+}
+bool has_dot_product() { return has("hw.optional.arm.FEAT_DotProd"); }
+bool has_i8mm() { return has("hw.optional.arm.FEAT_I8MM"); }
+#else
+// HWCAP_ASIMDDP and HWCAP2_I8MM, which older C libraries do not name.
+bool has_dot_product() { return (getauxval(AT_HWCAP) >> 20 & 1) != 0; }
+bool has_i8mm() { return (getauxval(AT_HWCAP2) >> 13 & 1) != 0; }
+#endif
+
+Cpu detect() {
+  Cpu cpu;
+  if (has_dot_product()) cpu.tables.push_back(&kNeonKernels);
+  if (has_i8mm()) cpu.matrix_extension = "i8mm";
+  return cpu;
+}
+
+#else
+
+Cpu detect() { return {}; }
+
+#endif
+
+const Cpu& this_cpu() {
+  static const Cpu cpu = detect();
+  return cpu;
+}
+
+std::ptrdiff_t position_of(const std::string& name) { return std::ranges::find(kNames, name) - std::begin(kNames); }
+
+}  // namespace
+
+std::vector<const KernelTable*> supported_kernels() { return this_cpu().tables; }
+
+const KernelTable& kernels_up_to(const std::string& cap) {
+  if (!cap.empty() && position_of(cap) == std::ssize(kNames)) {
+    std::string known;
+    for (const char* name : kNames) known += (known.empty() ? "" : ", ") + std::string(name);
+    throw std::invalid_argument("OCTAVO_ISA must be one of " + known + ", not '" + cap + "'");
+  }
+  const KernelTable* best = &kPortableKernels;
+  for (const KernelTable* table : this_cpu().tables) {
+    if (position_of(table->name) <= position_of(cap)) best = table;
+  }
+  return *best;
+}
+
+const KernelTable& default_kernels() {
+  const char* cap = std::getenv("OCTAVO_ISA");
+  return kernels_up_to(cap ? cap : "");
+}
+
+const char* unused_matrix_extension() { return this_cpu().matrix_extension; }
+
+}  // namespace octavo

@@ -1,0 +1,182 @@
+#include "hosts/ort/kernel.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "hosts/common/isa.h"
+
+namespace octavo::ort {
+namespace {
+
+bool succeeded(const Functions& api, Status* status) {
+  if (status) api.ReleaseStatus(status);
+  return status == nullptr;
+}
+
+class NodeAttributes final : public AttributeSource {
+ public:
+  NodeAttributes(const Functions& api, const KernelInfo* info) : api_(api), info_(info) {}
+
+  Index get_int(const char* name, int64_t* value) const override {
+    return succeeded(api_, api_.KernelInfoGetAttribute_int64(info_, name, value)) ? 1 : -1;
+  }
+  Index get_float(const char* name, float* value) const override {
+    return succeeded(api_, api_.KernelInfoGetAttribute_float(info_, name, value)) ? 1 : -1;
+  }
+  Index get_ints(const char* name, int64_t* values, Index capacity) const override {
+    return get_array(api_.KernelInfoGetAttributeArray_int64, name, values, capacity);
+  }
+  Index get_floats(const char* name, float* values, Index capacity) const override {
+    return get_array(api_.KernelInfoGetAttributeArray_float, name, values, capacity);
+  }
+  Index get_text(const char* name, char* text, Index capacity) const override {
+    const Index with_terminator = get_array(api_.KernelInfoGetAttribute_string, name, text, capacity);
+    return with_terminator < 0 ? -1 : with_terminator - 1;
+  }
+
+ private:
+  template <class Getter, class T>
+  Index get_array(Getter getter, const char* name, T* values, Index capacity) const {
+    size_t count = 0;
+    if (!succeeded(api_, getter(info_, name, nullptr, &count))) return -1;
+    if (count > 0 && std::cmp_less_equal(count, capacity)) check(api_, getter(info_, name, values, &count));
+    return static_cast<Index>(count);
+  }
+
+  const Functions& api_;
+  const KernelInfo* info_;
+};
+
+void set_shape(Tensor& tensor, const int64_t* dims, size_t rank) {
+  if (rank > kMaxRank)
+    throw std::invalid_argument("Octavo takes tensors of at most " + std::to_string(kMaxRank) + " axes");
+  tensor.shape.rank = static_cast<int>(rank);
+  std::copy_n(dims, rank, tensor.shape.dims);
+}
+
+// Before 1.24, onnxruntime can only allocate a description.
+void read_copied_shape(const Functions& api, const Value* value, ElementType& type, Tensor& tensor) {
+  TensorInfo* raw = nullptr;
+  check(api, api.GetTensorTypeAndShape(value, &raw));
+  const std::unique_ptr<TensorInfo, Pointer<void(TensorInfo*)>> info(raw, api.ReleaseTensorTypeAndShapeInfo);
+  size_t rank = 0;
+  int64_t dims[kMaxRank];
+  check(api, api.GetTensorElementType(raw, &type));
+  check(api, api.GetDimensionsCount(raw, &rank));
+  check(api, api.GetDimensions(raw, dims, std::min<size_t>(rank, kMaxRank)));
+  set_shape(tensor, dims, rank);
+}
+
+// Returns its data, which an output's maker may write.
+void* view(const Functions& api, const Value* value, Tensor& tensor) {
+  ElementType type{};
+  if (api.GetTensorElementTypeAndShapeDataReference) {
+    const int64_t* dims = nullptr;
+    size_t rank = 0;
+    check(api, api.GetTensorElementTypeAndShapeDataReference(value, &type, &dims, &rank));
+    set_shape(tensor, dims, rank);
+  } else {
+    read_copied_shape(api, value, type, tensor);
+  }
+  void* data = nullptr;
+  check(api, api.GetTensorMutableData(const_cast<Value*>(value), &data));
+  tensor.type = static_cast<Type>(type);
+  tensor.data = data;
+  return data;
+}
+
+// Its methods are called from operators, which are built without exceptions, so none may throw.
+class ContextHost final : public Host {
+ public:
+  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool, PoolSize& pool_size)
+      : api_(api), context_(context), pool_(pool), pool_size_(pool_size) {}
+
+  octavo::Status make_output(int index, Type type, const Shape& shape, void** data) override try {
+    size_t outputs = 0;
+    check(api_, api_.KernelContext_GetOutputCount(context_, &outputs));
+    int64_t dims[kMaxRank];
+    std::copy_n(shape.dims, shape.rank, dims);
+    Value* value = nullptr;
+    if (std::cmp_less(index, outputs))
+      check(api_, api_.KernelContext_GetOutput(context_, index, dims, shape.rank, &value));
+    if (!value) return fail("output ", index, " is missing");
+    Tensor declared;
+    *data = view(api_, value, declared);
+    if (declared.type != type) return fail("output ", index, " must be declared ", type, ", not ", declared.type);
+    return {};
+  } catch (const std::exception& error) {
+    return fail(error.what());
+  }
+
+  void parallel_for(Index tasks, Task task, void* context) override {
+    struct Counted {
+      PoolSize::Loop loop;
+      Task task;
+      void* context;
+    } counted{{pool_size_, tasks}, task, context};
+    const Task count_and_run = [](void* data, size_t index) {
+      auto& inner = *static_cast<Counted*>(data);
+      inner.loop.join();
+      inner.task(inner.context, index);
+    };
+    if (!succeeded(api_, api_.KernelContext_ParallelFor(context_, count_and_run, tasks, 0, &counted)))
+      pool_failed = true;
+  }
+  [[nodiscard]] int threads() const override { return pool_size_.estimate(); }
+  void* lease(Index bytes) override { return pool_.lease(bytes); }
+  void release(void* memory) override { ScratchPool::release(memory); }
+
+  bool pool_failed = false;
+
+ private:
+  const Functions& api_;
+  KernelContext* context_;
+  ScratchPool& pool_;
+  PoolSize& pool_size_;
+};
+
+std::string node_name(const Functions& api, const KernelInfo* info) {
+  size_t size = 0;
+  check(api, api.KernelInfo_GetNodeName(info, nullptr, &size));
+  std::vector<char> name(size + 1);
+  check(api, api.KernelInfo_GetNodeName(info, name.data(), &size));
+  return name.data();
+}
+
+}  // namespace
+
+void check(const Functions& api, Status* status) {
+  if (!status) return;
+  const std::unique_ptr<Status, Pointer<void(Status*)>> owner(status, api.ReleaseStatus);
+  throw std::runtime_error(api.GetErrorMessage(status));
+}
+
+Kernel::Kernel(const OperatorDefinition& definition, const Functions& api, const KernelInfo* info)
+    : definition_(definition),
+      api_(api),
+      kernels_(default_kernels()),
+      label_(std::string("Octavo ") + definition.name + " '" + node_name(api, info) + "': "),
+      state_(definition.state_bytes / sizeof(std::max_align_t) + 1) {
+  raise_if_failed(configure(definition, NodeAttributes(api, info), state_.data()));
+}
+
+void Kernel::compute(KernelContext* context) const {
+  ContextHost host(api_, context, *pool_, pool_size_);
+  Call call(definition_, kernels_, host);
+  size_t count = 0;
+  check(api_, api_.KernelContext_GetInputCount(context, &count));
+  for (size_t i = 0; i < std::min<size_t>(count, definition_.input_count); ++i) {
+    const Value* value = nullptr;
+    check(api_, api_.KernelContext_GetInput(context, i, &value));
+    if (value) view(api_, value, call.inputs[i]);
+  }
+  raise_if_failed(call.run(state_.data()));
+  if (host.pool_failed) raise_if_failed(fail("onnxruntime's thread pool refused the work"));
+}
+
+void Kernel::raise_if_failed(const octavo::Status& status) const {
+  if (!status.ok()) throw std::invalid_argument(label_ + status.message());
+}
+
+}  // namespace octavo::ort

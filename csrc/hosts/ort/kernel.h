@@ -1,0 +1,38 @@
+// One node of a session: adapts any operator to onnxruntime's attributes, tensors and thread pool.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "hosts/common/scratch_pool.h"
+#include "hosts/ort/abi.h"
+#include "hosts/ort/pool_size.h"
+#include "ops/core/operator.h"
+
+namespace octavo::ort {
+
+// Both throw std::exception with a message for the user.
+class Kernel {
+ public:
+  Kernel(const OperatorDefinition& definition, const Functions& api, const KernelInfo* info);
+  void compute(KernelContext* context) const;
+
+  [[nodiscard]] const Functions& api() const { return api_; }
+
+ private:
+  void raise_if_failed(const octavo::Status& status) const;
+
+  const OperatorDefinition& definition_;
+  const Functions& api_;  // It lasts for good.
+  const KernelTable& kernels_;
+  std::shared_ptr<ScratchPool> pool_ = ScratchPool::shared();
+  std::string label_;
+  std::vector<std::max_align_t> state_;
+  mutable PoolSize pool_size_;
+};
+
+// Throws onnxruntime's error, if there is one.
+void check(const Functions& api, Status* status);
+
+}  // namespace octavo::ort

@@ -1,0 +1,119 @@
+// The library's one entry point, which offers every operator to onnxruntime in the domain ai.octavo.
+//
+// All are declared alike: optional inputs and any number of outputs, of any type. The model's value_info gives the
+// types, and each operator checks them itself.
+#include <charconv>
+#include <deque>
+#include <exception>
+#include <map>
+#include <mutex>
+#include <string_view>
+
+#include "hosts/common/isa.h"
+#include "hosts/ort/kernel.h"
+
+namespace octavo::ort {
+namespace {
+
+// No exception may reach onnxruntime.
+template <class Body>
+Status* guarded(const Functions& api, const Body& body) noexcept try {
+  body();
+  return nullptr;
+} catch (const std::exception& error) {
+  return api.CreateStatus(kInvalidArgument, error.what());
+}
+
+struct Declaration : CustomOp {
+  const OperatorDefinition* definition;
+  Functions api;
+};
+
+const OperatorDefinition& definition_of(const CustomOp* op) { return *static_cast<const Declaration*>(op)->definition; }
+
+Status* create_kernel(const CustomOp* op, const Api* /*table*/, const KernelInfo* info, void** kernel) {
+  const Functions& api = static_cast<const Declaration*>(op)->api;
+  return guarded(api, [&] { *kernel = new Kernel(definition_of(op), api, info); });
+}
+
+Status* compute(void* kernel, KernelContext* context) {
+  const auto& node = *static_cast<const Kernel*>(kernel);
+  return guarded(node.api(), [&] { node.compute(context); });
+}
+
+constexpr CustomOp kCommon{
+    .version = kApiVersion,
+    .CreateKernel = nullptr,
+    .GetName = [](const CustomOp* op) { return definition_of(op).name; },
+    .GetExecutionProviderType = [](const CustomOp*) { return "CPUExecutionProvider"; },
+    .GetInputType = [](const CustomOp*, size_t) { return kUndefined; },
+    .GetInputTypeCount = [](const CustomOp* op) -> size_t { return definition_of(op).input_count; },
+    .GetOutputType = [](const CustomOp*, size_t) { return kUndefined; },
+    .GetOutputTypeCount = [](const CustomOp*) -> size_t { return 1; },
+    .KernelCompute = nullptr,
+    .KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); },
+    .GetInputCharacteristic = [](const CustomOp*, size_t) { return kOptional; },
+    .GetOutputCharacteristic = [](const CustomOp*, size_t) { return kVariadic; },
+    .GetInputMemoryType = [](const CustomOp*, size_t) { return kDefaultMemory; },
+    .GetVariadicInputMinArity = [](const CustomOp*) { return 1; },
+    .GetVariadicInputHomogeneity = [](const CustomOp*) { return 0; },
+    .GetVariadicOutputMinArity = [](const CustomOp*) { return 1; },
+    .GetVariadicOutputHomogeneity = [](const CustomOp*) { return 0; },
+    .CreateKernelV2 = create_kernel,
+    .KernelComputeV2 = compute,
+    .InferOutputShapeFn = nullptr,
+    .GetStartVersion = [](const CustomOp*) { return 1; },
+    .GetEndVersion = [](const CustomOp*) { return INT32_MAX; },
+};
+
+// Sessions keep pointers into a domain, so each copy of onnxruntime in the process gets one that lasts for good.
+Domain* domain_for(const Api* table, const Functions& api) {
+  static std::mutex mutex;
+  static auto& declarations = *new std::deque<Declaration>;
+  static auto& domains = *new std::map<const Api*, Domain*>;
+  const std::scoped_lock lock(mutex);
+  if (const auto found = domains.find(table); found != domains.end()) return found->second;
+  Domain* domain = nullptr;
+  check(api, api.CreateCustomOpDomain("ai.octavo", &domain));
+  for (const OperatorDefinition* const* definition = kOperators; *definition; ++definition) {
+    check(api, api.CustomOpDomain_Add(domain, &declarations.emplace_back(Declaration{kCommon, *definition, api})));
+  }
+  return domains[table] = domain;
+}
+
+// Release 1.N has version N. Asking for a table that a release lacks would print an error.
+uint32_t newest_version(const ApiBase* base) {
+  const std::string_view release = base->GetVersionString();
+  uint32_t version = kApiVersion;
+  if (release.starts_with("1.")) std::from_chars(release.data() + 2, release.data() + release.size(), version);
+  return version;
+}
+
+Status* register_ops(SessionOptions* options, const ApiBase* base) {
+  const uint32_t version = newest_version(base) >= kNewerApiVersion ? kNewerApiVersion : kApiVersion;
+  const Api* table = base->GetApi(version);
+  if (!table) {
+    // Only the table's first slot, CreateStatus, is certain to be there.
+    const auto* first = reinterpret_cast<const decltype(Functions::CreateStatus)*>(base->GetApi(1));
+    return (*first)(kInvalidArgument, "Octavo needs onnxruntime 1.17 or later");
+  }
+  const Functions api = Functions::from(table, version);
+  return guarded(api, [&] {
+    default_kernels();  // A wrong OCTAVO_ISA is reported now, and not by the first node.
+    // Adding a domain twice fails when the session is made, so leave a mark on the options.
+    constexpr const char* kMark = "octavo.registered";
+    int marked = 0;
+    check(api, api.HasSessionConfigEntry(options, kMark, &marked));
+    if (marked) return;
+    check(api, api.AddCustomOpDomain(options, domain_for(table, api)));
+    check(api, api.AddSessionConfigEntry(options, kMark, "1"));
+  });
+}
+
+}  // namespace
+}  // namespace octavo::ort
+
+extern "C" __attribute__((visibility("default"))) octavo::ort::Status* RegisterCustomOps(
+    octavo::ort::SessionOptions* options, const octavo::ort::ApiBase* base) {
+  return octavo::ort::register_ops(options, base);
+}

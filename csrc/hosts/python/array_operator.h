@@ -1,0 +1,33 @@
+// Any operator on NumPy arrays.
+#pragma once
+
+#include <pybind11/numpy.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hosts/common/scratch_pool.h"
+#include "ops/core/operator.h"
+
+namespace octavo {
+
+// NumPy aligns to 16 bytes only, and a vector that straddles two cache lines costs twice.
+pybind11::array aligned_array(Type type, const Shape& shape);
+
+// Wrong attributes or inputs throw std::invalid_argument, which Python sees as ValueError.
+class ArrayOperator {
+ public:
+  ArrayOperator(const std::string& name, const pybind11::dict& attributes);
+
+  // Inputs must be dense and aligned. The work runs without the GIL.
+  [[nodiscard]] pybind11::list run(const std::vector<std::optional<pybind11::array>>& inputs, int threads) const;
+
+ private:
+  const OperatorDefinition& definition_;
+  const KernelTable& kernels_;
+  std::shared_ptr<ScratchPool> pool_ = ScratchPool::shared();
+  std::vector<std::max_align_t> state_;
+};
+
+}  // namespace octavo

@@ -1,0 +1,17 @@
+// One pool for all sessions. JavaScript starts the workers; a loop needs none of them, and takes those that turn up.
+#pragma once
+
+#include "ops/core/host.h"
+
+namespace octavo::web {
+
+// For the thread that owns the module. At most `threads` take part, counting itself.
+void run_tasks(Index tasks, Host::Task task, void* context, int threads);
+
+// A worker's life. Workers are numbered from 1.
+[[noreturn]] void serve_tasks(int worker);
+
+// For a worker that trapped, so that the owner does not wait for it for ever.
+void abandon_tasks();
+
+}  // namespace octavo::web

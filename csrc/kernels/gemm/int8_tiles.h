@@ -1,0 +1,155 @@
+// Unsigned rows times packed signed weights, with exact int32 sums.
+//
+// A tile runs the whole depth with its sums in registers: 64 columns of weights stay in L2 up to a depth of thousands,
+// and a tile reads them more slowly than L2 delivers. Zero points cost no pass of their own, because
+//   sum((a - za)(w - zw)) = sum(a w) - za * sum(w - zw) - zw * sum(a)
+// and the sums start from the last two terms.
+#pragma once
+
+#include "kernels/gemm/int8_rows.h"
+#include "kernels/gemm/requantize.h"
+
+namespace octavo {
+namespace {
+
+// A part of the result. Its first column starts a panel.
+struct Area {
+  Index row, rows, column, columns;
+
+  [[nodiscard]] bool is_empty() const { return rows == 0 || columns == 0; }
+};
+
+template <class Left>
+class Int8Tiles {
+ public:
+  Int8Tiles(const Int8Product& product, const Left& left, const Epilogue& epilogue)
+      : product_(product),
+        left_(left),
+        floats_(epilogue),
+        codes_(epilogue, !product.row_scales),
+        panels_{nullptr, row_bytes(product.left) * kPanel, {}} {}
+
+  void cover(const Area area) {
+    first_row_ = area.row;
+    cover_columns<Left::kSums>(area.rows, area.columns, [&](auto vecs, Index offset, int last_lanes) OCTAVO_ALWAYS {
+      start_group<vecs>(area.column + offset, area.rows);
+      if (!kPreparesRows && vecs <= 2 && area.columns <= Index{vecs} * kLanes) fetch_rows(area, vecs);
+      cover_rows<Left::kSums, vecs>(*this, area.rows, area.column + offset, last_lanes);
+    });
+    codes_.apply_table(area.row, area.rows, area.column, area.columns);
+  }
+
+  // Covers as many rows at a time as `rows.prepare` takes, and leaves in `rest` those that it refuses.
+  template <class Rows>
+  void cover_prepared(Rows& rows, Area& rest) {
+    while (!rest.is_empty()) {
+      const Index count = rows.prepare(rest.row, rest.rows);
+      if (count == 0) return;
+      cover({rest.row, count, rest.column, rest.columns});
+      rest.row += count;
+      rest.rows -= count;
+    }
+  }
+
+  template <int Vecs>
+  void start_group(Index column, Index rows) {
+    const Int8Product& p = product_;
+    panels_.weights = p.weights + column / kPanel * panels_.bytes;
+    constexpr int kFull = full_rows(Left::kSums, Vecs);
+    const Index turns = (rows + kFull - 1) / kFull * (panels_.bytes / kVectorBytes);
+    panels_.ahead = Lookahead(panels_.weights, Vecs * panels_.bytes, Vecs * panels_.bytes, p.weights_end, turns);
+    for (int v = 0; v < Vecs; ++v) {
+      const Index at = column + Index{v} * kLanes;
+      start_[v] = load_words(p.column_sums + at) * splat_int(p.row_zeros ? -1 : -p.zero);
+      if (!p.column_scales) continue;
+      factor_[v] = load(p.column_scales + at) * splat(p.row_scales ? 1 : p.scale * codes_.to_steps);
+      bias_[v] = p.bias ? load(p.bias + at) * splat(codes_.to_steps) : splat(0);
+    }
+  }
+
+  template <int Rows, int Vecs>
+  __attribute__((noinline)) void run(const Strip strip) {
+    const Index first = first_row_ + strip.row;
+    for (Index row = first; row < first + strip.tiles * Rows; row += Rows) {
+      if (codes_.applies) {
+        codes_.prefetch<Rows>(row, strip.column);
+      } else {
+        floats_.prefetch<Rows, Vecs>(row, strip.column);
+      }
+      I32 sums[Rows][Vecs];
+      add_up(sums, row, strip.column);
+      finish(sums, strip, row);
+    }
+  }
+
+ private:
+  // With so few columns, the rows are what comes from afar. Each tile then fetches those of the next.
+  void fetch_rows(const Area& area, int vecs) {
+    constexpr Index kLeastDepth = 256;  // The hardware foresees shorter rows, which share their pages.
+    const CodeRows& left = product_.left;
+    const int full = full_rows(Left::kSums, vecs);
+    if (left.row_offsets || left.depth < kLeastDepth || area.rows < Index{4} * kMostRows) return;
+    const uint8_t* first = row_start(left, area.row);
+    const Index bytes = area.rows * left.stride, turns = (area.rows / full - 1) * (panels_.bytes / kVectorBytes);
+    panels_.ahead = Lookahead(first, full * left.stride, bytes, first + bytes, turns);
+  }
+
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void add_up(I32 (&sums)[Rows][Vecs], Index row, Index column) {
+    if constexpr (requires { left_.centered; }) {
+      // These rows multiply in a call, from zero, and no register outlives it.
+      I32 products[Rows][Vecs];
+      left_.multiply(products, row, panels_);
+      if (left_.centered) {
+        left_.centered->start(sums, row, product_.column_zeros ? product_.column_zeros + column : nullptr);
+      } else {
+        start_sums(sums, row, column);
+      }
+      OCTAVO_FOR_TILE (r, v) sums[r][v] = sums[r][v] + products[r][v];
+    } else {
+      start_sums(sums, row, column);
+      left_.multiply(sums, row, panels_);
+    }
+  }
+
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void start_sums(I32 (&sums)[Rows][Vecs], Index row, Index column) const {
+    const Int8Product& p = product_;
+    if (p.row_zeros) {
+      OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[v] * splat_int(p.row_zeros[row + r]);
+    } else {
+      OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[v];
+    }
+    if (p.column_zeros) {
+      OCTAVO_FOR_TILE (r, v) {
+        sums[r][v] = sums[r][v] - load_words(p.column_zeros + column + v * kLanes) * splat_int(p.row_sums[row + r]);
+      }
+    }
+  }
+
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void finish(I32 (&sums)[Rows][Vecs], const Strip& strip, Index row) const {
+    F32 y[Rows][Vecs];
+    if (floats_.epilogue.store == Store::kSums) {
+      OCTAVO_FOR_TILE (r, v) y[r][v] = from_bits(sums[r][v]);
+    } else if (const float* scales = product_.row_scales) {
+      OCTAVO_FOR_TILE (r, v) y[r][v] = fma(to_float(sums[r][v]), factor_[v] * splat(scales[row + r]), bias_[v]);
+    } else {
+      OCTAVO_FOR_TILE (r, v) y[r][v] = fma(to_float(sums[r][v]), factor_[v], bias_[v]);
+    }
+    if (codes_.applies) return codes_.finish(y, strip, row);
+    floats_.finish(y, strip, row);
+  }
+
+  I32 start_[kMostVecs];
+  F32 factor_[kMostVecs], bias_[kMostVecs];
+  const Int8Product& product_;
+  const Left& left_;
+  const FloatFinish floats_;
+  const CodeFinish codes_;
+  Panels panels_;
+  Index first_row_ = 0;
+};
+
+}  // namespace
+}  // namespace octavo

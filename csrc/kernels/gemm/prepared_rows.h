@@ -1,0 +1,75 @@
+// Chooses how x86 without VNNI multiplies. Each way is exact, and one that finds the values too large for it gives up
+// early, leaving the rest to the next:
+//
+//   way       instructions for a quad   needs
+//   screened  3                         mostly small codes, or mostly small weights
+//   centered  3, and a copy             codes that mostly lie near their zero point
+//   widened   4, and a copy             nothing
+#pragma once
+
+#include "kernels/gemm/centered_rows.h"
+#include "kernels/gemm/int8_tiles.h"
+#include "kernels/gemm/screened_rows.h"
+#include "kernels/gemm/widened_rows.h"
+
+namespace octavo {
+namespace {
+
+// One of the three. They share the tile's epilogue, which is most of its code, but each has its loop in a function of
+// its own. Inlined side by side, they would all lose registers to each other.
+struct PreparedRows {
+  static constexpr int kSums = kTileSums;
+  const ScreenedRows* screened = nullptr;
+  const CenteredRows* centered = nullptr;
+  const WidenedRows* widened = nullptr;
+
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void multiply(I32 (&products)[Rows][Vecs], Index row, Panels& panels) const {
+    if (centered) return centered->multiply(products, row, panels);
+    if (screened) return screened->multiply(products, row, panels);
+    widened->multiply(products, row, panels);
+  }
+};
+
+// These three are not inlined, so that only one's buffers are on the stack at a time.
+__attribute__((noinline)) void multiply_screened(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
+  // A scan of the weights pays only if enough rows use it, and codes are small only above a low zero point.
+  constexpr Index kFewestRows = 16, kLowZero = 48;
+  ScreenedRows rows(product.left);
+  const PreparedRows left{.screened = &rows};
+  Int8Tiles tiles(product, left, epilogue);
+  while (rest.rows >= kFewestRows && rest.columns > 0) {
+    const int count = up_to(rest.columns, kTileWidth * kLanes);
+    const int8_t* weights = product.weights + rest.column * row_bytes(product.left);
+    if (!rows.screen_weights(weights, (count + kLanes - 1) / kLanes)) break;
+    tiles.cover({rest.row, rest.rows, rest.column, count});
+    rest.column += count;
+    rest.columns -= count;
+  }
+  if ((product.row_zeros ? product.row_zeros[0] : product.zero) < kLowZero) tiles.cover_prepared(rows, rest);
+}
+
+__attribute__((noinline)) void multiply_centered(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
+  CenteredRows rows(product);
+  const PreparedRows left{.centered = &rows};
+  Int8Tiles(product, left, epilogue).cover_prepared(rows, rest);
+}
+
+__attribute__((noinline)) void multiply_widened(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
+  WidenedRows rows(product.left);
+  const PreparedRows left{.widened = &rows};
+  Int8Tiles(product, left, epilogue).cover_prepared(rows, rest);
+}
+
+// Leaves in `rest` what is better done with the codes as they lie.
+void multiply_prepared(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
+  // Centering a row takes longer than widening it, which its products with the columns must make up for.
+  constexpr Index kFewestProducts = 3072, kFewestRowsToWiden = 3;
+  if (!rest.is_empty()) multiply_screened(product, epilogue, rest);
+  const bool centering_pays = rest.columns > kLanes && rest.columns * product.left.depth >= kFewestProducts;
+  if (!rest.is_empty() && centering_pays) multiply_centered(product, epilogue, rest);
+  if (!rest.is_empty() && rest.rows >= kFewestRowsToWiden) multiply_widened(product, epilogue, rest);
+}
+
+}  // namespace
+}  // namespace octavo

@@ -1,0 +1,115 @@
+// The integer tile's left side on x86 without VNNI, for products that seldom saturate vpmaddubsw.
+//
+// Saturating takes large weights and large codes. Weights with `reduce_range` or with one scale for the tensor are
+// seldom large, and nor are the codes behind a ReLU. So the tile lets the instruction saturate, and then adds what it
+// lost at the few steps that a scan of either side has listed. The sums are exact.
+#pragma once
+
+#include "kernels/gemm/risk_list.h"
+
+namespace octavo {
+namespace {
+
+class ScreenedRows {
+ public:
+  explicit ScreenedRows(const CodeRows& left) : left_(left), run_(run_bytes(left)) {}
+
+  // Lists the risky steps of some rows from `first` on, and returns how many rows. 0 if the codes are too large.
+  __attribute__((noinline)) Index prepare(Index first, Index rows) {
+    constexpr int kRarity = 12;  // A risky step takes four times as long, and the others save a third.
+    rows = lesser(rows, whole_tiles(Risks::kMostLines));
+    by_row_ = true;
+    first_ = first;
+    risks_.start(rows * row_bytes(left_) / kQuad, kRarity);
+    Index scanned = 0;
+    for (Index row = 0; row < rows; ++row) {
+      for (Index segment = 0; segment < left_.segments; ++segment, scanned += run_) {
+        const uint8_t* run = row_start(left_, first + row) + left_.segment_offsets[segment];
+        const bool passed = all_pieces(run, run_, [&](Index at, I32 codes) OCTAVO_ALWAYS {
+          return for_lanes(nonzero_lanes(excess_of_codes(codes, 0)), [&](Index offset) OCTAVO_ALWAYS {
+            return risks_.add(risk_at(row, segment, at + offset), (scanned + at) / kQuad);
+          });
+        });
+        if (!passed) return row / kTileSums * kTileSums;
+      }
+      risks_.end_line(row);
+    }
+    return rows;
+  }
+
+  // Lists the risky steps of each of `vecs` panels instead. False if the weights are too large.
+  __attribute__((noinline)) bool screen_weights(const int8_t* weights, int vecs) {
+    constexpr int kRarity = 24;  // Beyond that, another way is likely to be faster.
+    by_row_ = false;
+    risks_.start(vecs * row_bytes(left_) / kQuad, kRarity);
+    Index steps = 0;
+    for (int v = 0; v < vecs; ++v) {
+      for (Index segment = 0; segment < left_.segments; ++segment) {
+        for (Index k = 0; k < run_; k += kQuad, weights += kVectorBytes, ++steps) {
+          if (has_large_weights(load_words(weights)) && !risks_.add(risk_at(v, segment, k), steps)) return false;
+        }
+      }
+      risks_.end_line(v);
+    }
+    return true;
+  }
+
+  template <int Rows, int Vecs>
+  __attribute__((noinline)) void multiply(I32 (&products)[Rows][Vecs], Index row, Panels& panels) const {
+    I32 sums[Rows][Vecs];
+    OCTAVO_FOR_TILE (r, v) sums[r][v] = splat_int(0);
+    const uint8_t* rows[Rows];
+    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = row_start(left_, row + r); }
+    for_steps(left_, panels, [&](Index k, auto panel) OCTAVO_ALWAYS {
+      add_step(sums, panel, [&](I32 sum, int r, I32 weights) OCTAVO_ALWAYS {
+        return dot_saturating(sum, splat_int(read<int32_t>(rows[r] + k)), weights);
+      });
+    });
+    OCTAVO_FOR_TILE (r, v) products[r][v] = sums[r][v];
+    if (!by_row_) return mend_panels(products, rows, panels);
+    if (!risks_.none_in(row - first_, Rows)) mend_rows<Vecs>(products, row, Rows, panels);
+  }
+
+ private:
+  struct Risk {
+    Index in_row;
+    int32_t depth, line;
+  };
+  using Risks = RiskList<Risk, 2048>;
+
+  [[nodiscard]] OCTAVO_INLINE Risk risk_at(Index line, Index segment, Index k) const {
+    return {left_.segment_offsets[segment] + k, static_cast<int32_t>(segment * run_ + k), static_cast<int32_t>(line)};
+  }
+
+  template <int Vecs>
+  __attribute__((noinline)) void mend_rows(I32 (*products)[Vecs], Index row, int rows, const Panels& panels) const {
+    risks_.for_lines(row - first_, rows, [&](Risk risk) OCTAVO_ALWAYS {
+      const I32 codes = splat_int(read<int32_t>(row_start(left_, first_ + risk.line) + risk.in_row));
+      I32* sums = products[first_ + risk.line - row];
+      OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
+        sums[v] = add_saturated(sums[v], codes, panels.at(v, risk.depth));
+      }
+    });
+  }
+
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void mend_panels(I32 (&products)[Rows][Vecs], const uint8_t* (&rows)[Rows],
+                                 const Panels& panels) const {
+    risks_.for_lines(0, Vecs, [&](Risk risk) OCTAVO_ALWAYS {
+      const I32 weights = panels.at(risk.line, risk.depth);
+      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+        I32& sums = products[r][risk.line];
+        sums = add_saturated(sums, splat_int(read<int32_t>(rows[r] + risk.in_row)), weights);
+      }
+    });
+  }
+
+  const CodeRows& left_;
+  const Index run_;
+  bool by_row_ = false;
+  Index first_ = 0;
+  Risks risks_;
+};
+
+}  // namespace
+}  // namespace octavo

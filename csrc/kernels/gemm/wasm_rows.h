@@ -1,0 +1,135 @@
+// The integer tile's left side on SIMD128, where a vector takes four of the 15 registers that V8 has on x86.
+//
+// A tile of whole vectors spills, so four rows pass over half a panel at a time: 8 registers of sums, 2 of weights, a
+// broadcast and a product. The rows are widened beforehand and interleaved, so that one pointer serves them all. Each
+// panel is widened once too, which leaves the inner loop nothing but products and sums.
+#pragma once
+
+#include "kernels/gemm/int8_tiles.h"
+
+namespace octavo {
+namespace {
+
+class InterleavedRows {
+ public:
+  static constexpr int kSums = 4;
+
+  explicit InterleavedRows(const CodeRows& left) : left_(left), quads_(row_bytes(left) / kQuad) {}
+
+  // Widens some rows from `row` on, and returns how many. 0 if they are too long.
+  Index prepare(Index row, Index rows) {
+    if (quads_ > kMostQuads) return 0;
+    rows = lesser(rows, kSums * (kMostSteps / quads_));
+    first_ = row;
+    int32_t* to = steps_;
+    for (Index tile = 0; tile < rows; tile += kSums) {
+      const uint8_t* starts[kSums];
+      // A short tile repeats its last row.
+      OCTAVO_UNROLL for (int r = 0; r < kSums; ++r) { starts[r] = row_start(left_, row + lesser(tile + r, rows - 1)); }
+      for (Index segment = 0; segment < left_.segments; ++segment) {
+        const Index begin = left_.segment_offsets[segment];
+        to = widen_runs(starts, begin, begin + run_bytes(left_), to);
+      }
+    }
+    return rows;
+  }
+
+  // Every tile starts at a multiple of four rows from `first_`.
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], Index row, Panels& panels) const {
+    const int32_t* steps = steps_ + (row - first_) / kSums * quads_ * kStepWords;
+    OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
+      const int8_t* panel = panels.weights + v * panels.bytes;
+      if (panel != widened_) widen_panel(panel);
+      OCTAVO_UNROLL for (int half = 0; half < 2; ++half) {
+        pass<Rows, Vecs>(&sums[0][v], half * kHalf, steps, steps + quads_ * kStepWords, weights_[half]);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kHalf = kParts / 2;
+  static constexpr Index kMostSteps = 8192, kMostQuads = 2048;  // Half a megabyte of stack.
+
+  // One quad of the depth: the even and then the odd codes of each row, as pairs of 16 bits.
+  static constexpr int kStepWords = 2 * kSums;
+
+  static OCTAVO_INLINE int32_t* widen_runs(const uint8_t* (&rows)[kSums], Index at, Index end, int32_t* to) {
+    const auto append = [&](v128_t quads) OCTAVO_ALWAYS {
+      write(to, quads & 0x00FF00FF);
+      write(to + kSums, wasm_u16x8_shr(quads, 8));
+      to += kStepWords;
+    };
+    for (; at + OCTAVO_REGISTER_BYTES <= end; at += OCTAVO_REGISTER_BYTES) {
+      const auto a = read<v128_t>(rows[0] + at), b = read<v128_t>(rows[1] + at);
+      const auto c = read<v128_t>(rows[2] + at), d = read<v128_t>(rows[3] + at);
+      const v128_t low01 = wasm_i32x4_shuffle(a, b, 0, 4, 1, 5), high01 = wasm_i32x4_shuffle(a, b, 2, 6, 3, 7);
+      const v128_t low23 = wasm_i32x4_shuffle(c, d, 0, 4, 1, 5), high23 = wasm_i32x4_shuffle(c, d, 2, 6, 3, 7);
+      append(wasm_i64x2_shuffle(low01, low23, 0, 2));
+      append(wasm_i64x2_shuffle(low01, low23, 1, 3));
+      append(wasm_i64x2_shuffle(high01, high23, 0, 2));
+      append(wasm_i64x2_shuffle(high01, high23, 1, 3));
+    }
+    for (; at < end; at += kQuad) {
+      const auto quad = [&](int r) OCTAVO_ALWAYS { return read<int32_t>(rows[r] + at); };
+      append(v128_t{quad(0), quad(1), quad(2), quad(3)});
+    }
+    return to;
+  }
+
+  __attribute__((noinline)) void widen_panel(const int8_t* panel) const {
+    widened_ = panel;
+    for (Index at = 0; at < quads_ * 2 * kHalf; at += 2 * kHalf, panel += kVectorBytes) {
+      const SignedQuads both = signed_quads(load_words(panel));
+      OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
+        weights_[p / kHalf][at + p % kHalf] = both.even.part[p];
+        weights_[p / kHalf][at + kHalf + p % kHalf] = both.odd.part[p];
+      }
+    }
+  }
+
+  // Adds to registers `part` and `part + 1` of a column of the tile. Not inlined, so that nothing else wants registers.
+  template <int Rows, int Vecs>
+  __attribute__((noinline)) static void pass(I32* tile, int part, const int32_t* codes, const int32_t* end,
+                                             const v128_t* weights) {
+    v128_t sums[Rows][kHalf];
+    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+      OCTAVO_UNROLL for (int p = 0; p < kHalf; ++p) { sums[r][p] = tile[r * Vecs].part[part + p]; }
+    }
+    // Unrolled, the compiler would interleave the turns' products, and V8 would spill.
+#pragma clang loop unroll(disable)
+    do {
+      // Hidden from loop strength reduction, after which no offset would fold into its load.
+      asm("" : "+r"(codes), "+r"(weights));
+      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+        const v128_t pair = wasm_v128_load32_splat(codes + r);
+        OCTAVO_UNROLL for (int p = 0; p < kHalf; ++p) {
+          sums[r][p] = wasm_i32x4_add(sums[r][p], wasm_i32x4_dot_i16x8(pair, weights[p]));
+        }
+      }
+      weights += kHalf;
+      codes += kSums;
+    } while (codes != end);
+    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+      OCTAVO_UNROLL for (int p = 0; p < kHalf; ++p) { tile[r * Vecs].part[part + p] = sums[r][p]; }
+    }
+  }
+
+  alignas(64) int32_t steps_[kMostSteps * kStepWords];
+  // Each half of the panel `widened_`, in the same order.
+  alignas(64) mutable v128_t weights_[2][kMostQuads * 2 * kHalf];
+  mutable const int8_t* widened_ = nullptr;
+  const CodeRows& left_;
+  const Index quads_;
+  Index first_ = 0;
+};
+
+// Leaves in `rest` what is better done with the codes as they lie.
+void multiply_prepared(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
+  if (rest.rows < InterleavedRows::kSums) return;
+  InterleavedRows rows(product.left);
+  Int8Tiles(product, rows, epilogue).cover_prepared(rows, rest);
+}
+
+}  // namespace
+}  // namespace octavo

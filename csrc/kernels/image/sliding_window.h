@@ -1,0 +1,111 @@
+// The 3 x 3 depthwise convolution from codes to codes, which most mobile networks are made of.
+//
+// Gathering taps into a lane costs more than multiplying them. So a quad here is the three taps of one line, and the
+// window slides down 64 results at a time: each line is gathered once, for all the rows that it belongs to.
+#pragma once
+
+#include "kernels/gemm/requantize.h"
+
+namespace octavo {
+namespace {
+
+class SlidingWindow {
+ public:
+  static bool takes(const DepthwiseProduct& product, const CodeFinish& finish, Index rows) {
+    constexpr Index kFewestRows = 3;  // To pay for loading the weights.
+    return (product.lines_for_a_row == 1 || product.lines_for_a_row == 2) && !product.channel_zeros && finish.applies &&
+           !finish.residual && rows >= kFewestRows;
+  }
+
+  SlidingWindow(const DepthwiseProduct& product, const CodeFinish& finish) : product_(product), finish_(finish) {}
+
+  void run(Index rows, Index columns) const {
+    product_.lines_for_a_row == 1 ? run<1>(rows, columns) : run<2>(rows, columns);
+  }
+
+ private:
+  static constexpr int kVecs = 4;
+
+  // What 64 results across need, wherever they lie down the image.
+  struct Filter {
+    SignedQuads lines[3][kVecs];
+    I32 start[kVecs];
+    F32 factor[kVecs], bias[kVecs];
+  };
+
+  // The packed quads hold taps 0 to 3, 4 to 7, and 8. A line's fourth weight meets a code of 0, so it may be anything.
+  OCTAVO_INLINE void load_filter(Index channel, Filter& filter) const {
+    const DepthwiseProduct& p = product_;
+    const Index quad_bytes = (p.channels + kChannelWrap) * kQuad;
+    OCTAVO_UNROLL for (int v = 0; v < kVecs; ++v) {
+      const Index at = channel + Index{v} * kLanes;
+      const auto quad = [&](int i) OCTAVO_ALWAYS { return load_words(p.weights + i * quad_bytes + at * kQuad); };
+      const I32 first = quad(0), second = quad(1), third = quad(2);
+      filter.lines[0][v] = signed_quads(first);
+      filter.lines[1][v] = signed_quads(((first >> 24) & splat_int(0xFF)) | (second << 8));
+      filter.lines[2][v] = signed_quads(((second >> 16) & splat_int(0xFFFF)) | (third << 16));
+      filter.start[v] = load_words(p.channel_sums + at) * splat_int(-p.zero);
+      filter.factor[v] = load(p.channel_scales + at) * splat(p.scale * finish_.to_steps);
+      filter.bias[v] = p.bias ? load(p.bias + at) * splat(finish_.to_steps) : splat(0);
+    }
+  }
+
+  template <int Step>
+  __attribute__((noinline)) void run(Index rows, Index columns) const {
+    const Index channels = product_.channels, wrap = kVectorBytes % channels;
+    Filter filter;
+    for (Index column = 0, channel = 0; column < columns; column += kVectorBytes) {
+      if (column == 0 || wrap != 0) load_filter(channel, filter);
+      slide<Step>(filter, rows, column, up_to(columns - column, kVectorBytes));
+      channel += channel + wrap < channels ? wrap : wrap - channels;
+    }
+  }
+
+  template <int Step>
+  OCTAVO_INLINE void slide(const Filter& filter, Index rows, Index column, int count) const {
+    const Index line_stride = product_.stride / Step, out_stride = finish_.epilogue.stride;
+    const Index second = product_.tap_offsets[1], third = product_.tap_offsets[2];
+    const Narrower narrower(finish_.epilogue.grid);
+    const uint8_t* line = product_.codes + column;
+    uint8_t* out = static_cast<uint8_t*>(finish_.epilogue.out) + column;
+    // Calls use(v, codes) on each vector of the next line.
+    const auto next_line = [&](auto use) OCTAVO_ALWAYS {
+      const I32 taps[kQuad] = {load_words(line), load_words(line + second), load_words(line + third), splat_int(0)};
+      I32 quads[kVecs];
+      interleave(taps, quads);
+      OCTAVO_UNROLL for (int v = 0; v < kVecs; ++v) { use(v, unsigned_quads(quads[v])); }
+      line += line_stride;
+    };
+
+    // The sums of the rows that have had one line, and two.
+    I32 after_one[kVecs], after_two[kVecs];
+    next_line([&](int v, UnsignedQuads codes)
+                  OCTAVO_ALWAYS { after_one[v] = dot(filter.start[v], codes, filter.lines[0][v]); });
+    const auto take_middle = [&](int v, UnsignedQuads codes) OCTAVO_ALWAYS {
+      after_two[v] = dot(after_one[v], codes, filter.lines[1][v]);
+      if (Step == 1) after_one[v] = dot(filter.start[v], codes, filter.lines[0][v]);
+    };
+    if (Step == 1) next_line(take_middle);
+    for (Index row = 0; row < rows; ++row, out += out_stride) {
+      if (Step == 2) next_line(take_middle);
+      I32 rounded[kVecs];
+      next_line([&](int v, UnsignedQuads codes) OCTAVO_ALWAYS {
+        const I32 sums = dot(after_two[v], codes, filter.lines[2][v]);
+        rounded[v] = narrower.round(fma(to_float(sums), filter.factor[v], filter.bias[v]));
+        if (Step == 1) return take_middle(v, codes);
+        after_one[v] = dot(filter.start[v], codes, filter.lines[0][v]);
+      });
+      if (count == kVectorBytes) {
+        store_words(out, narrower.bytes(rounded));
+      } else {
+        store_bytes(out, narrower.bytes(rounded), count);
+      }
+    }
+  }
+
+  const DepthwiseProduct& product_;
+  const CodeFinish& finish_;
+};
+
+}  // namespace
+}  // namespace octavo

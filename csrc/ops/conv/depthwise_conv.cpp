@@ -1,0 +1,117 @@
+// DepthwiseConv: one filter for each channel.
+//
+// Each task pads the band that it needs, which then lies in its cache. A stride across is taken out in the same copy,
+// by sorting a line's pixels into phases, so that every tap reads a flat run.
+#include "ops/conv/code_image.h"
+#include "ops/core/chain.h"
+#include "ops/linear/int8_weights.h"
+#include "ops/quantize/code_matrix.h"
+
+namespace octavo {
+namespace {
+
+class DepthwiseConv {
+ public:
+  static constexpr const char* kName = "DepthwiseConv";
+  static constexpr const char* kInputs[] = {"x", "x_scale", "x_zero", OCTAVO_WEIGHT_NAMES, OCTAVO_OPERAND_NAMES};
+  static constexpr Product kProduct = Product::kInt8Weights;
+  enum Input : uint8_t { kX, kWeight = 3, kScales, kSums, kZeros, kBias, kOperands };
+
+  explicit DepthwiseConv(Attributes& attributes)
+      : chain_(read_chain(attributes)),
+        window_(attributes),
+        channels_(attributes.integer("channels", 1, kMaxSize / 2)) {
+    if (window_.rounds_up) attributes.report(fail("a convolution has no attribute 'ceil_mode'"));
+  }
+
+  Status run(Call& call) const {
+    Placement placed[2];
+    CodeImage image;
+    BoundChain output;
+    const Index taps = window_.kernel[kHeight] * window_.kernel[kWidth], wrapped = channels_ + kChannelWrap;
+    OCTAVO_TRY(window_.place(call, kX, placed));
+    OCTAVO_TRY(image.bind(call, channels_, true));
+    OCTAVO_TRY(call.expect(kWeight, Type::kInt8, {ceil_div(taps, kQuad), wrapped, kQuad}));
+    OCTAVO_TRY(Int8Weights::check_columns(call, kWeight, wrapped, true));
+    const ImageShape result{image.shape().batch, {placed[kHeight].count, placed[kWidth].count}, channels_};
+    OCTAVO_TRY(output.bind(call, chain_, kOperands, 0, result.as_rank(call[kX].shape.rank), true));
+    if (result.batch == 0 || !image.find_grids(call)) return {};
+
+    const bool slides = window_.kernel[kHeight] == 3 && taps == 9 && window_.dilations[kHeight] == 1;
+    DepthwiseProduct product{};
+    product.taps = taps;
+    product.channels = channels_;
+    product.lines_for_a_row = slides ? static_cast<int>(window_.strides[kHeight]) : 0;
+    product.weights = call[kWeight].as<int8_t>();
+    product.channel_scales = call[kScales].as<float>();
+    product.channel_sums = call[kSums].as<int32_t>();
+    product.channel_zeros = call[kZeros].as<int32_t>();
+    product.bias = call[kBias].as<float>();
+    Lease sum_scratch;
+    if (image.channel_zeros()) {
+      // Each channel's zero point goes into its sum, and the kernel's one zero point is then 1.
+      auto* sums = sum_scratch.take<int32_t>(call, wrapped);
+      if (!sums) return {};
+      for (Index c = 0; c < wrapped; ++c)
+        sums[c] = static_cast<int32_t>(int64_t{product.channel_sums[c]} *
+                                       unsigned_zero(call, 2, call[kX].type, c % channels_));
+      product.channel_sums = sums;
+    }
+
+    // Bands are tall enough that the lines which neighbours both copy are a small part.
+    constexpr Index kBandBytes = Index{64} * 1024, kLineBytes = Index{16} * 1024;
+    const Index height = result.size[kHeight], width = result.size[kWidth];
+    const Index across = ceil_div(width, max_of(4 * window_.reach(kWidth), kLineBytes / channels_)),
+                pixels = ceil_div(width, across);
+    // A sliding window starts again in each band, so it takes taller ones. Threads share even a small image.
+    const Index tallest = max_of(product.lines_for_a_row == 1 ? 16 : 0, kBandBytes / (pixels * channels_));
+    const Index shared =
+        max_of(ceil_div(height * result.batch * across, call.host.threads()), rows_per_task(pixels * channels_) / 2);
+    const Index most = max_of(2 * window_.reach(kHeight), min_of(tallest, shared));
+    const Index lines = round_up(call.even_grain(height, most), slides ? 1 : 4), down = ceil_div(height, lines);
+    call.for_tasks(result.batch * down * across, [&](Index task) {
+      const Index sample = task / across / down, y = task / across % down * lines, x = task % across * pixels;
+      const Region band{sample, y, min_of(lines, height - y), x, min_of(pixels, width - x)};
+      if (band.width > 0)
+        run_band(call, image, placed, band, product, output.spaced((sample * height + y) * width + x, 0, width));
+    });
+    return {};
+  }
+
+ private:
+  void run_band(Call& call, const CodeImage& image, const Placement (&placed)[2], const Region& band,
+                DepthwiseProduct product, const Epilogue& epilogue) const {
+    const Window& w = window_;
+    const Region input{band.sample, band.top * w.strides[kHeight] - placed[kHeight].before,
+                       w.extent(kHeight, band.lines), band.left * w.strides[kWidth] - placed[kWidth].before,
+                       w.extent(kWidth, band.width)};
+    const Index phases = w.strides[kWidth], slots = ceil_div(input.width, phases);
+    Lease code_scratch, offset_scratch;
+    auto* codes =
+        code_scratch.take<uint8_t>(call, checked_product({input.lines, phases, slots, channels_}, kChannelWrap));
+    auto* offsets = offset_scratch.take<Index>(call, round_up(product.taps, kQuad));
+    if (!codes || !offsets) return;
+    image.copy(call, input, phases, codes);
+    for (Index i = 0; i < round_up(product.taps, kQuad); ++i) {
+      const Index tap = min_of(i, product.taps - 1), y = tap / w.kernel[kWidth] * w.dilations[kHeight],
+                  x = tap % w.kernel[kWidth] * w.dilations[kWidth];
+      offsets[i] = ((y * phases + x % phases) * slots + x / phases) * channels_;
+    }
+    product.codes = codes;
+    product.stride = w.strides[kHeight] * phases * slots * channels_;
+    product.tap_offsets = offsets;
+    product.scale = image.grid(band.sample).scale;
+    product.zero = image.channel_zeros() ? 1 : image.grid(band.sample).zero;
+    call.kernels.depthwise(product, epilogue, band.lines, band.width * channels_);
+  }
+
+  Chain chain_;
+  Window window_;
+  Index channels_;
+};
+
+}  // namespace
+
+extern constinit const OperatorDefinition kDepthwiseConv = define_operator<DepthwiseConv>();
+
+}  // namespace octavo

@@ -1,0 +1,193 @@
+#include "ops/core/chain.h"
+
+namespace octavo {
+namespace {
+
+bool same_text(const char* a, const char* b) {
+  while (*a && *a == *b) ++a, ++b;
+  return *a == *b;
+}
+
+class ChainReader {
+ public:
+  Status read(const AttributeSource& source, Chain* chains, int most, int& count) {
+    const Index length = source.get_text("steps", text_, kTextCapacity);
+    if (length < 0) return fail("the text attribute 'steps' is missing");
+    constant_count_ = max_of(0, source.get_floats("constants", constants_, kConstantCapacity));
+    if (length >= kTextCapacity || constant_count_ > kConstantCapacity) return fail("attribute 'steps' is too long");
+    text_[length] = '\0';
+    for (count = 0; *next_; ++count) {
+      if (count == most) return fail("attribute 'steps' has more than ", most, " chains");
+      OCTAVO_TRY(read_one(chains[count], count > 0 && chains[count - 1].is_gate));
+    }
+    if (count == 0 || chains[count - 1].is_gate) return fail("attribute 'steps' must end with a step that stores");
+    if (constants_used_ != constant_count_) return wrong_constant_count();
+    if (operands_used_ > kMaxOperands) return fail("attribute 'steps' reads more than ", kMaxOperands, " operands");
+    return {};
+  }
+
+ private:
+  Status read_one(Chain& chain, bool has_gate) {
+    chain = {};
+    chain.table = Chain::kNone;
+    Epilogue& epilogue = chain.epilogue;
+    while (true) {
+      const char* word = take_word();
+      if (same_text(word, "store")) return {};
+      if (same_text(word, "gate") && !has_gate) {
+        chain.is_gate = true;
+        return {};
+      }
+      if (same_text(word, "sums") && epilogue.step_count == 0) {
+        epilogue.store = Store::kSums;
+        return {};
+      }
+      if (const bool table = same_text(word, "quantize_table"); table || same_text(word, "quantize")) {
+        epilogue.store = Store::kCodes;
+        if (table) chain.table = operands_used_++;
+        float c[4];
+        OCTAVO_TRY(take_constants(c, 4));
+        return make_grid("attribute 'constants'", c[0], c[1], c[2], c[3], epilogue.grid);
+      }
+      if (epilogue.step_count == kMaxSteps)
+        return fail("attribute 'steps' has a chain of more than ", kMaxSteps, " steps");
+      OCTAVO_TRY(read_step(word, has_gate, epilogue.steps[epilogue.step_count], chain.operand[epilogue.step_count]));
+      ++epilogue.step_count;
+    }
+  }
+
+  Status read_step(const char* word, bool has_gate, Step& step, int& operand) {
+    for (const StepSyntax& syntax : kSteps) {
+      if (!same_text(word, syntax.word) || (syntax.reads == Reads::kGate && !has_gate)) continue;
+      float c[4] = {0, 0, 0, 255};
+      OCTAVO_TRY(take_constants(c, syntax.constants));
+      step = {.kind = syntax.kind, .a = c[0], .b = c[1], .grid = {}, .operand = nullptr, .stride = 0};
+      operand = syntax.reads == Reads::kOperand ? operands_used_++
+                : syntax.reads == Reads::kGate  ? Chain::kGate
+                                                : Chain::kNone;
+      const bool has_grid = step.kind == StepKind::kRound || step.kind == StepKind::kAddCodes;
+      return has_grid ? make_grid("attribute 'constants'", c[0], c[1], c[2], c[3], step.grid) : Status{};
+    }
+    if (!*word) return fail("attribute 'steps' must end with a step that stores");
+    return fail("attribute 'steps' has the unknown or misplaced step '", word, "'");
+  }
+
+  const char* take_word() {
+    const char* word = next_;
+    while (*next_ && *next_ != ' ') ++next_;
+    if (*next_) *next_++ = '\0';
+    return word;
+  }
+
+  Status take_constants(float* out, int count) {
+    if (constants_used_ + count > constant_count_) return wrong_constant_count();
+    for (int i = 0; i < count; ++i) out[i] = constants_[constants_used_++];
+    return {};
+  }
+  Status wrong_constant_count() const {
+    return fail("attribute 'constants' has ", constant_count_, " values, which is not what 'steps' takes");
+  }
+
+  static constexpr Index kTextCapacity = Index{16} * kMaxChains * (kMaxSteps + 1);
+  static constexpr Index kConstantCapacity = Index{4} * kMaxChains * (kMaxSteps + 1);
+  char text_[kTextCapacity] = {};
+  float constants_[kConstantCapacity] = {};
+  char* next_ = text_;
+  Index constant_count_ = 0, constants_used_ = 0;
+  int operands_used_ = 0;
+};
+
+// Leaves out the steps that are not in use, which are most of the bytes.
+void copy(const Epilogue& from, Epilogue& to) {
+  to.step_count = from.step_count;
+  to.store = from.store;
+  to.grid = from.grid;
+  to.table = from.table;
+  to.out = from.out;
+  to.stride = from.stride;
+  for (int i = 0; i < from.step_count; ++i) to.steps[i] = from.steps[i];
+}
+
+bool is_code(float value) { return value >= 0 && value <= 255 && value == static_cast<float>(static_cast<int>(value)); }
+
+}  // namespace
+
+Status make_grid(const char* name, float scale, float zero, float low, float high, Grid& grid) {
+  if (!(scale > 0) || __builtin_isinf(scale)) return fail(name, " has a scale that is not positive and finite");
+  if (!is_code(zero) || !is_code(low) || !is_code(high) || low > high) {
+    return fail(name, " has a zero point or limits that are not ordered whole numbers from 0 to 255");
+  }
+  grid = {scale, static_cast<int>(zero), static_cast<int>(low), static_cast<int>(high)};
+  return {};
+}
+
+int read_chains(Attributes& attributes, Chain* chains, int most) {
+  int count = 0;
+  const Status status = ChainReader().read(attributes.source, chains, most, count);
+  attributes.report(status);
+  if (status.ok()) return count;
+  chains[0] = {};
+  return 1;
+}
+
+Chain read_chain(Attributes& attributes) {
+  Chain chain{};
+  read_chains(attributes, &chain, 1);
+  if (chain.epilogue.store == Store::kSums) attributes.report(fail("this operator cannot store sums"));
+  return chain;
+}
+
+Status BoundChain::bind(Call& call, const Chain& chain, int first_operand, int output, const Shape& shape, bool flat) {
+  chain_ = &chain;
+  copy(chain.epilogue, epilogue_);
+  epilogue_.stride = shape.from_end(0);
+  for (int step = 0; step < epilogue_.step_count; ++step) {
+    if (chain.operand[step] >= 0)
+      OCTAVO_TRY(bind_operand(call, step, first_operand + chain.operand[step], shape, flat));
+  }
+  if (chain.table != Chain::kNone) {
+    OCTAVO_TRY(call.expect(first_operand + chain.table, Type::kUint8, {256}));
+    epilogue_.table = call[first_operand + chain.table].as<uint8_t>();
+  }
+  return chain.is_gate ? Status{} : call.output(output, chain.type(), shape, epilogue_.out);
+}
+
+Status BoundChain::bind_operand(Call& call, int step, int input, const Shape& shape, bool flat) {
+  Step& bound = epilogue_.steps[step];
+  const Tensor& operand = call[input];
+  OCTAVO_TRY(call.expect(input, bound.kind == StepKind::kAddCodes ? Type::kUint8 : Type::kFloat));
+  if (!broadcasts_to(operand.shape, shape)) {
+    return fail(call.name(input), " has shape ", operand.shape, ", which does not broadcast to the result's ", shape);
+  }
+  const bool one_row = !flat && operand.shape.rows() == 1;
+  OCTAVO_TRY(call.broadcast_input(input, one_row ? operand.shape.with_last(shape.from_end(0)) : shape));
+  bound.stride = one_row ? 0 : shape.from_end(0);
+  bound.operand = operand.data;
+  return {};
+}
+
+Epilogue BoundChain::at(Index row, Index column, const float* gate, Index gate_stride) const {
+  Epilogue block;
+  copy(epilogue_, block);
+  for (int i = 0; i < block.step_count; ++i) {
+    Step& step = block.steps[i];
+    if (chain_->operand[i] == Chain::kGate) {
+      step.operand = gate;
+      step.stride = gate_stride;
+    } else if (chain_->operand[i] >= 0) {
+      const Index item = step.kind == StepKind::kAddCodes ? 1 : sizeof(float);
+      step.operand = static_cast<const char*>(step.operand) + (row * step.stride + column) * item;
+    }
+  }
+  if (block.out) block.out = static_cast<char*>(block.out) + (row * block.stride + column) * size_of(chain_->type());
+  return block;
+}
+
+Epilogue BoundChain::spaced(Index row, Index column, Index step) const {
+  Epilogue block = at(row, column);
+  block.stride *= step;
+  for (int i = 0; i < block.step_count; ++i) block.steps[i].stride *= step;
+  return block;
+}
+
+}  // namespace octavo

@@ -1,0 +1,40 @@
+// What an operator needs from whoever runs it: onnxruntime, Python or a browser.
+#pragma once
+
+#include "base/status.h"
+
+namespace octavo {
+
+// A node's attributes. Each getter copies at most `capacity` items, and returns how many there are, or -1 if the node
+// has no such attribute of that type.
+class AttributeSource {
+ public:
+  virtual Index get_int(const char* name, int64_t* value) const = 0;
+  virtual Index get_float(const char* name, float* value) const = 0;
+  virtual Index get_ints(const char* name, int64_t* values, Index capacity) const = 0;
+  virtual Index get_floats(const char* name, float* values, Index capacity) const = 0;
+  virtual Index get_text(const char* name, char* text, Index capacity) const = 0;
+
+ protected:
+  ~AttributeSource() = default;
+};
+
+class Host {
+ public:
+  using Task = void (*)(void* context, size_t index);
+
+  // Fails if the node has no such output, or declares another type for it.
+  virtual Status make_output(int index, Type type, const Shape& shape, void** data) = 0;
+  // Runs every task once, in any order and on any threads, and waits for them.
+  virtual void parallel_for(Index tasks, Task task, void* context) = 0;
+  // How many threads are likely to share those tasks. At least 1.
+  [[nodiscard]] virtual int threads() const = 0;
+  // Scratch memory, aligned to 64 bytes, or null. Tasks call these too.
+  virtual void* lease(Index bytes) = 0;
+  virtual void release(void* memory) = 0;
+
+ protected:
+  ~Host() = default;
+};
+
+}  // namespace octavo

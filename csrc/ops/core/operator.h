@@ -1,0 +1,163 @@
+// How an operator is declared, and what it sees when it runs.
+//
+// An operator is a class with `kName`, `kInputs` (the names of its inputs, which errors use), a constructor that reads
+// its attributes, and a const `run`. It keeps nothing between calls, so threads can share it. One that multiplies
+// matrices also has `kProduct`. The Python package reads this declaration, and repeats none of it.
+#pragma once
+
+#include <new>
+#include <type_traits>
+
+#include "kernels/table.h"
+#include "ops/core/attributes.h"
+
+namespace octavo {
+
+constexpr int kMaxInputs = 32;
+
+class Call;
+
+// What an operator's matrix product multiplies.
+enum class Product : uint8_t {
+  kNone,
+  kFloats,
+  kInt8Weights,
+  kBlockWeights,
+  kActivations,  // two of them, as floats or as codes
+};
+
+struct OperatorDefinition {
+  const char* name;
+  const char* const* inputs;
+  int input_count;
+  Product product;
+  size_t state_bytes;
+  void (*construct)(void* state, Attributes& attributes);
+  Status (*run)(const void* state, Call& call);
+};
+
+template <class Operator>
+consteval OperatorDefinition define_operator() {
+  static_assert(std::is_trivially_destructible_v<Operator> && std::extent_v<decltype(Operator::kInputs)> <= kMaxInputs);
+  Product product = Product::kNone;
+  if constexpr (requires { Operator::kProduct; }) product = Operator::kProduct;
+  return {Operator::kName,
+          Operator::kInputs,
+          std::extent_v<decltype(Operator::kInputs)>,
+          product,
+          sizeof(Operator),
+          [](void* state, Attributes& attributes) { new (state) Operator(attributes); },
+          [](const void* state, Call& call) { return static_cast<const Operator*>(state)->run(call); }};
+}
+
+// Every operator, ending with a null.
+extern const OperatorDefinition* const kOperators[];
+
+// The newest value of the `format` attribute. Every older one stays readable.
+constexpr Index kFormat = 1;
+
+// Checks the format and reads the attributes into `state`, which has `state_bytes` of room.
+Status configure(const OperatorDefinition& definition, const AttributeSource& source, void* state);
+
+class Call {
+ public:
+  Call(const OperatorDefinition& definition, const KernelTable& table, Host& runner)
+      : kernels(table), host(runner), definition_(definition) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() {
+    for (int i = 0; i < expansion_count_; ++i) host.release(expansions_[i]);
+  }
+
+  // For the host, once it has filled in `inputs`.
+  Status run(const void* state);
+
+  const Tensor& operator[](int index) const { return inputs[index]; }
+  [[nodiscard]] const char* name(int index) const { return definition_.inputs[index]; }
+
+  Status expect(int index, Type type) const;
+  Status expect(int index, Type type, const Shape& shape) const;
+  Status expect_codes(int index) const;
+  // One value, in any rank.
+  Status expect_one(int index, Type type) const;
+  Status allow(int index, Type type, const Shape& shape) const {
+    return inputs[index] ? expect(index, type, shape) : Status{};
+  }
+  Status expect_rank(int index, int least, int most = kMaxRank) const;
+
+  template <class T>
+  Status output(int index, Type type, const Shape& shape, T*& data) {
+    void* memory = nullptr;
+    const Status status = host.make_output(index, type, shape, &memory);
+    data = static_cast<T*>(memory);
+    return status;
+  }
+
+  template <class Body>
+  void for_tasks(Index tasks, const Body& body) {
+    if (tasks == 1) return body(0);
+    const Host::Task task = [](void* context, size_t index) {
+      (*static_cast<const Body*>(context))(static_cast<Index>(index));
+    };
+    if (tasks > 1) host.parallel_for(tasks, task, const_cast<Body*>(&body));
+  }
+  // Calls body(first, count) on ranges of at most `grain`.
+  template <class Body>
+  void for_ranges(Index total, Index grain, const Body& body) {
+    for_tasks(ceil_div(total, grain), [&](Index task) { body(task * grain, min_of(grain, total - task * grain)); });
+  }
+  // The same on ranges of about `grain`, with as many rows for one thread as for another. Each then keeps its rows from
+  // layer to layer. A little more than one range is not worth a second thread.
+  template <class Body>
+  void for_rows(Index rows, Index grain, const Body& body) {
+    for_ranges(rows, rows - grain < grain / 2 ? 2 * grain : even_grain(rows, grain), body);
+  }
+  // At most `most`, and such that the threads get equal shares of `total`.
+  [[nodiscard]] Index even_grain(Index total, Index most) const;
+
+  void* lease(Index count, Index item_bytes);
+  // Replaces an input by its broadcast to `shape`, in scratch that lasts for the call. At most once for each input.
+  Status broadcast_input(int index, const Shape& shape);
+
+  const KernelTable& kernels;
+  Host& host;
+  Tensor inputs[kMaxInputs];
+
+ private:
+  const OperatorDefinition& definition_;
+  bool out_of_memory_ = false;
+  int expansion_count_ = 0;
+  void* expansions_[kMaxInputs];
+};
+
+// Scratch for a scope. If there is none to be had, the caller just returns, and the call fails when it ends.
+class Lease {
+ public:
+  Lease() = default;
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    if (memory_) host_->release(memory_);
+  }
+
+  // At most once.
+  template <class T>
+  [[nodiscard]] T* take(Call& call, Index count) {
+    host_ = &call.host;
+    memory_ = call.lease(count, sizeof(T));
+    return static_cast<T*>(memory_);
+  }
+
+ private:
+  Host* host_ = nullptr;
+  void* memory_ = nullptr;
+};
+
+// The `segment_offsets` of rows that are one run.
+constexpr Index kOneSegment[] = {0};
+
+// Elements of a pass over memory that make a task worth handing to another thread: about 10 microseconds.
+constexpr Index kTaskElements = 32768;
+constexpr Index rows_per_task(Index width) { return ceil_div(kTaskElements, max_of(width, 1)); }
+
+}  // namespace octavo

@@ -1,0 +1,41 @@
+#include "ops/core/operator.h"
+
+// The one list of operators. Each NAME stands for the definition kNAME in its own file.
+// clang-format off
+#define OCTAVO_OPERATORS(X) \
+  X(Attention) \
+  X(AveragePool) \
+  X(BlockConv) \
+  X(BlockLinear) \
+  X(ChannelsFirst) \
+  X(ChannelsLast) \
+  X(Combine) \
+  X(Concat) \
+  X(Conv) \
+  X(ConvTranspose) \
+  X(DepthwiseConv) \
+  X(Dequantize) \
+  X(DynamicQuantize) \
+  X(FloatLinear) \
+  X(GroupNorm) \
+  X(Linear) \
+  X(Lookup) \
+  X(MatMul) \
+  X(MaxPool) \
+  X(Norm) \
+  X(Quantize) \
+  X(ResizeLinear) \
+  X(ResizeNearest) \
+  X(Slice) \
+  X(Softmax)
+// clang-format on
+
+namespace octavo {
+
+#define OCTAVO_DECLARE(name) extern const OperatorDefinition k##name;
+OCTAVO_OPERATORS(OCTAVO_DECLARE)
+
+#define OCTAVO_ADDRESS(name) &k##name,
+constinit const OperatorDefinition* const kOperators[] = {OCTAVO_OPERATORS(OCTAVO_ADDRESS) nullptr};
+
+}  // namespace octavo

@@ -1,0 +1,52 @@
+// A window that slides over images of [batch, height, width, channels], or over [batch, width, channels] as images
+// one line high.
+#pragma once
+
+#include "ops/core/operator.h"
+#include "ops/image/choices.h"
+
+namespace octavo {
+
+constexpr int kHeight = 0, kWidth = 1;
+
+struct ImageShape {
+  Index batch, size[2], channels;
+
+  static ImageShape of(const Shape& shape) {
+    return {shape[0], {shape.rank == 4 ? shape[1] : 1, shape.from_end(1)}, shape.from_end(0)};
+  }
+  [[nodiscard]] Index pixels() const { return size[kHeight] * size[kWidth]; }
+  [[nodiscard]] Shape as_rank(int rank) const {
+    return rank == 4 ? Shape{batch, size[kHeight], size[kWidth], channels} : Shape{batch, size[kWidth], channels};
+  }
+};
+
+// Where the window stands along one axis of one input.
+struct Placement {
+  Index count;          // Of positions.
+  Index before, after;  // Padding.
+};
+
+// Reads an attribute with a number for each spatial axis. In 1-D the height gets `otherwise`, as both do if it is
+// absent.
+void read_pair(Attributes& attributes, const char* name, int axes, Index low, Index otherwise, Index (&pair)[2]);
+
+struct Window {
+  explicit Window(Attributes& attributes);
+
+  [[nodiscard]] Index reach(int axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
+  // The padded input that `count` positions cover.
+  [[nodiscard]] Index extent(int axis, Index count) const { return (count - 1) * strides[axis] + reach(axis); }
+  // Fails unless input `index` has the right rank, and the window fits into it.
+  Status place(const Call& call, int index, Placement (&placed)[2]) const;
+
+  // Where in a padded batch the windows of `count` positions start, from position `first` on.
+  void locate(const Placement (&placed)[2], const ImageShape& padded, Index first, Index count, Index* offsets) const;
+
+  int axes;
+  Index kernel[2], strides[2], dilations[2], before[2], after[2];
+  Padding padding;
+  bool rounds_up;  // Pooling's ceil_mode.
+};
+
+}  // namespace octavo

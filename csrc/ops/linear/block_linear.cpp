@@ -1,0 +1,74 @@
+// BlockLinear: float rows times 4-bit or 8-bit weights, for models that quantize only their weights. The rows are
+// quantized block by block, unless `float_activations` asks for the weights to be dequantized instead.
+#include "ops/linear/blocks.h"
+#include "ops/linear/projections.h"
+
+namespace octavo {
+namespace {
+
+class BlockLinear {
+ public:
+  static constexpr const char* kName = "BlockLinear";
+  static constexpr const char* kInputs[] = {"x", OCTAVO_BLOCK_WEIGHT_NAMES, OCTAVO_OPERAND_NAMES};
+  static constexpr Product kProduct = Product::kBlockWeights;
+
+  explicit BlockLinear(Attributes& attributes)
+      : projections_(attributes), format_(attributes), in_float_(attributes.flag("float_activations")) {
+    if (projections_.stores_sums()) attributes.report(fail("this operator cannot store sums"));
+  }
+
+  Status run(Call& call) const {
+    BoundChain outputs[kMaxChains];
+    OCTAVO_TRY(call.expect(0, Type::kFloat));
+    OCTAVO_TRY(projections_.check_input(call, 0));
+    OCTAVO_TRY(format_.check(call, projections_.panels(), padded_depth()));
+    OCTAVO_TRY(projections_.bind(call, BlockFormat::kFirstOperand, call[0].shape, outputs));
+    if (projections_.panels() > 0) in_float_ ? multiply_floats(call, outputs) : multiply_codes(call, outputs);
+    return {};
+  }
+
+ private:
+  [[nodiscard]] Index padded_depth() const { return round_up(projections_.depth(), format_.step()); }
+
+  void multiply_codes(Call& call, const BoundChain (&outputs)[kMaxChains]) const {
+    const Index rows = call[0].shape.rows(), depth = projections_.depth(), padded = padded_depth();
+    BlockCodes codes;
+    if (!codes.reserve(call, checked_product({rows, padded}), rows, format_)) return;
+    call.for_rows(depth > 0 ? rows : 0, rows_per_task(depth), [&](Index first, Index count) {
+      const Index together = depth == padded ? count : 1;
+      for (Index row = first; row < first + count; row += together)
+        codes.quantize(call, call[0].as<float>() + row * depth, together * depth, row * padded);
+    });
+    projections_.run(call, outputs, {rows, projections_.columns(), padded},
+                     [&](Index row, Index height, Index column, Index columns, const Epilogue& epilogue) {
+                       codes.multiply(call, {nullptr, padded, nullptr, kOneSegment, 1, padded}, row * padded,
+                                      format_.weights(call, padded, column), BlockFormat::bias(call, column), epilogue,
+                                      height, columns);
+                     });
+  }
+
+  void multiply_floats(Call& call, const BoundChain (&outputs)[kMaxChains]) const {
+    const Index depth = projections_.depth(), padded = padded_depth();
+    projections_.run(call, outputs, {call[0].shape.rows(), projections_.columns(), depth * size_of(Type::kFloat)},
+                     [&](Index row, Index height, Index column, Index columns, const Epilogue& epilogue) {
+                       Lease scratch;
+                       auto* packed = scratch.take<float>(call, round_up(columns, kPanel) * padded);
+                       if (!packed) return;
+                       call.kernels.dequantize_blocks(format_.weights(call, padded, column), ceil_div(columns, kPanel),
+                                                      packed);
+                       call.kernels.float_gemm({call[0].as<float>() + row * depth, depth, packed, kPanel,
+                                                padded * kPanel, depth, BlockFormat::bias(call, column)},
+                                               epilogue, height, columns);
+                     });
+  }
+
+  Projections projections_;
+  BlockFormat format_;
+  bool in_float_;
+};
+
+}  // namespace
+
+extern constinit const OperatorDefinition kBlockLinear = define_operator<BlockLinear>();
+
+}  // namespace octavo

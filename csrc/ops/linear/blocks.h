@@ -1,0 +1,50 @@
+// The two sides of a product with a scale for each block: constant weights, and activations quantized on the fly.
+#pragma once
+
+#include "ops/core/operator.h"
+
+#define OCTAVO_BLOCK_WEIGHT_NAMES "weight", "weight_scale", "weight_zero", "bias"
+
+namespace octavo {
+
+// Reads four consecutive inputs in place.
+class BlockFormat {
+ public:
+  static constexpr int kFirstInput = 1, kFirstOperand = 5;
+
+  explicit BlockFormat(Attributes& attributes);
+
+  // The activations' block, to which the depth of a row, or of each tap, is padded.
+  [[nodiscard]] Index step() const { return step_; }
+  [[nodiscard]] int bits() const { return bits_; }
+  Status check(const Call& call, Index panels, Index depth) const;
+  [[nodiscard]] bool needs_sums(const Call& call) const { return bits_ == 8 && call[kFirstInput + 2]; }
+  // From `column` on, which starts a panel.
+  [[nodiscard]] BlockWeights weights(const Call& call, Index depth, Index column) const;
+  [[nodiscard]] static const float* bias(const Call& call, Index column);
+
+ private:
+  int bits_;
+  Index step_, block_;
+};
+
+class BlockCodes {
+ public:
+  // Room for `count` codes, a multiple of the block, which make `rows` rows of a product. False if there is no memory.
+  [[nodiscard]] bool reserve(Call& call, Index count, Index rows, const BlockFormat& format);
+  // Fills the codes from `offset` on, up to the end of a block.
+  void quantize(const Call& call, const float* x, Index count, Index offset) const;
+  void fill_with_zeros(Index count, Index offset) const;
+  // `left` counts from `offset`.
+  void multiply(Call& call, CodeRows left, Index offset, const BlockWeights& weights, const float* bias,
+                const Epilogue& epilogue, Index rows, Index columns) const;
+
+ private:
+  [[nodiscard]] BlockGrids grids_at(Index offset) const;
+
+  uint8_t* codes_ = nullptr;
+  BlockGrids grids_{};
+  Lease code_scratch_, scale_scratch_, zero_scratch_;
+};
+
+}  // namespace octavo

@@ -1,0 +1,53 @@
+// Linear: rows times constant int8 weights. Float rows are quantized first, each on a grid of its own.
+#include "ops/linear/int8_weights.h"
+#include "ops/linear/projections.h"
+#include "ops/quantize/code_matrix.h"
+
+namespace octavo {
+namespace {
+
+class Linear {
+ public:
+  static constexpr const char* kName = "Linear";
+  static constexpr const char* kInputs[] = {"x", "x_scale", "x_zero", OCTAVO_WEIGHT_NAMES, OCTAVO_OPERAND_NAMES};
+  static constexpr Product kProduct = Product::kInt8Weights;
+  enum Input : uint8_t { kX, kWeight = 3, kOperands = kWeight + Int8Weights::kInputCount };
+
+  explicit Linear(Attributes& attributes) : projections_(attributes) {}
+
+  Status run(Call& call) const {
+    const bool scaled = !projections_.stores_sums();
+    Int8Weights weights;
+    BoundChain outputs[kMaxChains];
+    OCTAVO_TRY(projections_.check_input(call, kX));
+    OCTAVO_TRY(CodeMatrix::check(call, kX, scaled));
+    OCTAVO_TRY(weights.bind(call, kWeight, projections_.panels(), ceil_div(projections_.depth(), kQuad), scaled));
+    OCTAVO_TRY(projections_.bind(call, kOperands, call[kX].shape, outputs));
+
+    CodeMatrix left;
+    if (projections_.panels() == 0 || !left.prepare(call, kX, weights.has_zeros())) return {};
+    ProductSize size{call[kX].shape.rows(), projections_.columns(), projections_.depth(), 1, /*is_int8=*/true};
+    size.by_rows = waits_for_stores(size);
+    projections_.run(call, outputs, size,
+                     [&](Index row, Index rows, Index column, Index columns, const Epilogue& epilogue) {
+                       call.kernels.int8_gemm(weights.times(left.from_row(row), column), epilogue, rows, columns);
+                     });
+    return {};
+  }
+
+ private:
+  // Long rows of floats that overflow the caches, from a product that takes no time.
+  [[nodiscard]] bool waits_for_stores(const ProductSize& size) const {
+    constexpr Index kMostDepth = 32, kFewestColumns = 512, kFewestResults = Index{1} << 21;
+    return !projections_.stores_codes() && size.depth_bytes <= kMostDepth && size.columns >= kFewestColumns &&
+           size.rows >= kFewestResults / size.columns;
+  }
+
+  Projections projections_;
+};
+
+}  // namespace
+
+extern constinit const OperatorDefinition kLinear = define_operator<Linear>();
+
+}  // namespace octavo

@@ -1,0 +1,78 @@
+// Combine: the sum or the product of two tensors of unsigned codes, with broadcasting. A difference is a sum with a
+// negative scale.
+#include "ops/core/chain.h"
+
+namespace octavo {
+namespace {
+
+// How many of the result's axes, counted from `skip` before its end, an operand either all has or all repeats.
+int uniform_axes(const Shape& operand, const Shape& result, int skip, bool& repeats) {
+  bool decided = false;
+  int end = skip;
+  for (repeats = false; end < result.rank; ++end) {
+    if (result.from_end(end) == 1) continue;
+    if (decided && repeats != (operand.from_end(end) == 1)) break;
+    repeats = operand.from_end(end) == 1;
+    decided = true;
+  }
+  return end;
+}
+
+class Combine {
+ public:
+  static constexpr const char* kName = "Combine";
+  static constexpr const char* kInputs[] = {"a", "a_scale", "a_zero", "b", "b_scale", "b_zero", OCTAVO_OPERAND_NAMES};
+  enum Input : uint8_t { kA, kB = 3, kOperands = 6 };
+
+  explicit Combine(Attributes& attributes) : chain_(read_chain(attributes)), multiplies_(attributes.flag("multiply")) {}
+
+  Status run(Call& call) const {
+    for (const int first : {kA, kB}) {
+      OCTAVO_TRY(call.expect(first, Type::kUint8));
+      OCTAVO_TRY(call.expect_one(first + 1, Type::kFloat));
+      OCTAVO_TRY(call.expect_one(first + 2, Type::kUint8));
+    }
+    const Shape &a = call[kA].shape, &b = call[kB].shape;
+    Shape shape;
+    BoundChain output;
+    if (!broadcast(a, b, shape)) return fail("a has shape ", a, ", which does not broadcast with b's ", b);
+    OCTAVO_TRY(output.bind(call, chain_, kOperands, 0, shape, true));
+    if (shape.size() == 0) return {};
+
+    // The last axes on which both behave uniformly make a row, and the next such axes make a matrix of rows.
+    bool along[2], down[2];
+    const auto inner =
+        static_cast<int>(min_of(uniform_axes(a, shape, 0, along[0]), uniform_axes(b, shape, 0, along[1])));
+    const auto outer =
+        static_cast<int>(min_of(uniform_axes(a, shape, inner, down[0]), uniform_axes(b, shape, inner, down[1])));
+    const Index columns = shape.span(shape.rank - inner, shape.rank),
+                rows = shape.span(shape.rank - outer, shape.rank - inner);
+    const Index height = rows_per_task(columns), row_blocks = ceil_div(rows, height),
+                pieces = ceil_div(columns, 2 * kTaskElements);
+    call.for_tasks(shape.size() / (rows * columns) * row_blocks * pieces, [&](Index task) {
+      const Index row = task / pieces % row_blocks * height, column = task % pieces * 2 * kTaskElements;
+      const Index start = (task / pieces / row_blocks * rows + row) * columns + column;
+      const auto operand = [&](int first, int side) {
+        return CodeOperand{call[first].as<uint8_t>() + broadcast_source(call[first].shape, shape, start),
+                           down[side]    ? 0
+                           : along[side] ? 1
+                                         : columns,
+                           along[side], *call[first + 1].as<float>(), *call[first + 2].as<uint8_t>()};
+      };
+      call.kernels.combine(operand(kA, 0), operand(kB, 1), multiplies_,
+                           output.spaced(0, start, columns / shape.from_end(0)), min_of(height, rows - row),
+                           min_of(2 * kTaskElements, columns - column));
+    });
+    return {};
+  }
+
+ private:
+  Chain chain_;
+  bool multiplies_;
+};
+
+}  // namespace
+
+extern constinit const OperatorDefinition kCombine = define_operator<Combine>();
+
+}  // namespace octavo

@@ -1,0 +1,137 @@
+"""A convolution's geometry, and its weights in the layouts of Conv, DepthwiseConv and ConvTranspose."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from octavo.format import packing
+from octavo.format.packing import Array, Int8Matrix
+
+MAX_WINDOW = 2**15  # As in csrc/ops/image/window.h.
+_CHANNEL_WRAP = 64
+_SAME = {"NOTSET": 0, "VALID": 0, "SAME_UPPER": 1, "SAME_LOWER": 2}
+
+Sizes = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Window:
+    kernel: Sizes
+    strides: Sizes
+    dilations: Sizes
+    pads: Sizes  # Before each axis, then after each.
+    auto_pad: str = "NOTSET"
+
+    def fault(self) -> str | None:
+        axes = len(self.kernel)
+        if axes not in {1, 2}:
+            return f"it has {axes} spatial axes, and Octavo handles 1 and 2"
+        for name, count, low in (
+            ("kernel", axes, 1),
+            ("strides", axes, 1),
+            ("dilations", axes, 1),
+            ("pads", 2 * axes, 0),
+        ):
+            values = getattr(self, name)
+            if len(values) != count or not all(low <= value <= MAX_WINDOW for value in values):
+                return f"{name} must be {count} numbers from {low} to {MAX_WINDOW}, not {list(values)}"
+        if self.auto_pad not in _SAME or (self.auto_pad != "NOTSET" and any(self.pads)):
+            return f"auto_pad must be one of {', '.join(_SAME)}, and NOTSET where there are pads"
+        return None
+
+    def attributes(self) -> dict[str, object]:
+        axes = len(self.kernel)
+        lists = {
+            "kernel": self.kernel,
+            "strides": self.strides,
+            "dilations": self.dilations,
+            "pads_before": self.pads[:axes],
+            "pads_after": self.pads[axes:],
+        }
+        return {name: list(values) for name, values in lists.items()} | {"same": _SAME[self.auto_pad]}
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """Its weights have a column for each output channel, and rows in the order [taps, inputs of a group]."""
+
+    window: Window
+    channels: int
+    columns: int
+    groups: int = 1
+    output_padding: Sizes | None = None  # Not None for a transposed convolution.
+
+    @property
+    def op_type(self) -> str:
+        if self.output_padding is not None:
+            return "ConvTranspose"
+        return "DepthwiseConv" if self.channels == self.columns == self.groups else "Conv"
+
+    def attributes(self) -> dict[str, object]:
+        if self.op_type == "DepthwiseConv":
+            return self.window.attributes() | {"channels": self.channels}
+        sizes = {"channels": self.channels, "columns": self.columns, "groups": self.groups}
+        if self.output_padding is None:
+            return self.window.attributes() | sizes
+        w, axes = self.window, len(self.window.kernel)
+        growth = [
+            self.reach(i) - w.strides[i] + self.output_padding[i] - w.pads[i] - w.pads[axes + i] for i in range(axes)
+        ]
+        return sizes | {
+            "kernel": list(self.phase_kernel),
+            "phases": list(w.strides),
+            "crop": list(w.pads[:axes]),
+            "growth": growth,
+        }
+
+    def reach(self, axis: int) -> int:
+        return (self.window.kernel[axis] - 1) * self.window.dilations[axis] + 1
+
+    @property
+    def phase_kernel(self) -> Sizes:
+        return tuple(-(-self.reach(axis) // stride) for axis, stride in enumerate(self.window.strides))
+
+    def pack(self, matrix: Int8Matrix, bias: Array | None) -> list[Array | None]:
+        """The inputs from weight to bias."""
+        matrix = matrix.signed()
+        if self.op_type == "DepthwiseConv":
+            return self._pack_depthwise(matrix, bias)
+        transposed = self.output_padding is not None
+        kernel = self.phase_kernel if transposed else self.window.kernel
+        joins_taps = self.groups == 1 and (transposed or self.window.dilations[-1] == 1)
+        width = self.columns // self.groups
+        groups = [slice(start, start + width) for start in range(0, self.columns, width)]
+        filters = self._phases(matrix) if transposed else [matrix]
+        parts = [whole.columns(group) for whole in filters for group in groups]
+        biases = [None if bias is None else bias[group] for _ in filters for group in groups]
+        segments = math.prod(kernel[:-1] if joins_taps else kernel)
+        return [*packing.pack_int8(parts, segments), packing.pack_bias(biases, [width] * len(parts))]
+
+    def _pack_depthwise(self, matrix: Int8Matrix, bias: Array | None) -> list[Array | None]:
+        taps, wrap = matrix.shape[0], np.arange(self.channels + _CHANNEL_WRAP) % self.channels
+        quads = np.pad(matrix.codes, ((0, -taps % 4), (0, 0))).reshape(-1, 4, self.channels)[:, :, wrap]
+        sums = (matrix.codes - matrix.zero).sum(0, np.int32)
+        zeros = matrix.zero[wrap] if matrix.zero.any() else None
+        return [
+            quads.transpose(0, 2, 1).copy(),
+            matrix.scale[wrap],
+            sums[wrap],
+            zeros,
+            None if bias is None else bias[wrap].astype(np.float32),
+        ]
+
+    def _phases(self, matrix: Int8Matrix) -> list[Int8Matrix]:
+        """A phase takes every stride-th tap, last first. Taps that the kernel lacks hold the zero point."""
+        w = self.window
+        spread = np.empty(
+            (*np.multiply(self.phase_kernel, w.strides), self.channels // self.groups, self.columns), np.int8
+        )
+        spread[...] = matrix.zero
+        spread[tuple(slice(0, self.reach(i), step) for i, step in enumerate(w.dilations))] = matrix.codes.reshape(
+            *w.kernel, -1, self.columns
+        )
+        taps = (spread[tuple(map(slice, phase, [None, None], w.strides))] for phase in np.ndindex(w.strides))
+        return [
+            replace(matrix, codes=np.flip(part, tuple(range(len(w.kernel)))).reshape(-1, self.columns)) for part in taps
+        ]

@@ -1,0 +1,187 @@
+"""Changes to a model that keep it whole: names stay unique, new values have types, and dead nodes go at once."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.format.packing import Array
+from octavo.graph.queries import DOMAIN, SMALL, is_used, present, subgraphs
+from octavo.graph.shapes.dims import Dim, describe, dims_of
+from octavo.graph.shapes.inference import infer
+
+Operand = ir.Value | Array | np.generic | None
+Description = tuple[ir.DataType | None, Sequence[Dim] | None]
+
+
+def walk(graph: ir.Graph) -> Iterator[ir.Node]:
+    """Every node, each before its subgraphs' nodes. The graph may change on the way."""
+    for node in graph:
+        yield node
+        if node.graph is not None:
+            for body in subgraphs(node):
+                yield from walk(body)
+
+
+class Editor:
+    def __init__(self, model: ir.Model, strict: bool) -> None:
+        self.model, self.strict = model, strict
+        self._serials = itertools.count()
+        self._small_constants: dict[Hashable, ir.Value] = {}
+        self._taken: set[str | None] = set()
+        for graph in model.graphs():
+            self._taken.update(graph.initializers, (value.name for value in graph.inputs))
+            for node in graph:
+                self._taken.update((node.name,), (value.name for value in node.outputs))
+                node.version = model.opset_imports.get(node.domain)
+
+    def fresh_name(self, stem: str) -> str:
+        while (name := f"octavo/{stem}_{next(self._serials)}") in self._taken:
+            pass
+        return name
+
+    def constant(self, data: Array | np.generic | ir.TensorProtocol) -> ir.Value:
+        """An initializer of the main graph, where every subgraph sees it."""
+        tensor = ir.Tensor(np.asarray(data)) if isinstance(data, np.ndarray | np.generic) else data
+        poolable = tensor.size <= SMALL and tensor.dtype != ir.DataType.STRING
+        key = (tensor.dtype, tensor.shape.numpy(), tensor.tobytes()) if poolable else None
+        value = self._small_constants.get(key)
+        if value is None:
+            value = ir.Value(name=self.fresh_name("constant"), type=ir.TensorType(tensor.dtype), const_value=tensor)
+            tensor.name = value.name
+        if key is not None:
+            self._small_constants[key] = value
+        if not value.is_initializer():
+            self.model.graph.register_initializer(value)
+        return value
+
+    def value(self, operand: Operand) -> ir.Value | None:
+        return operand if operand is None or isinstance(operand, ir.Value) else self.constant(operand)
+
+    def before(self, anchor: ir.Node) -> "Builder":
+        return Builder(self, anchor)
+
+    def set_input(self, node: ir.Node, index: int, operand: Operand) -> None:
+        if index >= len(node.inputs):
+            node.resize_inputs(index + 1)
+        old = node.inputs[index]
+        node.replace_input_with(index, self.value(operand))
+        self.prune(old)
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        """Gives `old`'s readers `new`. The model's outputs keep their names and declarations."""
+        maker, taker = old.producer(), new.producer()
+        is_ours = taker is not None and not new.is_graph_output() and new.name not in self._taken
+        if old.is_graph_output() and not (is_ours and new.graph is old.graph):
+            assert maker is not None
+            new, is_ours = self.before(maker).op("Identity", new), True
+        if old.is_graph_output():
+            new.shape, new.type, new.doc_string = old.shape, old.type or new.type, old.doc_string
+            new.metadata_props.update(old.metadata_props)
+        if is_ours:
+            new.name, old.name = old.name, new.name
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        self.prune(old)
+
+    def substitute(self, old: ir.Node, new: ir.Node) -> None:
+        """`new` gives the first output of `old`, and takes its name."""
+        new.name = old.name or new.name
+        self.replace(old.outputs[0], new.outputs[0])
+
+    def prune(self, *values: ir.Value | None) -> None:
+        """Removes what computes these values, as far as nothing else needs it."""
+        pending = present(values)
+        while pending:
+            value = pending.pop()
+            node, graph = value.producer(), value.graph
+            if graph is None or is_used(value):
+                continue
+            if node is None:
+                if value.is_initializer() and not value.is_graph_input():
+                    del graph.initializers[value.name or ""]
+            elif node.graph is not None and not any(map(is_used, node.outputs)) and not subgraphs(node):
+                pending.extend(present(node.inputs))
+                node.graph.remove(node, safe=True)
+
+    @staticmethod
+    def move_before(node: ir.Node, anchor: ir.Node) -> None:
+        assert node.graph is not None
+        anchor.prepend(node)
+
+    @staticmethod
+    def refuse(node: ir.Node, reason: str) -> bool:
+        """Records why a node is left as it is, for `explain`. Returns False, as a rule that changed nothing does."""
+        node.meta.setdefault("reason", reason)
+        return False
+
+
+class Builder:
+    """Adds nodes in front of one node."""
+
+    def __init__(self, editor: Editor, anchor: ir.Node) -> None:
+        self.editor, self.anchor = editor, anchor
+
+    def node(self, op_type: str, *inputs: Operand, domain: str = "", outputs: int = 1, **attributes: Any) -> ir.Node:
+        editor = self.editor
+        node = ir.node(
+            op_type,
+            [editor.value(x) for x in inputs],
+            {name: value for name, value in attributes.items() if value is not None},
+            domain=domain,
+            version=editor.model.opset_imports.setdefault(domain, 1 if domain else 17),
+            name=editor.fresh_name(op_type),
+            outputs=[ir.Value(name=editor.fresh_name("value")) for _ in range(outputs)],
+        )
+        self.anchor.prepend(node)
+        infer(node)
+        return node
+
+    def copy(self, node: ir.Node, inputs: Sequence[Operand], **changes: Any) -> ir.Node:
+        """The same operator on other inputs, with some attributes changed."""
+        attributes: dict[str, Any] = {**node.attributes, **changes}
+        return self.node(node.op_type, *inputs, domain=node.domain, outputs=len(node.outputs), **attributes)
+
+    def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> ir.Value:
+        return self.node(op_type, *inputs, **attributes).outputs[0]
+
+    def ours(
+        self, op_type: str, inputs: Sequence[Operand], outputs: Sequence[Description], **attributes: Any
+    ) -> ir.Node:
+        plain = {name: int(value) if isinstance(value, bool) else value for name, value in attributes.items()}
+        node = self.node(op_type, *inputs, domain=DOMAIN, outputs=len(outputs), **plain)
+        node.meta["new"] = True
+        for value, (dtype, dims) in zip(node.outputs, outputs, strict=True):
+            describe(value, dtype, dims)
+        return node
+
+    def reshape(self, x: ir.Value, *sizes: int) -> ir.Value:
+        return self.op("Reshape", x, np.array(sizes, np.int64))
+
+    def unsqueeze(self, x: ir.Value, *axes: int) -> ir.Value:
+        if self.editor.model.opset_imports.get("", 13) < 13:
+            return self.op("Unsqueeze", x, axes=list(axes))
+        return self.op("Unsqueeze", x, np.array(axes, np.int64))
+
+    def cast(self, x: ir.Value, dtype: ir.DataType | None) -> ir.Value:
+        return x if dtype is None or x.dtype == dtype else self.op("Cast", x, to=int(dtype))
+
+
+def like(value: ir.Value) -> Description:
+    return value.dtype, dims_of(value)
+
+
+Rule = Callable[[Editor, ir.Node], bool]
+
+
+class RulePass(ir.passes.InPlacePass):
+    """Offers every node to a rule, which says whether it changed anything."""
+
+    def __init__(self, editor: Editor, rule: Rule) -> None:
+        super().__init__()
+        self.editor, self.rule = editor, rule
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        changes = [self.rule(self.editor, node) for node in walk(model.graph)]
+        return ir.passes.PassResult(model, any(changes))

@@ -1,1 +1,0 @@
-"""Reaching the sessions that other libraries make."""

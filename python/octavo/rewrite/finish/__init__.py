@@ -1,0 +1,1 @@
+"""Makes the rewritten graph safe to hand to onnxruntime."""

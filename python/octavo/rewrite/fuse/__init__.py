@@ -1,0 +1,1 @@
+"""Joins several nodes into one of Octavo's."""

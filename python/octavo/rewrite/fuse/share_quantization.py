@@ -1,0 +1,46 @@
+"""Rows are quantized where they are made, if a Norm makes them, and only once if several products read them."""
+
+import onnx_ir as ir
+
+from octavo.graph.editor import Description, Editor, like
+from octavo.graph.queries import FLOAT, UINT8, attribute, attributes_of, operand, source
+from octavo.graph.shapes.dims import dims_of
+from octavo.rewrite.drafts import is_new
+
+
+def _quantizes_rows(node: ir.Node, x: ir.Value) -> bool:
+    return is_new(node, "Linear") and node.inputs[0] is x and operand(node, 1) is None
+
+
+def share_quantization(editor: Editor, node: ir.Node) -> bool:
+    if not is_new(node, "Linear") or not _quantizes_rows(node, x := source(node)):
+        return False
+    readers = [reader for reader in x.consumers() if _quantizes_rows(reader, x) and reader.graph is node.graph]
+    dims, norm = dims_of(x), x.producer()
+    grid = dims and (*dims[:-1], 1)
+    outputs: list[Description] = [(UINT8, dims), (FLOAT, grid), (UINT8, grid)]
+    if (
+        norm is not None
+        and is_new(norm, "Norm")
+        and x is norm.outputs[0]
+        and attribute(norm, "axes") == 1
+        and not attribute(norm, "gives_codes")
+    ):
+        keeps_floats = len(x.uses()) > len(readers) or x.is_graph_output()
+        kept = norm.outputs[0 if keeps_floats else 1 :]
+        attributes = attributes_of(norm) | {
+            "gives_floats": keeps_floats,
+            "gives_codes": True,
+        }
+        maker = editor.before(norm).ours("Norm", norm.inputs, [*map(like, kept), *outputs], **attributes)
+        maker.name = norm.name
+    elif len(readers) > 1:
+        maker, kept = editor.before(node).ours("DynamicQuantize", [x], outputs, per_row=True), ()
+    else:
+        return False
+    for reader in readers:
+        for index, value in enumerate(maker.outputs[-3:]):
+            editor.set_input(reader, index, value)
+    for old, new in zip(kept, maker.outputs, strict=False):
+        editor.replace(old, new)
+    return True

@@ -1,0 +1,62 @@
+"""A projection that is cut along its columns becomes one projection for each piece, so that no piece is copied."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.format.epilogue import MAX_CHAINS
+from octavo.graph.editor import Editor, like
+from octavo.graph.queries import attribute, attributes_of, integers, is_used, kind, operand
+from octavo.graph.shapes.dims import dims_of, rank_of
+from octavo.rewrite.drafts import PROJECTIONS, chains_of, is_new, with_chains
+from octavo.rewrite.fuse.epilogue import fuse_epilogue
+
+
+def _pieces(node: ir.Node, rank: int, columns: int) -> list[tuple[ir.Value, slice]] | None:
+    if kind(node) == "Split" and attribute(node, "axis", 0) in {-1, rank - 1}:
+        pieces, start = [], 0
+        for output in node.outputs:
+            width = (dims_of(output) or (None,))[-1]
+            if not isinstance(width, int):
+                return None
+            pieces.append((output, slice(start, start := start + width)))
+        return pieces if start == columns else None
+    if kind(node) == "Slice" and integers(node, "axes", 3) in ([-1], [rank - 1]):
+        starts, ends = integers(node, "starts", 1), integers(node, "ends", 2)
+        steps = [1] if operand(node, 4) is None else integers(node, "steps", 4)
+        if starts and ends and steps and steps[0] > 0:
+            return [(node.outputs[0], slice(starts[0], ends[0], steps[0]))]
+    return None
+
+
+def split_projection(editor: Editor, node: ir.Node) -> bool:
+    if not is_new(node, *PROJECTIONS):
+        return False
+    (chain,), result = chains_of(node), node.outputs[0]
+    if any(step.reads_operand for step in (*chain.steps, chain.store)) or result.is_graph_output():
+        return False
+    cuts = [
+        _pieces(use.node, rank_of(result) or 0, chain.columns) if use.node.graph is node.graph else None
+        for use in result.uses()
+    ]
+    pieces = [piece for cut in cuts for piece in cut or () if is_used(piece[0])]
+    computed = sum(len(range(chain.columns)[which]) for _, which in pieces)
+    if None in cuts or not 0 < len(pieces) <= MAX_CHAINS or computed > chain.columns:
+        return False
+    assert chain.weight is not None
+    parts = []
+    for index, (value, which) in enumerate(pieces):
+        weight = chain.weight[:, which] if isinstance(chain.weight, np.ndarray) else chain.weight.columns(which)
+        own = replace(
+            chain, weight=weight, bias=None if chain.bias is None else chain.bias[which], steps=list(chain.steps)
+        )
+        parts.append(
+            with_chains(editor.before(node).ours(node.op_type, node.inputs, [like(value)], **attributes_of(node)), own)
+        )
+        parts[-1].name = node.name if index == 0 else parts[-1].name
+    for part, (value, _) in zip(parts, pieces, strict=True):
+        editor.replace(value, part.outputs[0])
+    for part in parts:
+        fuse_epilogue(editor, part)
+    return True

@@ -1,0 +1,1 @@
+"""Replaces products, convolutions and the nodes between them by Octavo's operators."""

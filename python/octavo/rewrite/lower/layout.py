@@ -1,0 +1,186 @@
+"""Images keep their channels last for as long as they can.
+
+An operator of ours is written as Transpose, operator, Transpose. The last of those is then pushed down through every
+node that does not care about the order, until it meets the first Transpose of the next operator and both vanish.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.graph.editor import Builder, Editor, Operand
+from octavo.graph.queries import attribute, constant, integers, is_used, kind, operand, opset, producer, source
+from octavo.graph.shapes.dims import dims_of, rank_of
+from octavo.graph.shapes.evaluate import ELEMENTWISE
+from octavo.rewrite.match.quantized import DynamicCodes, float_constant, read_activation
+
+# Only their first input is an image.
+_WITH_PARAMETERS = {"Clip", "QuantizeLinear", "Slice", "Split", "Pad", "Softmax"}
+_ORDERLESS = {
+    *ELEMENTWISE,
+    "Ceil",
+    "Concat",
+    "Cos",
+    "Floor",
+    "Greater",
+    "Less",
+    "PRelu",
+    "Round",
+    "Selu",
+    "Sin",
+    "Softsign",
+    "Sum",
+}
+
+
+def to_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
+def to_first(rank: int) -> list[int]:
+    return [0, rank - 1, *range(1, rank - 1)]
+
+
+def _moved(axis: int, rank: int) -> int:
+    return to_first(rank)[axis % rank]
+
+
+def has_channels_last(value: ir.Value | None) -> bool:
+    """Whether one of our operators has made this value with its channels last."""
+    node = producer(value, "Transpose", "DequantizeLinear")
+    return node is not None and (
+        "restores order" in node.meta or (kind(node) != "Transpose" and has_channels_last(node.inputs[0]))
+    )
+
+
+def channels_first(build: Builder, value: ir.Value, rank: int) -> ir.Value:
+    node = build.node("Transpose", value, perm=to_first(rank))
+    node.meta["restores order"] = True
+    return node.outputs[0]
+
+
+def channels_last(build: Builder, value: ir.Value, rank: int) -> ir.Value:
+    """The value as it broadcasts against an image of this rank whose channels are last. Codes are moved, not floats."""
+    own = rank_of(value)
+    if own is not None and all(size == 1 for size in dims_of(value) or ()):
+        return value
+    if (node := producer(value, "Transpose")) and list(attribute(node, "perm", ())) == to_first(rank):
+        return source(node)
+    known: ir.Value | None = value.meta.get(f"channels last in {rank}")
+    if known is not None and known.graph is build.anchor.graph:
+        return known
+    missing = 0 if own is None else rank - own
+    node = producer(value, "DequantizeLinear")
+    if (array := constant(value)) is not None:
+        moved = build.editor.constant(array.reshape((1,) * missing + array.shape).transpose(to_last(rank)).copy())
+    elif isinstance(dynamic := read_activation(value), DynamicCodes):
+        quantizer = build.node(
+            "DynamicQuantizeLinear", channels_last(build, source(dynamic.quantizer), rank), outputs=3
+        )
+        moved = build.op("DequantizeLinear", *quantizer.outputs)
+    elif (
+        node is not None
+        and not attribute(node, "block_size", 0)
+        and (dtype := source(node).dtype)
+        and dtype.bitwidth >= 8
+    ):
+        axis = (
+            {"axis": _moved(attribute(node, "axis", 1) % (own or rank) + missing, rank)} if _is_per_axis(node) else {}
+        )
+        moved = build.copy(node, [channels_last(build, source(node), rank), *node.inputs[1:]], **axis).outputs[0]
+    else:
+        moved = build.op("Transpose", build.unsqueeze(value, *range(missing)) if missing else value, perm=to_last(rank))
+    value.meta[f"channels last in {rank}"] = moved
+    return moved
+
+
+def _is_per_axis(node: ir.Node) -> bool:
+    return dims_of(node.inputs[1]) not in {(), (1,)}
+
+
+def _reordered(node: ir.Node, rank: int) -> tuple[dict[int, Operand], dict[str, object]] | None:
+    """The inputs and attributes that name axes, for channels last. None if they cannot be known."""
+    name = kind(node)
+    if name in {"Concat", "Split"} or (name == "Softmax" and opset(node) >= 13):
+        return {}, {"axis": _moved(attribute(node, "axis", 0 if name == "Split" else -1), rank)}
+    if name == "QuantizeLinear":
+        return (
+            None
+            if attribute(node, "block_size", 0)
+            else ({}, {"axis": _moved(attribute(node, "axis", 1), rank)} if _is_per_axis(node) else {})
+        )
+    if name == "Slice" and opset(node) >= 10:
+        count, dtype = (dims_of(node.inputs[1]) or (None,))[0], source(node, 1).dtype
+        axes = integers(node, "axes", 3) if operand(node, 3) else range(count) if isinstance(count, int) else None
+        return (
+            None
+            if axes is None or dtype is None
+            else ({3: np.array([_moved(a, rank) for a in axes], dtype.numpy())}, {})
+        )
+    if (
+        name == "Pad"
+        and opset(node) >= 11
+        and operand(node, 3) is None
+        and len(pads := integers(node, "pads", 1) or []) == 2 * rank
+    ):
+        return {1: np.array(pads).reshape(2, rank)[:, to_last(rank)].reshape(-1)}, {}
+    return ({}, {}) if name in _ORDERLESS - {"DequantizeLinear"} and opset(node) >= 7 else None
+
+
+def _as_scale_and_shift(editor: Editor, node: ir.Node, rank: int) -> bool:
+    """BatchNormalization, in the form that the convolution before it folds into its own scale and bias."""
+    gain, bias, mean, variance = (float_constant(operand(node, i)) for i in range(1, 5))
+    x = source(node)
+    if gain is None or bias is None or mean is None or variance is None or x.dtype != ir.DataType.FLOAT:
+        return False
+    if (
+        any(map(is_used, node.outputs[1:]))
+        or attribute(node, "training_mode", 0)
+        or {a.shape for a in (gain, bias, mean, variance)} != {(gain.size,)}
+    ):
+        return False
+    with np.errstate(all="ignore"):
+        factor = gain / np.sqrt(variance.astype(np.float64) + attribute(node, "epsilon", 1e-5))
+        shift = bias - mean * factor
+    build = editor.before(node)
+    y = build.op(
+        "Add", build.op("Mul", channels_last(build, x, rank), factor.astype(np.float32)), shift.astype(np.float32)
+    )
+    editor.replace(node.outputs[0], channels_first(build, y, rank))
+    return True
+
+
+def keep_channels_last(editor: Editor, node: ir.Node) -> bool:
+    name, build = kind(node), editor.before(node)
+    images = [x for x in node.inputs[: 1 if name in _WITH_PARAMETERS else None] if x is not None]
+    rank = next((rank_of(x) for x in images if has_channels_last(x)), None)
+    if rank is None or "restores order" in node.meta:
+        return False
+    if name == "Shape":
+        axes = to_first(rank)[attribute(node, "start", 0) : attribute(node, "end")]
+        x = channels_last(build, images[0], rank)
+        codes = producer(x, "DequantizeLinear")
+        editor.replace(
+            node.outputs[0],
+            build.op("Gather", build.op("Shape", source(codes) if codes else x), np.array(axes, np.int64)),
+        )
+        editor.prune(x)
+        return True
+    if name == "Transpose":
+        perm = [to_first(rank)[axis] for axis in attribute(node, "perm") or range(rank)[::-1]]
+        x = channels_last(build, images[0], rank)
+        editor.replace(node.outputs[0], x if perm == sorted(perm) else build.op("Transpose", x, perm=perm))
+        return True
+    if name == "BatchNormalization":
+        return _as_scale_and_shift(editor, node, rank)
+    changes = _reordered(node, rank)
+    if changes is None or not all((own := rank_of(x)) is not None and own <= rank for x in images):
+        return False
+    inputs: dict[int, Operand] = dict(enumerate(node.inputs)) | changes[0]
+    inputs |= {index: channels_last(build, x, rank) for index, x in enumerate(images)}
+    moved = build.copy(node, [inputs.get(index) for index in range(max(inputs) + 1)], **changes[1])
+    moved.name = node.name or moved.name
+    restored = [channels_first(build, value, rank) for value in moved.outputs]
+    for old, new in zip(node.outputs, restored, strict=True):
+        editor.replace(old, new)
+    editor.prune(*restored)
+    return True

@@ -1,0 +1,1 @@
+"""Recognizes patterns in a graph. Nothing here changes it."""

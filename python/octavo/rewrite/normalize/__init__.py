@@ -1,0 +1,1 @@
+"""Clears the graph of what would hide a pattern."""

@@ -1,0 +1,75 @@
+"""What only rearranges a dequantized tensor is done to its codes instead, and a round trip on one grid is dropped.
+
+Likewise a tensor is quantized before it is reshaped, so that the node which makes it can take the quantizer in.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.graph.editor import Editor, Operand
+from octavo.graph.queries import attribute, is_constant, kind, operand, opset, producer, scalar, sole_consumer, source
+from octavo.graph.shapes.dims import describe, dims_of
+from octavo.rewrite.match.quantized import Grid, unsigned_codes, unsigned_grid
+
+_RESHAPING = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_REARRANGING = {*_RESHAPING, "Gather", "Pad", "Slice", "Split", "Transpose"}
+
+
+def _pad_code(node: ir.Node, grid: Grid) -> np.uint8 | None:
+    """The code that stands for the padding exactly, if there is one."""
+    value = (
+        0.0 if operand(node, 2) is None or attribute(node, "mode", "constant") != "constant" else scalar(node.inputs[2])
+    )
+    if value is None or not np.isfinite(value) or opset(node) < 11:
+        return None
+    steps = round(value / grid.scale)
+    exact = 0 <= steps + grid.zero <= 255 and np.float32(steps) * np.float32(grid.scale) == np.float32(value)
+    return np.uint8(steps + grid.zero) if exact else None
+
+
+def quantize_earlier(editor: Editor, node: ir.Node) -> bool:
+    changed, grid = False, unsigned_grid(node)
+    while grid and (reshape := producer(source(node), *_RESHAPING)) and sole_consumer(source(node)):
+        if is_constant(source(reshape)):
+            break
+        build = editor.before(node)
+        earlier = build.node("QuantizeLinear", source(reshape), *grid.operands())
+        moved = build.copy(reshape, [earlier.outputs[0], *reshape.inputs[1:]])
+        describe(moved.outputs[0], None, dims_of(source(node)))
+        editor.replace(node.outputs[0], moved.outputs[0])
+        node, changed = earlier, True
+    return changed
+
+
+def move_quantizers(editor: Editor, node: ir.Node) -> bool:
+    name = kind(node)
+    codes = unsigned_codes(source(node)) if name in {*_REARRANGING, "QuantizeLinear", "Shape"} else None
+    if codes is None:
+        return False
+    if name == "Shape":
+        editor.set_input(node, 0, codes.value)
+        return True
+    if name == "QuantizeLinear":
+        if unsigned_grid(node) != codes.grid:
+            return False
+        editor.replace(node.outputs[0], codes.value)
+        return True
+    inputs: list[Operand] = [codes.value, *node.inputs[1:]]
+    if name == "Pad":
+        code = _pad_code(node, codes.grid)
+        if code is None:
+            return False
+        inputs[2:3] = [code]
+    # A rearranged weight is read as a weight. Only a table's rows are worth picking before they are dequantized.
+    if is_constant(codes.value) and (name != "Gather" or is_constant(node.inputs[1])):
+        return False
+    if is_constant(codes.value):
+        editor.model.meta["improved"] = True
+    build = editor.before(node)
+    moved = build.copy(node, inputs)
+    moved.name = node.name or moved.name
+    results = [build.op("DequantizeLinear", value, *codes.grid.operands()) for value in moved.outputs]
+    for old, new in zip(node.outputs, results, strict=True):
+        editor.replace(old, new)
+    editor.prune(*results)
+    return True

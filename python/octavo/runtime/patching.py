@@ -1,0 +1,87 @@
+"""`octavo.patch`. Libraries bind onnxruntime's class at import, so it is changed in place rather than replaced."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, Self
+
+import onnxruntime as ort
+
+from octavo.library import StockSession
+from octavo.runtime.opening import Choice, Opener, open_choice, require_hook
+from octavo.text import one_line
+
+_log = logging.getLogger("octavo.patch")
+_lock = threading.Lock()
+_active: list[Patch] = []  # The latest one's settings apply.
+
+
+def _announce(message: str) -> None:
+    """A miss is otherwise silent, so the line shows even in a program that never set logging up."""
+    if _log.hasHandlers():
+        _log.info("%s", message)
+    elif _log.isEnabledFor(logging.INFO):
+        print(f"octavo: {message}", file=sys.stderr)
+
+
+def _wrap(original: Callable[..., None]) -> Callable[..., None]:
+    @wraps(original)
+    def create(session: ort.InferenceSession, providers: Any, *rest: Any, **keywords: Any) -> None:
+        proceed, latest = partial(original, session, providers, *rest, **keywords), _active[-1:]
+        if not latest or isinstance(session, StockSession):
+            proceed()
+            return
+        options = session._sess_options
+        if not hasattr(session, "_octavo_opener"):
+            source = session._model_path or session._model_bytes
+            session._octavo_opener = Opener(source, latest[0].strict, latest[0].quantize, options is not None)
+        opener: Opener = session._octavo_opener
+        if options is not None and options.optimized_model_filepath:
+            choice = Choice("left alone: the session saves a model, which others must be able to open")
+        else:
+            choice = opener.choose(options or ort.SessionOptions(), providers)
+        open_choice(session, choice, proceed)
+        _announce(one_line(f"{opener.label}: {choice.outcome}"))
+
+    return create
+
+
+class Patch:
+    """In force until `undo`, or the end of its `with` block. Sessions made meanwhile stay rewritten."""
+
+    def __init__(self, strict: bool, quantize: bool) -> None:
+        self.strict, self.quantize = strict, quantize
+
+    def undo(self) -> None:
+        with _lock:
+            if self in _active:
+                _active.remove(self)
+                if not _active:
+                    wrapper = ort.InferenceSession._create_inference_session
+                    ort.InferenceSession._create_inference_session = wrapper.__wrapped__
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.undo()
+
+
+def patch(*, strict: bool = False, quantize: bool = False) -> Patch:
+    """Makes every onnxruntime session in this process rewrite its model, and log one line about it.
+
+    With `quantize`, float models are first quantized to int8, which changes their answers a little.
+    """
+    require_hook()
+    if _log.level == logging.NOTSET:
+        _log.setLevel(logging.INFO)
+    made = Patch(strict, quantize)
+    with _lock:
+        if not _active:
+            ort.InferenceSession._create_inference_session = _wrap(ort.InferenceSession._create_inference_session)
+        _active.append(made)
+    return made
