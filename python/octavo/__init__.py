@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from octavo import kernels
-from octavo.errors import ModelError
+from octavo.errors import ModelError, RewriteWarning
 from octavo.library import library_path, register
 from octavo.runtime.patching import patch
 from octavo.session import InferenceSession
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InferenceSession",
     "ModelError",
+    "RewriteWarning",
     "explain",
     "kernels",
     "library_path",

@@ -7,3 +7,11 @@ class ModelError(ValueError):
 
 class OutsideFolderError(ModelError):
     """A model names a file outside its folder. Older releases of onnxruntime would read it."""
+
+
+class RewriteError(ModelError):
+    """A rule raised, or onnxruntime refuses the rewritten model although it opens the original. It is Octavo's bug."""
+
+
+class RewriteWarning(RuntimeWarning):
+    """Rewriting failed, so the session runs the original model, at stock speed."""

@@ -43,3 +43,15 @@ def opening(name: str) -> Iterator[None]:
         yield
     except RUNTIME_ERRORS as error:
         raise ModelError(f"onnxruntime cannot open {name}: {squeezed(error)[:400]}") from error
+
+
+def refusal(model: str | bytes) -> str | None:
+    """Why onnxruntime does not open the model, if it does not."""
+    options = register(ort.SessionOptions())
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    try:
+        StockSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+    except RUNTIME_ERRORS as error:
+        return squeezed(error)[:400]
+    return None

@@ -63,7 +63,7 @@ class InferenceSession(StockSession):
     def _create_inference_session(self, providers: Any, provider_options: Any, *rest: Any, **keywords: Any) -> None:
         choice = self._opener.choose(self._sess_options, providers)
         create = partial(super()._create_inference_session, providers, provider_options, *rest, **keywords)
-        open_choice(self, choice, create)
+        choice = open_choice(self, self._opener.label, choice, create)
         self.outcome, self._requested = choice.outcome, (providers, provider_options)
         _log.info("%s", one_line(f"{self._opener.label}: {choice.outcome}"))
 

@@ -4,7 +4,7 @@ import errno
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import onnx
@@ -159,7 +159,7 @@ def _varint(number: int) -> bytes:
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
 
-def save(model: ir.Model, destination: Path, external: bool) -> None:
+def save(model: ir.Model, destination: Path, external: bool, check: Callable[[Path], None] | None = None) -> None:
     """Writes the model whole or not at all. If `external`, or if they are too large, weights go in a file beside it."""
     external = external or sum(tensor.nbytes for tensor in tensors(model)) > _MOST_INLINE_BYTES
     data = destination.with_name(destination.name + ".data")
@@ -169,6 +169,8 @@ def save(model: ir.Model, destination: Path, external: bool) -> None:
     with tempfile.TemporaryDirectory(prefix=".octavo-", dir=destination.parent) as folder:
         staged = Path(folder, destination.name)
         write(model, staged, data.name if external else None)
+        if check:
+            check(staged)
         if staged.with_name(data.name).exists():
             staged.with_name(data.name).replace(data)
         staged.replace(destination)

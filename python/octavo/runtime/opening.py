@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import onnxruntime as ort
 
 from octavo import _native
-from octavo.errors import ModelError, OutsideFolderError
+from octavo.errors import ModelError, OutsideFolderError, RewriteWarning
 from octavo.files.sources import is_ort_format
-from octavo.library import register
+from octavo.library import RUNTIME_ERRORS, register
 from octavo.runtime.session_options import supplies_any
+from octavo.text import one_line, squeezed
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -49,6 +51,11 @@ class Choice:
     outcome: str
     path: str | None = None  # Of the rewritten model, if there is one.
     unreadable: Exception | None = None  # Why Octavo could not read the model. onnxruntime still may.
+    failed: bool = False  # Whether rewriting was tried, and went wrong.
+
+
+def _failure(what: str, error: Exception) -> Choice:
+    return Choice(f"left alone: {what}: {squeezed(error)[:400]}", failed=True)
 
 
 class Opener:
@@ -69,14 +76,19 @@ class Opener:
         if is_ort_format(self.source):
             return Choice("left alone: it is in onnxruntime's own format")
         if self._for_cpu is None:
-            self._for_cpu = self._rewrite(options)
+            try:
+                self._for_cpu = self._rewrite(options)
+            except OutsideFolderError:
+                raise
+            except Exception as error:
+                self._for_cpu = _failure(f"rewriting raised {type(error).__name__}", error)
         return self._for_cpu
 
     def _rewrite(self, options: ort.SessionOptions) -> Choice:
         from octavo.files import model_files
         from octavo.graph.heavy_nodes import is_optimized, is_quantized
-        from octavo.optimizer import rewrite_named
         from octavo.report import summarize
+        from octavo.rewrite.pipeline import rewrite
         from octavo.rewrite.reporting import describe
 
         try:
@@ -98,10 +110,11 @@ class Opener:
         was_float = not is_quantized(model)
         remark = " (the model is float)" if was_float else ""
         try:
-            if not rewrite_named(model, self.label, self.strict):
+            if not rewrite(model, self.strict):
                 return Choice(f"left alone: it has nothing that Octavo rewrites{remark}")
         except ModelError as error:
-            return Choice(f"left alone: {error}", unreadable=error)
+            refusal = ModelError(f"{self.label} is not a valid ONNX model: {error}")
+            return Choice(f"left alone: {refusal}", unreadable=refusal)
         done = "quantized and rewritten" if quantizes and not was_float else "rewritten"
         outcome = f"{done}{remark}: {summarize(describe(model))}"
         # onnxruntime's saved copy must not point into a folder that we remove.
@@ -123,7 +136,7 @@ class Opener:
         return str(path)
 
 
-def open_choice(session: ort.InferenceSession, choice: Choice, create: Callable[[], None]) -> None:
+def _open(session: ort.InferenceSession, choice: Choice, create: Callable[[], None]) -> None:
     """Calls onnxruntime's `create`. Afterwards the session names the original again, since libraries copy that file."""
     session._sess_options = register(session._sess_options or ort.SessionOptions())
     given = session._model_path
@@ -132,3 +145,17 @@ def open_choice(session: ort.InferenceSession, choice: Choice, create: Callable[
         create()
     finally:
         session._model_path = given
+
+
+def open_choice(session: ort.InferenceSession, label: str, choice: Choice, create: Callable[[], None]) -> Choice:
+    """Opens the original if the rewritten model is refused. Returns what was opened."""
+    try:
+        _open(session, choice, create)
+    except RUNTIME_ERRORS as error:
+        if choice.path is None:
+            raise
+        choice = _failure("onnxruntime refused the rewritten model", error)
+        _open(session, choice, create)
+    if choice.failed:
+        warnings.warn(one_line(f"{label}: {choice.outcome}"), RewriteWarning, stacklevel=5)
+    return choice

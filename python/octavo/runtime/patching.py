@@ -44,7 +44,7 @@ def _wrap(original: Callable[..., None]) -> Callable[..., None]:
             choice = Choice("left alone: the session saves a model, which others must be able to open")
         else:
             choice = opener.choose(options or ort.SessionOptions(), providers)
-        open_choice(session, choice, proceed)
+        choice = open_choice(session, opener.label, choice, proceed)
         _announce(one_line(f"{opener.label}: {choice.outcome}"))
 
     return create
