@@ -9,6 +9,10 @@ class OutsideFolderError(ModelError):
     """A model names a file outside its folder. Older releases of onnxruntime would read it."""
 
 
+class TooLargeError(ModelError):
+    """A model that may well be valid is past one of Octavo's limits."""
+
+
 class RewriteError(ModelError):
     """A rule raised, or onnxruntime refuses the rewritten model although it opens the original. It is Octavo's bug."""
 

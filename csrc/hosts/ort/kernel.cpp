@@ -1,6 +1,8 @@
 #include "hosts/ort/kernel.h"
 
 #include <algorithm>
+#include <cstring>
+#include <span>
 #include <stdexcept>
 #include <utility>
 
@@ -86,6 +88,13 @@ void* view(const Functions& api, const Value* value, Tensor& tensor) {
   return data;
 }
 
+size_t bytes_of(const Tensor& tensor) { return tensor.shape.size() * size_of(tensor.type); }
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const auto first = reinterpret_cast<uintptr_t>(a.data), second = reinterpret_cast<uintptr_t>(b.data);
+  return std::max(first, second) < std::min(first + bytes_of(a), second + bytes_of(b));
+}
+
 // Its methods are called from operators, which are built without exceptions, so none may throw.
 class ContextHost final : public Host {
  public:
@@ -104,6 +113,12 @@ class ContextHost final : public Host {
     Tensor declared;
     *data = view(api_, value, declared);
     if (declared.type != type) return fail("output ", index, " must be declared ", type, ", not ", declared.type);
+    // A user may bind an output to an input's buffer, and operators go on reading after they have begun to write.
+    if (std::ranges::any_of(inputs, [&](const Tensor& input) { return input && overlap(input, declared); })) {
+      Detour detour{*data, bytes_of(declared), {pool_.lease(bytes_of(declared)), ScratchPool::release}};
+      if (!detour.scratch) return fail("out of memory");
+      *data = detours_.emplace_back(std::move(detour)).scratch.get();
+    }
     return {};
   } catch (const std::exception& error) {
     return fail(error.what());
@@ -127,9 +142,22 @@ class ContextHost final : public Host {
   void* lease(Index bytes) override { return pool_.lease(bytes); }
   void release(void* memory) override { ScratchPool::release(memory); }
 
+  void deliver_detours() const {
+    for (const Detour& detour : detours_) std::memcpy(detour.output, detour.scratch.get(), detour.bytes);
+  }
+
+  std::span<const Tensor> inputs;  // One that the operator has replaced by a copy is safe to overwrite.
   bool pool_failed = false;
 
  private:
+  // An output that is computed in scratch memory, and copied to its place afterwards.
+  struct Detour {
+    void* output;
+    size_t bytes;
+    std::unique_ptr<void, Pointer<void(void*)>> scratch;
+  };
+
+  std::vector<Detour> detours_;
   const Functions& api_;
   KernelContext* context_;
   ScratchPool& pool_;
@@ -171,7 +199,9 @@ void Kernel::compute(KernelContext* context) const {
     check(api_, api_.KernelContext_GetInput(context, i, &value));
     if (value) view(api_, value, call.inputs[i]);
   }
+  host.inputs = call.inputs;
   raise_if_failed(call.run(state_.data()));
+  host.deliver_detours();
   if (host.pool_failed) raise_if_failed(fail("onnxruntime's thread pool refused the work"));
 }
 

@@ -2,11 +2,14 @@
 //
 // All are declared alike: optional inputs and any number of outputs, of any type. The model's value_info gives the
 // types, and each operator checks them itself.
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <deque>
 #include <exception>
 #include <map>
 #include <mutex>
+#include <string>
 #include <string_view>
 
 #include "hosts/common/isa.h"
@@ -81,16 +84,19 @@ Domain* domain_for(const Api* table, const Functions& api) {
   return domains[table] = domain;
 }
 
-// Release 1.N has version N. Asking for a table that a release lacks would print an error.
-uint32_t newest_version(const ApiBase* base) {
-  const std::string_view release = base->GetVersionString();
-  uint32_t version = kApiVersion;
-  if (release.starts_with("1.")) std::from_chars(release.data() + 2, release.data() + release.size(), version);
-  return version;
+// Release 1.N has the table of version N, and asking for one that it lacks would print an error. Builds that call
+// themselves 1.24.0 were made while version 24 was still growing, so their table may end before our slot.
+uint32_t usable_version(std::string_view release) {
+  std::array<uint32_t, 3> numbers{};
+  for (uint32_t& number : numbers) {
+    const char* end = std::from_chars(release.data(), release.data() + release.size(), number).ptr;
+    release.remove_prefix(std::min<size_t>(end - release.data() + 1, release.size()));
+  }
+  return numbers >= std::array<uint32_t, 3>{1, kNewerApiVersion, 1} ? kNewerApiVersion : kApiVersion;
 }
 
 Status* register_ops(SessionOptions* options, const ApiBase* base) {
-  const uint32_t version = newest_version(base) >= kNewerApiVersion ? kNewerApiVersion : kApiVersion;
+  const uint32_t version = usable_version(base->GetVersionString());
   const Api* table = base->GetApi(version);
   if (!table) {
     // Only the table's first slot, CreateStatus, is certain to be there.
@@ -100,13 +106,18 @@ Status* register_ops(SessionOptions* options, const ApiBase* base) {
   const Functions api = Functions::from(table, version);
   return guarded(api, [&] {
     default_kernels();  // A wrong OCTAVO_ISA is reported now, and not by the first node.
-    // Adding a domain twice fails when the session is made, so leave a mark on the options.
-    constexpr const char* kMark = "octavo.registered";
-    int marked = 0;
-    check(api, api.HasSessionConfigEntry(options, kMark, &marked));
-    if (marked) return;
+    const auto has = [&](const std::string& key) {
+      int found = 0;
+      check(api, api.HasSessionConfigEntry(options, key.c_str(), &found));
+      return found != 0;
+    };
+    // Adding a domain twice fails when the session is made, so leave a mark on the options. A copy of them may have the
+    // mark and lack the domain. Entries cannot be removed, so octavo.register then cancels the mark with another.
+    std::string mark = "octavo.registered";
+    while (has(mark + ".cancelled")) mark += "+";
+    if (has(mark)) return;
     check(api, api.AddCustomOpDomain(options, domain_for(table, api)));
-    check(api, api.AddSessionConfigEntry(options, kMark, "1"));
+    check(api, api.AddSessionConfigEntry(options, mark.c_str(), "1"));
   });
 }
 
