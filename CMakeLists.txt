@@ -44,7 +44,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
 endif()
 target_compile_options(octavo_kernels PRIVATE -fno-exceptions -falign-loops=32)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # GCC would put chains that we interleave back one after another, and copy a tile's sums on every turn of its loop.
+  # GCC would undo our interleaving of independent instructions, and copy a tile's sums on every turn of its loop.
   # It also takes its own intrinsics' placeholder registers for uninitialized.
   target_compile_options(octavo_kernels PRIVATE -fno-tree-ter -fno-tree-coalesce-vars -Wno-maybe-uninitialized -Wno-uninitialized)
   # On Arm it schedules before it allocates registers, which spills a tile's sums.

@@ -8,7 +8,7 @@ namespace octavo {
 constexpr int kMaxRank = 12;
 constexpr int kMaxSteps = 12;                 // In one epilogue.
 constexpr int kMaxOperands = 8;               // Tensors that all of a node's steps read.
-constexpr int kMaxChains = 8;                 // Projections in one node.
+constexpr int kMaxProjections = 8;            // Projections in one node.
 constexpr Index kMaxWindow = Index{1} << 15;  // For each of a window's sizes, strides, dilations and pads.
 
 constexpr int kPanel = 16;        // Columns of a weight that are packed together.

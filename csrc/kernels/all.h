@@ -47,7 +47,7 @@ consteval KernelTable make_table(const char* name) {
       .norm_rows = norm_rows,
       .moments = moments,
       .standardize = standardize,
-      .softmax_block = softmax_block,
+      .softmax_chunk = softmax_chunk,
       .divide_rows = divide_rows,
       .int8_peak = int8_peak,
       .float_peak = float_peak,

@@ -46,8 +46,8 @@ struct BlockGrids {
   float* scales;
   int32_t* zeros;
   int32_t* sums;  // Of code - zero. Null unless 8-bit weights have zero points.
-  // If not 0, the even codes lie this far on once more, widened to 16 bits, and the odd ones twice as far.
-  // A table that `prepares_rows` needs them to multiply more than kDecodeRows rows by 8-bit weights.
+  // If not 0, there are two more copies, widened to 16 bits: the even codes at this offset, and the odd ones at twice
+  // it. A table that `prepares_rows` needs them to multiply more than kDecodeRows rows by 8-bit weights.
   Index plane;
 };
 
@@ -86,7 +86,7 @@ struct DepthwiseProduct {
   Index stride;
   const Index* tap_offsets;  // Padded to whole quads.
   Index taps, channels;
-  int lines_for_a_row;  // If not 0, the window is 3 x 3 on lines that follow each other, and moves down by this many.
+  int vertical_stride;  // 0 unless the window is 3 x 3, with no dilation down the image.
   float scale;
   int zero;
   const int8_t* weights;  // [taps / 4][channels + kChannelWrap][4]
@@ -98,7 +98,7 @@ struct DepthwiseProduct {
 
 // The runs of a source that make one run of a pooled or resized result.
 struct Taps {
-  Index first, step, count;  // In runs. `count` is at least 1.
+  Index first, stride, count;  // In runs. `count` is at least 1.
   float first_weight, other_weight;
 };
 
@@ -168,8 +168,8 @@ struct Standard {
   float mean, factor, shift;
 };
 
-// One block of keys in a softmax that is computed block by block. Scores become exp(score - greatest so far).
-struct SoftmaxBlock {
+// One chunk of keys in a softmax that is computed chunk by chunk. Scores become exp(score - greatest so far).
+struct SoftmaxChunk {
   float* scores;  // Rows are padded to whole panels.
   Index stride, keys;
   float scale;
@@ -178,13 +178,13 @@ struct SoftmaxBlock {
   Index bias_stride, mask_stride;
   float fill;
   bool fills_where_true;
-  bool fills_first;             // Before the bias is added, rather than after.
-  Index visible, visible_step;  // Row r sees its first visible + r * visible_step keys.
-  bool first;                   // If not, the arrays below hold the state after the earlier blocks.
-  float* greatest;              // One for each row.
-  float* total;                 // One for each row.
-  float* context;               // Weighted values so far: rows of `context_stride`, rescaled with the total.
-  Index context_stride;         // A multiple of 16.
+  bool fills_first;               // Before the bias is added, rather than after.
+  Index visible, visible_growth;  // Row r sees its first visible + r * visible_growth keys.
+  bool first;                     // If not, the arrays below hold the state after the earlier chunks.
+  float* greatest;                // One for each row.
+  float* total;                   // One for each row.
+  float* context;                 // Weighted values so far: rows of `context_stride`, rescaled with the total.
+  Index context_stride;           // A multiple of 16.
 };
 
 struct KernelTable {
@@ -236,7 +236,7 @@ struct KernelTable {
   // Runs the epilogue on the standardized values, as one row. Meanwhile it fetches those that lie `ahead` of them.
   // No step may read an operand.
   void (*standardize)(const float* x, Index count, Standard, Index ahead, const Epilogue&);
-  void (*softmax_block)(const SoftmaxBlock&, Index rows);
+  void (*softmax_chunk)(const SoftmaxChunk&, Index rows);
   // y = x * (1 / divisor) for each row.
   void (*divide_rows)(const float* x, Index x_stride, const float* divisors, Index rows, Index width, float* y,
                       Index y_stride);

@@ -1,4 +1,4 @@
-// The operands of `dot`, for an ISA that multiplies bytes as they lie. Each lane stands for four bytes.
+// The operands of `dot`, for an ISA that multiplies bytes without converting them. Each lane stands for four bytes.
 // Another ISA defines these types and functions itself, in the form that it multiplies.
 #pragma once
 

@@ -175,7 +175,7 @@ OCTAVO_INLINE F32 zip(F32 a, F32 b) {
   return result;
 }
 
-// Four perfect shuffles transpose a 16 x 16 block.
+// Four perfect shuffles transpose a 16 x 16 matrix.
 OCTAVO_INLINE void transpose(F32 (&rows)[kLanes]) {
   OCTAVO_UNROLL for (int round = 0; round < 4; ++round) {
     F32 next[kLanes];

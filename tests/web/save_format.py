@@ -1,4 +1,4 @@
-"""`python -m web.save_format`, in tests/, saves a tiny plan of the current version with every kind of step."""
+"""`python -m web.save_format`, in tests/, saves a tiny plan of the current version with every kind of action."""
 
 from pathlib import Path
 

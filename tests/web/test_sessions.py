@@ -43,7 +43,7 @@ def test_sessions_and_runs_overlap(host, rng):
 def test_memory_stays_flat(tmp_path, start, rng, rounds, runs):
     """In a host of its own, where no earlier test has left room for a leak to hide in."""
     node = Host("node", tmp_path)
-    feeds = mixed_feeds(rng, (2, 16), (1, 5), (2, 1))  # The second fails at the last step.
+    feeds = mixed_feeds(rng, (2, 16), (1, 5), (2, 1))  # The second fails at the last action.
     options = {"intraOpNumThreads": 1}
     result = node.call(
         "watchMemory", plan=node.prepare(mixed()), feeds=feeds, rounds=rounds, runs=runs, options=options

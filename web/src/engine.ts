@@ -2,7 +2,7 @@
 import type { Exports } from "./exports.js";
 import { binaryOf, type Kernels } from "./kernels.js";
 import { createMemory } from "./memory.js";
-import type { OperatorStep } from "./plan.js";
+import type { OperatorAction } from "./plan.js";
 import { readBytes, startWorker } from "./platform.js";
 import type { TensorType } from "./tensor.js";
 import type { WorkerStart } from "./worker.js";
@@ -97,17 +97,17 @@ export class Engine {
   }
 
   /** `weights` is the address of the plan's weights. Give the result to `free`. */
-  createNode(step: OperatorStep, weights: number): number {
+  createNode(action: OperatorAction, weights: number): number {
     const temporary: number[] = [];
     const lend = (data: ArrayBufferView) => temporary[temporary.push(this.store(data)) - 1];
     const lendText = (text: string) => lend(new TextEncoder().encode(`${text}\0`));
     try {
-      const list = new Int32Array(step.attributes.length * ATTRIBUTE_WORDS);
-      step.attributes.forEach(({ name, type, offset, bytes }, i) => {
+      const list = new Int32Array(action.attributes.length * ATTRIBUTE_WORDS);
+      action.attributes.forEach(({ name, type, offset, bytes }, i) => {
         const [code, itemBytes] = ATTRIBUTE_TYPES[type];
         list.set([lendText(name), code, weights + offset, bytes / itemBytes], i * ATTRIBUTE_WORDS);
       });
-      const node = this.wasm.createNode(lendText(step.op), lend(list), step.attributes.length);
+      const node = this.wasm.createNode(lendText(action.op), lend(list), action.attributes.length);
       if (!node) throw new Error(this.lastError());
       return node;
     } finally {

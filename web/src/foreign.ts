@@ -1,5 +1,5 @@
 // The parts of a plan that run in onnxruntime-web.
-import type { GraphStep } from "./plan.js";
+import type { GraphAction } from "./plan.js";
 import { isNode } from "./platform.js";
 import { Tensor, type TensorLike, type TensorType } from "./tensor.js";
 
@@ -33,17 +33,17 @@ export class ForeignGraph {
   private constructor(
     private readonly onnxruntime: Onnxruntime,
     private readonly session: OnnxruntimeSession,
-    private readonly step: GraphStep,
+    private readonly action: GraphAction,
   ) {}
 
-  static async open(onnxruntime: Onnxruntime, step: GraphStep, graphs: Uint8Array): Promise<ForeignGraph> {
+  static async open(onnxruntime: Onnxruntime, action: GraphAction, graphs: Uint8Array): Promise<ForeignGraph> {
     // Copied, since onnxruntime-web's proxy worker takes the whole buffer away.
-    const model = new Uint8Array(graphs.subarray(step.offset, step.offset + step.bytes));
-    return new ForeignGraph(onnxruntime, await onnxruntime.InferenceSession.create(model), step);
+    const model = new Uint8Array(graphs.subarray(action.offset, action.offset + action.bytes));
+    return new ForeignGraph(onnxruntime, await onnxruntime.InferenceSession.create(model), action);
   }
 
   async run(inputs: Tensor[]): Promise<Tensor[]> {
-    const { inputNames, outputNames } = this.step;
+    const { inputNames, outputNames } = this.action;
     const feeds = inputs.map(({ type, data, dims }, i) => [
       inputNames[i],
       new this.onnxruntime.Tensor(type as never, data as never, dims),

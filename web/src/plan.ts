@@ -17,18 +17,18 @@ export interface Constant extends Extent {
   dims: number[];
 }
 
-interface AnyStep {
+interface AnyAction {
   name: string;
   inputs: (number | null)[];
   outputs: number[];
 }
-export interface OperatorStep extends AnyStep {
+export interface OperatorAction extends AnyAction {
   kind: "operator";
   op: string;
   attributes: (Extent & { name: string; type: "float" | "floats" | "int" | "ints" | "string" })[];
   types: TensorType[];
 }
-export interface ViewStep extends AnyStep {
+export interface ViewAction extends AnyAction {
   kind: "view";
   op: "Flatten" | "Identity" | "Reshape" | "Squeeze" | "Transpose" | "Unsqueeze";
   allowzero?: number;
@@ -37,24 +37,24 @@ export interface ViewStep extends AnyStep {
   perm?: number[];
   shape?: number[];
 }
-export interface SizesStep extends AnyStep {
+export interface SizesAction extends AnyAction {
   kind: "sizes";
   types: ["int32" | "int64"];
   dims: number[];
   items: { factor: string; axes: [input: number, axis: number][] }[];
 }
-export interface GraphStep extends AnyStep, Extent {
+export interface GraphAction extends AnyAction, Extent {
   kind: "graph";
   inputNames: string[];
   outputNames: string[];
 }
-export type Step = OperatorStep | ViewStep | SizesStep | GraphStep;
+export type Action = OperatorAction | ViewAction | SizesAction | GraphAction;
 
 export interface Description {
   inputs: Port[];
   outputs: Port[];
   constants: Constant[];
-  steps: Step[];
+  actions: Action[];
   sevenBitWeights: boolean;
 }
 export interface Plan {
@@ -86,7 +86,7 @@ function adler32(bytes: Uint8Array): number {
   return high * 65536 + low;
 }
 
-function explainStranger(start: string): string {
+function explainWrongFile(start: string): string {
   if (start.trimStart().startsWith("<")) return "is a web page, not a plan. Check the address.";
   if (start.startsWith("version https://git-lfs")) return "is a Git LFS pointer. Fetch the plan with 'git lfs pull'.";
   return `was not prepared for the web. Run '${PREPARE}', and load the result.`;
@@ -99,7 +99,7 @@ export function parsePlan(file: Uint8Array, label: string): Plan {
     new Error(`${label} is damaged: ${how}. Download it again, or make it again with '${PREPARE}'.`);
 
   const start = text(file.subarray(0, HEADER_BYTES));
-  if (!MAGIC.startsWith(start.slice(0, MAGIC.length))) throw new Error(`${label} ${explainStranger(start)}`);
+  if (!MAGIC.startsWith(start.slice(0, MAGIC.length))) throw new Error(`${label} ${explainWrongFile(start)}`);
   if (file.length < HEADER_BYTES) throw damaged(`it has only ${file.length} bytes`);
   const header = new DataView(file.buffer, file.byteOffset, HEADER_BYTES);
   const [version, checksum, ...lengths] = [8, 12, 16, 20, 24].map((at) => header.getUint32(at, true));
@@ -111,5 +111,7 @@ export function parsePlan(file: Uint8Array, label: string): Plan {
   const [json, weights, graphs] = lengths.map((length) => file.subarray(end, (end += length)));
   if (end !== file.length) throw damaged(`it has ${file.length} bytes, and should have ${end}`);
   if (adler32(file.subarray(CHECKED_FROM)) !== checksum) throw damaged("its checksum is wrong");
-  return { description: JSON.parse(text(json)) as Description, weights, graphs };
+  // The file calls the actions `steps`.
+  const { steps, ...rest } = JSON.parse(text(json)) as Omit<Description, "actions"> & { steps: Action[] };
+  return { description: { ...rest, actions: steps }, weights, graphs };
 }

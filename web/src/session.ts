@@ -85,7 +85,7 @@ export class InferenceSession {
   }
 
   private constructor(walker: Walker) {
-    const { inputs, outputs, constants, steps } = walker.description;
+    const { inputs, outputs, constants, actions } = walker.description;
     this.#walker = walker;
     this.#optional = inputs.filter((input) => constants.some(({ value }) => value === input.value));
     this.#required = inputs.filter((input) => !this.#optional.includes(input));
@@ -95,7 +95,7 @@ export class InferenceSession {
     this.outputMetadata = outputs.map(describe);
     this.kernels = walker.engine.kernels;
     this.threads = walker.threads;
-    this.crossings = steps.filter(({ kind }) => kind === "graph").length;
+    this.crossings = actions.filter(({ kind }) => kind === "graph").length;
   }
 
   /** The size of the WebAssembly memory that all sessions share. onnxruntime-web has its own. */

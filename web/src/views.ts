@@ -1,5 +1,5 @@
 // The dims that a view gives its input, by ONNX's rules.
-import type { ViewStep } from "./plan.js";
+import type { ViewAction } from "./plan.js";
 import { sizeOf } from "./tensor.js";
 
 type Dims = readonly number[];
@@ -42,19 +42,19 @@ function unsqueeze(dims: Dims, axes: Dims): Dims {
 }
 
 /** `operand` is the content of the second input, which older opsets give as an attribute. */
-export function viewDims(step: ViewStep, dims: Dims, operand: Dims | undefined): Dims {
-  switch (step.op) {
+export function viewDims(action: ViewAction, dims: Dims, operand: Dims | undefined): Dims {
+  switch (action.op) {
     case "Identity":
       return dims;
     case "Flatten":
-      return [sizeOf(dims.slice(0, step.axis ?? 1)), sizeOf(dims.slice(step.axis ?? 1))];
+      return [sizeOf(dims.slice(0, action.axis ?? 1)), sizeOf(dims.slice(action.axis ?? 1))];
     case "Reshape":
-      return reshape(dims, operand ?? step.shape ?? [], Boolean(step.allowzero));
+      return reshape(dims, operand ?? action.shape ?? [], Boolean(action.allowzero));
     case "Squeeze":
-      return squeeze(dims, operand ?? step.axes ?? []);
+      return squeeze(dims, operand ?? action.axes ?? []);
     case "Unsqueeze":
-      return unsqueeze(dims, operand ?? step.axes ?? []);
+      return unsqueeze(dims, operand ?? action.axes ?? []);
     case "Transpose":
-      return (step.perm ?? []).map((axis) => dims[axis]);
+      return (action.perm ?? []).map((axis) => dims[axis]);
   }
 }

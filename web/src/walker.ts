@@ -1,21 +1,21 @@
-// Walks a plan's steps. A run keeps its values to itself, so runs may overlap while they wait for onnxruntime-web.
+// Walks a plan's actions. A run keeps its values to itself, so runs may overlap while they wait for onnxruntime-web.
 import type { Engine } from "./engine.js";
 import { ForeignGraph, importOnnxruntime, type Onnxruntime } from "./foreign.js";
-import type { Description, Plan, Port, SizesStep, Step } from "./plan.js";
+import type { Description, Plan, Port, SizesAction, Action } from "./plan.js";
 import { Tensor } from "./tensor.js";
 import { Value } from "./value.js";
 import { viewDims } from "./views.js";
 
 type Inputs = (Value | undefined)[];
-type Action = (inputs: Inputs) => Value[] | Promise<Value[]>;
+type Runner = (inputs: Inputs) => Value[] | Promise<Value[]>;
 
-/** For each step, the values that no later one reads. */
-function findLastUses({ steps, outputs }: Description): number[][] {
+/** For each action, the values that no later one reads. */
+function findLastUses({ actions, outputs }: Description): number[][] {
   const needed = new Set(outputs.map(({ value }) => value));
-  const lastUses = steps.map((): number[] => []);
-  for (let i = steps.length - 1; i >= 0; i--) {
-    // Sizes read only dims, which outlive the elements.
-    for (const value of [...steps[i].outputs, ...(steps[i].kind === "sizes" ? [] : steps[i].inputs)]) {
+  const lastUses = actions.map((): number[] => []);
+  for (let i = actions.length - 1; i >= 0; i--) {
+    // A sizes action reads only its inputs' dims, which stay valid after their data is freed.
+    for (const value of [...actions[i].outputs, ...(actions[i].kind === "sizes" ? [] : actions[i].inputs)]) {
       if (value === null || needed.has(value)) continue;
       needed.add(value);
       lastUses[i].push(value);
@@ -24,21 +24,21 @@ function findLastUses({ steps, outputs }: Description): number[][] {
   return lastUses;
 }
 
-function computeSizes({ items, types, dims }: SizesStep, inputs: Value[]): Tensor {
+function computeSizes({ items, types, dims }: SizesAction, inputs: Value[]): Tensor {
   const sizes = items.map(({ factor, axes }) =>
     axes.reduce((product, [input, axis]) => product * BigInt(inputs[input].dims[axis]), BigInt(factor)),
   );
   return new Tensor(types[0], types[0] === "int64" ? sizes : sizes.map(Number), dims);
 }
 
-function blame(step: Step, cause: unknown): Error {
-  const who = "op" in step ? `Octavo ${step.op}` : "onnxruntime-web, in the part that starts at";
-  return new Error(`${who} '${step.name}': ${cause instanceof Error ? cause.message : String(cause)}`, { cause });
+function blame(action: Action, cause: unknown): Error {
+  const who = "op" in action ? `Octavo ${action.op}` : "onnxruntime-web, in the part that starts at";
+  return new Error(`${who} '${action.name}': ${cause instanceof Error ? cause.message : String(cause)}`, { cause });
 }
 
 export class Walker {
   private readonly constants: Value[] = [];
-  private readonly actions: Action[] = [];
+  private readonly runners: Runner[] = [];
   private readonly lastUses: number[][];
   private readonly addresses: number[] = [];
   private readonly graphs: ForeignGraph[] = [];
@@ -52,44 +52,44 @@ export class Walker {
   }
 
   static async open(engine: Engine, plan: Plan, threads: number, onnxruntime?: Onnxruntime): Promise<Walker> {
-    const { constants, steps } = plan.description;
-    if (steps.some(({ kind }) => kind === "graph")) onnxruntime ??= await importOnnxruntime();
+    const { constants, actions } = plan.description;
+    if (actions.some(({ kind }) => kind === "graph")) onnxruntime ??= await importOnnxruntime();
     const walker = new Walker(engine, plan.description, threads);
     const weights = engine.store(plan.weights);
     walker.addresses.push(weights);
     for (const { value, type, dims, offset } of constants) {
       walker.constants[value] = Value.borrowing(engine, { type, dims, address: weights + offset });
     }
-    for (const step of steps) {
+    for (const action of actions) {
       try {
-        if (step.kind === "graph") walker.graphs.push(await ForeignGraph.open(onnxruntime!, step, plan.graphs));
-        walker.actions.push(walker.prepare(step, weights));
+        if (action.kind === "graph") walker.graphs.push(await ForeignGraph.open(onnxruntime!, action, plan.graphs));
+        walker.runners.push(walker.runnerOf(action, weights));
       } catch (error) {
         await walker.release();
-        throw blame(step, error);
+        throw blame(action, error);
       }
     }
     return walker;
   }
 
-  private prepare(step: Step, weights: number): Action {
+  private runnerOf(action: Action, weights: number): Runner {
     const { engine, threads } = this;
-    switch (step.kind) {
+    switch (action.kind) {
       case "operator": {
-        const node = engine.createNode(step, weights);
+        const node = engine.createNode(action, weights);
         this.addresses.push(node);
         return (inputs) => {
           const slots = inputs.map((value) => value?.toSlot());
-          return engine.runNode(node, slots, step.types, threads).map((slot) => Value.owning(engine, slot));
+          return engine.runNode(node, slots, action.types, threads).map((slot) => Value.owning(engine, slot));
         };
       }
       case "view":
         return ([value, operand]) => {
           const numbers = operand && Array.from(operand.toTensor().data as BigInt64Array, Number);
-          return [value!.view(viewDims(step, value!.dims, numbers))];
+          return [value!.view(viewDims(action, value!.dims, numbers))];
         };
       case "sizes":
-        return (inputs) => [Value.fromTensor(engine, computeSizes(step, inputs as Value[]))];
+        return (inputs) => [Value.fromTensor(engine, computeSizes(action, inputs as Value[]))];
       case "graph": {
         const graph = this.graphs[this.graphs.length - 1];
         return async (inputs) => {
@@ -109,12 +109,12 @@ export class Walker {
     };
     for (const [number, tensor] of feeds) hold(number, Value.fromTensor(this.engine, tensor));
     try {
-      for (const [i, step] of this.description.steps.entries()) {
+      for (const [i, action] of this.description.actions.entries()) {
         try {
-          const made = this.actions[i](step.inputs.map((number) => (number === null ? undefined : values[number])));
-          (made instanceof Promise ? await made : made).forEach((value, at) => hold(step.outputs[at], value));
+          const made = this.runners[i](action.inputs.map((number) => (number === null ? undefined : values[number])));
+          (made instanceof Promise ? await made : made).forEach((value, at) => hold(action.outputs[at], value));
         } catch (error) {
-          throw blame(step, error);
+          throw blame(action, error);
         }
         for (const number of this.lastUses[i]) if (live.delete(number)) values[number].release();
       }

@@ -36,25 +36,25 @@ std::shared_ptr<ScratchPool> ScratchPool::shared() {
 ScratchPool::ScratchPool() : id_(next_pool_id()) {}
 
 ScratchPool::~ScratchPool() {
-  for (const Block& block : blocks_) operator delete(block.header, kAlignment);
+  for (const Buffer& buffer : buffers_) operator delete(buffer.header, kAlignment);
 }
 
-bool ScratchPool::Block::try_to_take() {
+bool ScratchPool::Buffer::try_to_take() {
   return !leased.load(std::memory_order_relaxed) && !leased.exchange(true, std::memory_order_acquire);
 }
 
-void ScratchPool::Block::grow(size_t size) {
+void ScratchPool::Buffer::grow(size_t size) {
   auto* larger = static_cast<char*>(operator new(kHeaderBytes + size, kAlignment));
   operator delete(header, kAlignment);
   header = larger;
-  new (header) Block*(this);
+  new (header) Buffer*(this);
   bytes = size;
 }
 
 void* ScratchPool::lease(size_t bytes) noexcept try {
-  const Block& block = find(bytes);
-  char* memory = block.header + kHeaderBytes;
-  ASAN_POISON_MEMORY_REGION(block.header + sizeof(void*), kHeaderBytes - sizeof(void*) + block.bytes);
+  const Buffer& buffer = find(bytes);
+  char* memory = buffer.header + kHeaderBytes;
+  ASAN_POISON_MEMORY_REGION(buffer.header + sizeof(void*), kHeaderBytes - sizeof(void*) + buffer.bytes);
   ASAN_UNPOISON_MEMORY_REGION(memory, bytes);
   return memory;
 } catch (const std::exception&) {
@@ -62,45 +62,45 @@ void* ScratchPool::lease(size_t bytes) noexcept try {
 }
 
 void ScratchPool::release(void* memory) noexcept {
-  Block* block = *reinterpret_cast<Block**>(static_cast<char*>(memory) - kHeaderBytes);
-  block->leased.store(false, std::memory_order_release);
+  Buffer* buffer = *reinterpret_cast<Buffer**>(static_cast<char*>(memory) - kHeaderBytes);
+  buffer->leased.store(false, std::memory_order_release);
 }
 
-ScratchPool::Block& ScratchPool::find(size_t bytes) {
+ScratchPool::Buffer& ScratchPool::find(size_t bytes) {
   thread_local struct {
     uint64_t pool = 0;
-    std::array<Block*, 8> blocks{};
+    std::array<Buffer*, 8> buffers{};
     size_t next = 0;
   } recent;
   if (recent.pool != id_) recent = {id_};
-  // A block that is far too large would be missing when it is needed, and another would have to grow.
+  // A small request must not take a large buffer, or a later large request would have to grow another.
   const size_t most = 2 * std::max(bytes, kLeastBytes);
-  for (Block* block : recent.blocks) {
-    if (block && block->bytes >= bytes && block->bytes <= most && block->try_to_take()) return *block;
+  for (Buffer* buffer : recent.buffers) {
+    if (buffer && buffer->bytes >= bytes && buffer->bytes <= most && buffer->try_to_take()) return *buffer;
   }
-  Block& block = take_best_fit(bytes);
-  if (std::ranges::find(recent.blocks, &block) == recent.blocks.end())
-    recent.blocks[recent.next++ % recent.blocks.size()] = &block;
-  return block;
+  Buffer& buffer = take_best_fit(bytes);
+  if (std::ranges::find(recent.buffers, &buffer) == recent.buffers.end())
+    recent.buffers[recent.next++ % recent.buffers.size()] = &buffer;
+  return buffer;
 }
 
-ScratchPool::Block& ScratchPool::take_best_fit(size_t bytes) {
+ScratchPool::Buffer& ScratchPool::take_best_fit(size_t bytes) {
   const std::scoped_lock lock(mutex_);
-  Block* best = nullptr;
+  Buffer* best = nullptr;
   do {
-    // The smallest that fits, or else the largest: growing a block keeps their number at the most ever leased at once.
-    const auto rank = [bytes](const Block& block) {
-      return block.bytes >= bytes ? block.bytes.load() : SIZE_MAX - block.bytes;
+    // The smallest that fits, or else the largest: growing a buffer keeps their number at the most ever leased at once.
+    const auto rank = [bytes](const Buffer& buffer) {
+      return buffer.bytes >= bytes ? buffer.bytes.load() : SIZE_MAX - buffer.bytes;
     };
     best = nullptr;
-    for (Block& block : blocks_) {
-      if (!block.leased && (!best || rank(block) < rank(*best))) best = &block;
+    for (Buffer& buffer : buffers_) {
+      if (!buffer.leased && (!best || rank(buffer) < rank(*best))) best = &buffer;
     }
-    if (!best) best = &blocks_.emplace_back();
+    if (!best) best = &buffers_.emplace_back();
   } while (!best->try_to_take());
   if (best->header && best->bytes >= bytes) return *best;
   try {
-    best->grow(std::max(bytes + bytes / 4, kLeastBytes));  // The slack lets a growing input settle after a few steps.
+    best->grow(std::max(bytes + bytes / 4, kLeastBytes));  // The slack lets a growing input settle after a few calls.
   } catch (const std::bad_alloc&) {
     best->leased = false;
     throw;
@@ -112,7 +112,7 @@ ScratchPool::Block& ScratchPool::take_best_fit(size_t bytes) {
 ScratchPool::Usage ScratchPool::usage() {
   const std::scoped_lock lock(mutex_);
   Usage usage{0, allocations_};
-  for (const Block& block : blocks_) usage.bytes += block.bytes;
+  for (const Buffer& buffer : buffers_) usage.bytes += buffer.bytes;
   return usage;
 }
 

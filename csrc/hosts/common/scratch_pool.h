@@ -1,7 +1,7 @@
 // Scratch memory that all operators share. It grows to what the calls in flight need at once, and then stays as it is.
 //
-// A thread first asks for the blocks that it had last. That takes no lock, which many threads would queue for, and
-// those blocks are in its cache.
+// A thread first asks for the buffers that it had last. That takes no lock, which many threads would queue for, and
+// those buffers are in its cache.
 #pragma once
 
 #include <atomic>
@@ -32,8 +32,8 @@ class ScratchPool {
   Usage usage();
 
  private:
-  // Only its holder changes a block. Its memory follows a header, which points back at it.
-  struct alignas(64) Block {
+  // Only its holder changes a buffer. Its memory follows a header, which points back at it.
+  struct alignas(64) Buffer {
     std::atomic<bool> leased = false;
     std::atomic<size_t> bytes = 0;
     char* header = nullptr;
@@ -42,12 +42,12 @@ class ScratchPool {
     void grow(size_t size);
   };
 
-  Block& find(size_t bytes);
-  Block& take_best_fit(size_t bytes);
+  Buffer& find(size_t bytes);
+  Buffer& take_best_fit(size_t bytes);
 
   const uint64_t id_;  // Unlike its address, no later pool has it.
   std::mutex mutex_;
-  std::deque<Block> blocks_;
+  std::deque<Buffer> buffers_;
   size_t allocations_ = 0;
 };
 

@@ -24,7 +24,7 @@ class Kernel {
   void raise_if_failed(const octavo::Status& status) const;
 
   const OperatorDefinition& definition_;
-  const Functions& api_;  // It lasts for good.
+  const Functions& api_;  // It outlives every kernel.
   const KernelTable& kernels_;
   std::shared_ptr<ScratchPool> pool_ = ScratchPool::shared();
   std::string label_;

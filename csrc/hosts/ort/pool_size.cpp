@@ -6,7 +6,7 @@
 namespace octavo::ort {
 namespace {
 
-// Over half a millisecond of work, in which even a sleeping thread turns up.
+// Over half a millisecond of work, which is long enough for a sleeping thread to wake and take a task.
 constexpr Index kTasksToSettle = 64;
 
 uint64_t next_loop_id() {

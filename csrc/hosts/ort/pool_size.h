@@ -11,7 +11,7 @@ namespace octavo::ort {
 
 class PoolSize {
  public:
-  // The machine's threads, until the count has stood still for a while.
+  // The number of hardware threads at first, and the count once that has stopped growing.
   [[nodiscard]] int estimate() const;
 
   // Counts the threads in one parallel loop.

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "ops/core/chain.h"
+#include "ops/core/node_epilogue.h"
 #include "ops/image/choices.h"
 
 namespace py = pybind11;
@@ -38,7 +38,7 @@ void add_declarations(py::module_& module) {
   module.attr("STEP_READS_OPERAND") = steps;
   module.attr("CHOICES") = py::dict("coordinates"_a = tuple_of(kCoordinateNames),
                                     "rounding"_a = tuple_of(kRoundingNames), "same"_a = tuple_of(kPaddingNames));
-  module.attr("LIMITS") = py::dict("rank"_a = kMaxRank, "steps"_a = kMaxSteps, "projections"_a = kMaxChains,
+  module.attr("LIMITS") = py::dict("rank"_a = kMaxRank, "steps"_a = kMaxSteps, "projections"_a = kMaxProjections,
                                    "window"_a = kMaxWindow, "panel"_a = kPanel, "quad"_a = kQuad,
                                    "channel_wrap"_a = kChannelWrap, "min_activation_block"_a = kMinActivationBlock,
                                    "max_activation_block"_a = kMaxActivationBlock, "exact_depth"_a = kDeepestExactSum);

@@ -9,8 +9,8 @@ namespace octavo::web {
 void* allocate(size_t bytes);
 void deallocate(void* memory);
 
-// An engine tells a thread late that another has grown the memory, and until then its bulk copies there trap. Call this
-// before touching what another thread allocated.
+// When one thread grows the memory, the others learn its new size only later, and until then their bulk copies into the
+// new part trap. This brings a thread up to date. Call it before touching what another thread allocated.
 void notice_growth();
 
 }  // namespace octavo::web

@@ -1,4 +1,5 @@
-// One pool for all sessions. JavaScript starts the workers; a loop needs none of them, and takes those that turn up.
+// One pool for all sessions. JavaScript starts the workers; a loop never waits for one to start, and uses those that
+// are ready.
 #pragma once
 
 #include "ops/core/host.h"
@@ -8,7 +9,7 @@ namespace octavo::web {
 // For the thread that owns the module. At most `threads` take part, counting itself.
 void run_tasks(Index tasks, Host::Task task, void* context, int threads);
 
-// A worker's life. Workers are numbered from 1.
+// A worker's main loop. Workers are numbered from 1.
 [[noreturn]] void serve_tasks(int worker);
 
 // For a worker that trapped, so that the owner does not wait for it for ever.

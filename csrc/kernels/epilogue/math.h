@@ -1,7 +1,7 @@
 // Elementary functions built from FMA alone, so that they give the same bits on every ISA. NaN gives NaN.
 //
-// They work on a bunch of vectors in step: one vector's chain is too long for the CPU to overlap with the next by
-// itself.
+// They work on a `Bunch` of vectors at once. Each function is a long run of dependent instructions, and the CPU only
+// overlaps the runs of several vectors if their instructions are interleaved.
 #pragma once
 
 #include "simd/vector.h"
@@ -21,7 +21,7 @@ struct Bunch {
   F32 v[N];
 };
 
-// A float stands for a bunch of itself.
+// Wherever a bunch is expected, a float may be given, and is broadcast.
 template <int N>
 OCTAVO_INLINE F32 nth(const Bunch<N>& bunch, int i) {
   return bunch.v[i];
@@ -120,7 +120,7 @@ OCTAVO_INLINE Bunch<N> gelu_tanh(Bunch<N> x) {
 // Past t = 6 the second term is below 1e-8 and is held there.
 template <int N>
 OCTAVO_INLINE Bunch<N> gelu(Bunch<N> x) {
-  // The multipliers are the limit, so the clamp and the power's exponent are done on the bits.
+  // The floating-point units limit the speed, so the clamp and the power's exponent are done on the bits.
   Bunch<N> t;
   OCTAVO_UNROLL for (int i = 0; i < N; ++i) { t.v[i] = from_bits(min(bits_of(abs(x.v[i])), bits_of(splat(6)))); }
   const Bunch<N> log_tail = polynomial(t, 6.4643491e-06F, -3.61578932e-05F, -0.000479551032F, 0.00747767789F,

@@ -1,4 +1,4 @@
-// Runs any epilogue on a small block of floats in L1, one step over the whole block at a time.
+// Runs any epilogue on a few floats that are staged in L1, one step over all of them at a time.
 #pragma once
 
 #include "kernels/epilogue/math.h"
@@ -8,7 +8,7 @@ namespace octavo {
 namespace {
 
 // Values to finish, and where they belong in the output. The steps overwrite them.
-struct Block {
+struct Staged {
   float* values;
   Index stride;  // At least `columns`, rounded up to whole vectors.
   Index row, column, rows, columns;
@@ -25,11 +25,11 @@ OCTAVO_INLINE T* element(T* origin, Index stride, Index row, Index column) {
 }
 
 template <class Function>
-OCTAVO_INLINE void map_values(const Block& block, Destination to, Function function) {
+OCTAVO_INLINE void map_values(const Staged& staged, Destination to, Function function) {
   constexpr int kBunch = kTileWidth;
-  const Index rows = block.rows, columns = block.columns;
+  const Index rows = staged.rows, columns = staged.columns;
   for (Index row = 0; row < rows; ++row) {
-    const float* in = block.values + row * block.stride;
+    const float* in = staged.values + row * staged.stride;
     float* out = to.values + row * to.stride;
     Index at = 0;
     for (; at + Index{kBunch} * kLanes <= columns; at += Index{kBunch} * kLanes) {
@@ -45,13 +45,13 @@ OCTAVO_INLINE void map_values(const Block& block, Destination to, Function funct
 
 // `function` gets a vector, the address of its operand's elements, and how many of those exist.
 template <class Operand, class Function>
-OCTAVO_INLINE void map_pairs(const Block& block, Destination to, const Step& step, Function function) {
-  for (Index row = 0; row < block.rows; ++row) {
-    const float* in = block.values + row * block.stride;
+OCTAVO_INLINE void map_pairs(const Staged& staged, Destination to, const Step& step, Function function) {
+  for (Index row = 0; row < staged.rows; ++row) {
+    const float* in = staged.values + row * staged.stride;
     const Operand* other =
-        element(static_cast<const Operand*>(step.operand), step.stride, block.row + row, block.column);
+        element(static_cast<const Operand*>(step.operand), step.stride, staged.row + row, staged.column);
     float* out = to.values + row * to.stride;
-    for_pieces<kLanes>(block.columns, [&](Index at, int count) OCTAVO_ALWAYS {
+    for_pieces<kLanes>(staged.columns, [&](Index at, int count) OCTAVO_ALWAYS {
       store(out + at, function(load(in + at), other + at, count), count);
     });
   }
@@ -99,30 +99,30 @@ OCTAVO_INLINE void with_function(const Step& step, Use use) {
   }
 }
 
-void run_step(const Step& step, const Block& block, Destination to) {
+void run_step(const Step& step, const Staged& staged, Destination to) {
   const Grid grid = step.grid;
   switch (step.kind) {
     case StepKind::kAdd:
-      return map_pairs<float>(block, to, step,
+      return map_pairs<float>(staged, to, step,
                               [&](F32 x, const float* y, int n) OCTAVO_ALWAYS { return x + load(y, n); });
     case StepKind::kMul:
-      return map_pairs<float>(block, to, step,
+      return map_pairs<float>(staged, to, step,
                               [&](F32 x, const float* y, int n) OCTAVO_ALWAYS { return x * load(y, n); });
     case StepKind::kAddCodes:
-      return map_pairs<uint8_t>(block, to, step, [&](F32 x, const uint8_t* y, int n) OCTAVO_ALWAYS {
-        return x + steps_from_zero(load_codes(y, n), grid.zero) * splat(grid.scale);
+      return map_pairs<uint8_t>(staged, to, step, [&](F32 x, const uint8_t* y, int n) OCTAVO_ALWAYS {
+        return x + levels_of(load_codes(y, n), grid.zero) * splat(grid.scale);
       });
     default:
-      return with_function(step, [&](auto function) OCTAVO_ALWAYS { map_values(block, to, function); });
+      return with_function(step, [&](auto function) OCTAVO_ALWAYS { map_values(staged, to, function); });
   }
 }
 
-void store_block_as_codes(const Epilogue& epilogue, const Block& block) {
+void store_as_codes(const Epilogue& epilogue, const Staged& staged) {
   const Grid grid = epilogue.grid;
-  for (Index row = 0; row < block.rows; ++row) {
-    const float* in = block.values + row * block.stride;
-    uint8_t* out = element(static_cast<uint8_t*>(epilogue.out), epilogue.stride, block.row + row, block.column);
-    for_pieces<kVectorBytes>(block.columns, [&](Index at, int count) OCTAVO_ALWAYS {
+  for (Index row = 0; row < staged.rows; ++row) {
+    const float* in = staged.values + row * staged.stride;
+    uint8_t* out = element(static_cast<uint8_t*>(epilogue.out), epilogue.stride, staged.row + row, staged.column);
+    for_pieces<kVectorBytes>(staged.columns, [&](Index at, int count) OCTAVO_ALWAYS {
       const I32 codes = encode(
           count, grid, [&](int offset, int) OCTAVO_ALWAYS { return load(in + at + offset) / splat(grid.scale); });
       store_bytes(out + at, epilogue.table ? look_up(epilogue.table, codes) : codes, count);
@@ -130,18 +130,18 @@ void store_block_as_codes(const Epilogue& epilogue, const Block& block) {
   }
 }
 
-__attribute__((noinline)) void run_epilogue(const Epilogue& epilogue, const Block& block) {
-  const Destination in_place{block.values, block.stride};
+__attribute__((noinline)) void run_epilogue(const Epilogue& epilogue, const Staged& staged) {
+  const Destination in_place{staged.values, staged.stride};
   const int last = epilogue.step_count - 1;
-  for (int i = 0; i < last; ++i) run_step(epilogue.steps[i], block, in_place);
+  for (int i = 0; i < last; ++i) run_step(epilogue.steps[i], staged, in_place);
   if (epilogue.store == Store::kCodes) {
-    if (last >= 0) run_step(epilogue.steps[last], block, in_place);
-    return store_block_as_codes(epilogue, block);
+    if (last >= 0) run_step(epilogue.steps[last], staged, in_place);
+    return store_as_codes(epilogue, staged);
   }
-  const Destination out{element(static_cast<float*>(epilogue.out), epilogue.stride, block.row, block.column),
+  const Destination out{element(static_cast<float*>(epilogue.out), epilogue.stride, staged.row, staged.column),
                         epilogue.stride};
-  if (last >= 0) return run_step(epilogue.steps[last], block, out);
-  map_values(block, out, [&](auto x) OCTAVO_ALWAYS { return x; });
+  if (last >= 0) return run_step(epilogue.steps[last], staged, out);
+  map_values(staged, out, [&](auto x) OCTAVO_ALWAYS { return x; });
 }
 
 void finish_row(float* values, Index total, const Epilogue& epilogue) {

@@ -21,7 +21,7 @@ class BlockPanel {
     zeros_ = w.zeros ? w.zeros + first : nullptr;
   }
 
-  // Call before each run of `depth`, which lies within one block.
+  // Call before reading the next `depth` weights of each column, which must lie within one block.
   OCTAVO_INLINE void begin(Index depth) {
     if (left_ == 0) {
       scale = load(scales_);

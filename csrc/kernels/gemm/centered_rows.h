@@ -19,7 +19,7 @@ class CenteredRows {
 
   // Centers some rows from `first` on, and returns how many. 0 if they are too long, or their codes too spread out.
   __attribute__((noinline)) Index prepare(Index first, Index rows) {
-    constexpr int kRarity = 5;  // A risky step takes four more instructions and is slow to list.
+    constexpr int kRarity = 5;  // A risky quad takes four more instructions and is slow to list.
     rows = rows_that_fit(rows, lesser(kBytes / depth_, Risks::kMostLines));
     first_ = first;
     risks_.start(rows * depth_ / kQuad, kRarity);
@@ -51,9 +51,9 @@ class CenteredRows {
     OCTAVO_FOR_TILE (r, v) sums[r][v] = splat_int(0);
     const uint8_t* rows[Rows];
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = codes_ + (row - first_ + r) * depth_; }
-    for_steps(depth_, panels, [&](Index k, auto panel) OCTAVO_ALWAYS {
+    for_quads(depth_, panels, [&](Index k, auto panel) OCTAVO_ALWAYS {
       const auto raised_panel = [&](int v) OCTAVO_ALWAYS { return raised(panel(v)); };
-      add_step(sums, raised_panel, [&](I32 sum, int r, I32 weights) OCTAVO_ALWAYS {
+      add_quad(sums, raised_panel, [&](I32 sum, int r, I32 weights) OCTAVO_ALWAYS {
         return dot_saturating(sum, weights, splat_int(read<int32_t>(rows[r] + k)));
       });
     });

@@ -1,7 +1,7 @@
 // Float rows times panels of floats.
 //
 // Every sum is made of runs of 256 products, each started from zero and then added to the total. That bounds the
-// rounding error as a blocked GEMM does, in an order that depends on nothing but the depth.
+// rounding error as a cache-tiled GEMM does, in an order that depends on nothing but the depth.
 #pragma once
 
 #include "kernels/gemm/tile.h"
@@ -14,18 +14,18 @@ constexpr Index kSumRun = 256;
 constexpr Index kPassDepth = 4 * kSumRun;
 constexpr Index kPassRows = 144;
 constexpr Index kLeastDepthToFetch = 64;
-// So few rows read weights as fast as the cache gives them, and leave no room for prefetching.
+// A tile of at most this many rows is bound by the cache's bandwidth, and prefetching would only slow it.
 constexpr int kShortTile = full_rows(kTileSums, kTileWidth) / 2;
 
 class FloatTiles {
  public:
   FloatTiles(const FloatProduct& product, const Epilogue& epilogue, Index rows, Index columns)
       : product_(product), finish_(epilogue) {
-    // With so few columns, the rows are what comes from afar.
+    // With few columns the weights stay in cache and the rows come from memory, so it is the rows that are prefetched.
     if (product.right_end && columns <= Index{kTileWidth} * kLanes / 2 && rows > kMostRows &&
         product.left_stride == product.depth && product.depth >= kLeastDepthToFetch && product.depth <= kPassDepth)
       left_end_ = product.left + rows * product.depth;
-    // The hardware foresees results that follow each other.
+    // The hardware's prefetcher handles results that are contiguous.
     fetches_results_ = !product.results_in_cache && (epilogue.stride > columns || columns > Index{kTileWidth} * kLanes);
   }
 
@@ -111,8 +111,8 @@ class FloatTiles {
     ahead_ = Lookahead(product_.left + row * product_.depth, bytes, bytes, left_end_, product_.depth);
   }
 
-  // So few sums would wait for each other's latency, but runs do not depend on each other. Takes all of a whole pass
-  // but its last run, and returns where it stopped.
+  // A tile with one or two sums is bound by the latency of the FMA. Runs are independent, so this interleaves all but
+  // the last run of a whole pass, and returns the depth at which it stopped.
   template <int Rows, int Vecs>
   OCTAVO_INLINE Index add_runs_together(F32* totals, Index row, const float* right) const {
     constexpr int kRuns = kPassDepth / kSumRun - 1;
@@ -167,7 +167,7 @@ class FloatTiles {
   Index groups_ = 1, first_row_ = 0, begin_ = 0, end_ = 0;
   Index next_pass_ = 0;  // From `right_`.
   Index tiles_for_a_panel_ = 1, tiles_to_wait_ = 0, panels_fetched_ = 0;
-  Lookahead ahead_{this, 0, 0, nullptr, 0};  // Idle, on memory that is mapped.
+  Lookahead ahead_{this, 0, 0, nullptr, 0};  // Until it is set, it prefetches this object, which is harmless.
 };
 
 void float_gemm(const FloatProduct& product, const Epilogue& epilogue, Index rows, Index columns) {
@@ -182,7 +182,7 @@ void float_gemm(const FloatProduct& product, const Epilogue& epilogue, Index row
   });
 }
 
-// The rows of a matrix to pack may lie far apart, where the hardware does not foresee them.
+// The rows of a matrix to pack may lie far apart, where the hardware's prefetcher does not find them.
 OCTAVO_INLINE void prefetch_line_ahead(const float* at, Index stride) {
   prefetch_to_l2(reinterpret_cast<uintptr_t>(at) + kLanes * stride * sizeof(float));
 }
@@ -210,14 +210,14 @@ void pack_float(const Unpacked& matrix, float* packed) {
     const Index ahead = column + Index{2} * kPanel <= matrix.columns ? column_stride : 0;
     float* panel = packed + column * depth;
     for_pieces<kLanes>(depth, [&](Index k, int count) OCTAVO_ALWAYS {
-      F32 block[kLanes];
+      F32 square[kLanes];
       OCTAVO_UNROLL for (int i = 0; i < kLanes; ++i) {
         if (i < lanes) prefetch_line_ahead(origin + i * column_stride + k, ahead);
-        block[i] = i < lanes ? load(origin + i * column_stride + k, count) : splat(0);
+        square[i] = i < lanes ? load(origin + i * column_stride + k, count) : splat(0);
       }
-      transpose(block);
+      transpose(square);
       OCTAVO_UNROLL for (int i = 0; i < kLanes; ++i) {
-        if (i < count) store(panel + (k + i) * kPanel, block[i]);
+        if (i < count) store(panel + (k + i) * kPanel, square[i]);
       }
     });
   });

@@ -35,7 +35,7 @@ void sum_rows(const CodeRows& left, Index rows, int32_t* sums) {
   }
 }
 
-// One step of a panel: rows k to k + 3 of `lanes` columns, as a quad in each lane.
+// One vector of a panel: rows k to k + 3 of `lanes` columns, as a quad in each lane.
 OCTAVO_INLINE I32 gather_quads(const Unpacked& matrix, Index k, Index column, int lanes) {
   const auto* origin =
       static_cast<const uint8_t*>(matrix.data) + k * matrix.depth_stride + column * matrix.column_stride;

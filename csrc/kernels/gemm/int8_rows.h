@@ -32,9 +32,9 @@ struct Panels {
   }
 };
 
-// Calls step(k, panel) for each quad of the depth, where `k` is its offset in a row and panel(v) loads its weights.
-template <class Step>
-OCTAVO_INLINE void for_steps(const Index* starts, Index segments, Index run, Panels& panels, Step step) {
+// Calls body(k, panel) for each quad of the depth, where `k` is its offset in a row and panel(v) loads its weights.
+template <class Body>
+OCTAVO_INLINE void for_quads(const Index* starts, Index segments, Index run, Panels& panels, Body body) {
   const int8_t* weights = panels.weights;
   const Index panel_bytes = panels.bytes;
   Lookahead ahead = panels.ahead;
@@ -42,23 +42,23 @@ OCTAVO_INLINE void for_steps(const Index* starts, Index segments, Index run, Pan
     const Index begin = starts[segment], end = begin + run;
     for (Index k = begin; k != end; k += kQuad, weights += kVectorBytes) {
       ahead.advance();
-      step(k, [&](int v) OCTAVO_ALWAYS { return load_words(weights + v * panel_bytes); });
+      body(k, [&](int v) OCTAVO_ALWAYS { return load_words(weights + v * panel_bytes); });
     }
   }
   panels.ahead.address = ahead.address;
 }
-template <class Step>
-OCTAVO_INLINE void for_steps(const CodeRows& left, Panels& panels, Step step) {
-  for_steps(left.segment_offsets, left.segments, run_bytes(left), panels, step);
+template <class Body>
+OCTAVO_INLINE void for_quads(const CodeRows& left, Panels& panels, Body body) {
+  for_quads(left.segment_offsets, left.segments, run_bytes(left), panels, body);
 }
 // For a copy whose rows are one run of `depth` bytes.
-template <class Step>
-OCTAVO_INLINE void for_steps(Index depth, Panels& panels, Step step) {
+template <class Body>
+OCTAVO_INLINE void for_quads(Index depth, Panels& panels, Body body) {
   const Index start = 0;
-  for_steps(&start, 1, depth, panels, step);
+  for_quads(&start, 1, depth, panels, body);
 }
 
-// The codes as they lie.
+// Reads the codes in place.
 struct PlainRows {
   static constexpr int kSums = kDotSums;
   const CodeRows& left;
@@ -67,10 +67,10 @@ struct PlainRows {
   OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], Index row, Panels& panels) const {
     const uint8_t* rows[Rows];
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = row_start(left, row + r); }
-    // So few sums would wait for each other's latency, so they take turns with a second set.
+    // One or two sums are bound by the latency of `dot`, so a second set takes every other quad.
     constexpr bool kTakesTurns = !kPreparesRows && Rows * Vecs * kParts <= 2;
     I32 waiting[Rows][Vecs] = {};
-    for_steps(left, panels, [&](Index k, auto bytes) OCTAVO_ALWAYS {
+    for_quads(left, panels, [&](Index k, auto bytes) OCTAVO_ALWAYS {
       const auto codes = [&](int r) OCTAVO_ALWAYS { return unsigned_quads(splat_int(read<int32_t>(rows[r] + k))); };
       const auto panel = [&](int v) OCTAVO_ALWAYS { return signed_quads(bytes(v)); };
       if constexpr (kTakesTurns) {
@@ -118,7 +118,7 @@ OCTAVO_INLINE void forget_loads() { asm volatile("" ::: "memory"); }
 
 // Sets each sum to add(sum, r, panel(v)). With 16 registers, there is room for one vector of weights at a time.
 template <int Rows, int Vecs, class Panel, class Add>
-OCTAVO_INLINE void add_step(I32 (&sums)[Rows][Vecs], Panel panel, Add add) {
+OCTAVO_INLINE void add_quad(I32 (&sums)[Rows][Vecs], Panel panel, Add add) {
   constexpr int kHeld = kParts > 1 ? 1 : Vecs;
   OCTAVO_UNROLL for (int first = 0; first < Vecs; first += kHeld) {
     if (first > 0 && Rows > 1) forget_loads();

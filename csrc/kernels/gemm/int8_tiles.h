@@ -62,8 +62,8 @@ class Int8Tiles {
       const Index at = column + Index{v} * kLanes;
       start_[v] = load_words(p.column_sums + at) * splat_int(p.row_zeros ? -1 : -p.zero);
       if (!p.column_scales) continue;
-      factor_[v] = load(p.column_scales + at) * splat(p.row_scales ? 1 : p.scale * codes_.to_steps);
-      bias_[v] = p.bias ? load(p.bias + at) * splat(codes_.to_steps) : splat(0);
+      factor_[v] = load(p.column_scales + at) * splat(p.row_scales ? 1 : p.scale * codes_.inverse_scale);
+      bias_[v] = p.bias ? load(p.bias + at) * splat(codes_.inverse_scale) : splat(0);
     }
   }
 
@@ -83,9 +83,9 @@ class Int8Tiles {
   }
 
  private:
-  // With so few columns, the rows are what comes from afar. Each tile then fetches those of the next.
+  // With few columns the weights stay in cache and the rows come from memory, so each tile prefetches the next's rows.
   void fetch_rows(const Area& area, int vecs) {
-    constexpr Index kLeastDepth = 256;  // The hardware foresees shorter rows, which share their pages.
+    constexpr Index kLeastDepth = 256;  // Shorter rows share pages, so the hardware's prefetcher finds them.
     const CodeRows& left = product_.left;
     const int full = full_rows(Left::kSums, vecs);
     if (left.row_offsets || left.depth < kLeastDepth || area.rows < Index{4} * kMostRows) return;
@@ -97,7 +97,7 @@ class Int8Tiles {
   template <int Rows, int Vecs>
   OCTAVO_INLINE void add_up(I32 (&sums)[Rows][Vecs], Index row, Index column) {
     if constexpr (requires { left_.centered; }) {
-      // These rows multiply in a call, from zero, and no register outlives it.
+      // `multiply` is a real call here, which would spill the starting sums, so they are added afterwards.
       I32 products[Rows][Vecs];
       left_.multiply(products, row, panels_);
       if (left_.centered) {

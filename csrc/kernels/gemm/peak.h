@@ -6,7 +6,7 @@
 namespace octavo {
 namespace {
 
-// Volatile values keep the compiler from folding the loops, merging their chains or dropping their results.
+// Volatile values keep the compiler from folding the loops, merging their sums or dropping their results.
 double int8_peak(Index rounds) {
   volatile int32_t unknown = 1;
   I32 sums[kDotSums];

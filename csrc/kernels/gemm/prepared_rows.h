@@ -61,7 +61,7 @@ __attribute__((noinline)) void multiply_widened(const Int8Product& product, cons
   Int8Tiles(product, left, epilogue).cover_prepared(rows, rest);
 }
 
-// Leaves in `rest` what is better done with the codes as they lie.
+// Leaves in `rest` what is better done with the codes in place.
 void multiply_prepared(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
   // Centering a row takes longer than widening it, which its products with the columns must make up for.
   constexpr Index kFewestProducts = 3072, kFewestRowsToWiden = 3;

@@ -1,4 +1,4 @@
-// The 8-bit chains that stay in registers: quantize, or round, add another 8-bit tensor and quantize.
+// The 8-bit epilogues that stay in registers: quantize, or round, add another 8-bit tensor and quantize.
 //
 // The first grid's scale is folded into the columns' factors, so a value that lies within a float's rounding of a tie
 // can land on the code next to the one that a division would give.
@@ -9,13 +9,13 @@
 namespace octavo {
 namespace {
 
-// From steps of a grid to its codes.
+// From levels of a grid to its codes.
 class Narrower {
  public:
   explicit OCTAVO_INLINE Narrower(Grid grid)
       : high_(splat(bounds_of(grid).high)), low_(splat_byte(static_cast<uint8_t>(grid.low))), zero_(grid.zero) {}
 
-  [[nodiscard]] OCTAVO_INLINE I32 round(F32 steps) const { return round_for_narrowing(min(high_, steps)); }
+  [[nodiscard]] OCTAVO_INLINE I32 round(F32 levels) const { return round_for_narrowing(min(high_, levels)); }
   [[nodiscard]] OCTAVO_INLINE I32 bytes(const I32 (&rounded)[4]) const {
     return max_bytes(narrow(rounded[0], rounded[1], rounded[2], rounded[3], zero_), low_);
   }
@@ -30,19 +30,19 @@ struct CodeFinish {
   const Epilogue& epilogue;
   bool applies = false;
   const Step* residual = nullptr;
-  float to_steps = 1;  // From a value to steps of the first grid.
+  float inverse_scale = 1;  // From a value to levels of the first grid.
   Bounds first{};
-  float own_factor = 0, residual_factor = 0;  // From steps of each summand to steps of the output.
+  float own_factor = 0, residual_factor = 0;  // From levels of each summand to levels of the output.
 
   CodeFinish(const Epilogue& e, bool allowed) : epilogue(e) {
     if (!allowed || e.store != Store::kCodes) return;
     if (e.step_count == 0) {
       applies = true;
-      to_steps = 1 / e.grid.scale;
+      inverse_scale = 1 / e.grid.scale;
     } else if (e.step_count == 2 && e.steps[0].kind == StepKind::kRound && e.steps[1].kind == StepKind::kAddCodes) {
       applies = true;
       residual = &e.steps[1];
-      to_steps = 1 / e.steps[0].grid.scale;
+      inverse_scale = 1 / e.steps[0].grid.scale;
       first = bounds_of(e.steps[0].grid);
       own_factor = e.steps[0].grid.scale / e.grid.scale;
       residual_factor = residual->grid.scale / e.grid.scale;
@@ -58,7 +58,7 @@ struct CodeFinish {
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { prefetch_to_l1(other + r * residual->stride); }
   }
 
-  // `y` is in steps of the first grid. If `MayEndEarly`, more vectors than the last may be partial or empty.
+  // `y` is in levels of the first grid. If `MayEndEarly`, more vectors than the last may be partial or empty.
   template <bool MayEndEarly = false, int Rows, int Vecs>
   OCTAVO_INLINE void finish(F32 (&y)[Rows][Vecs], const Strip& strip, Index row) const {
     if (residual) {
@@ -67,7 +67,7 @@ struct CodeFinish {
       OCTAVO_FOR_TILE (r, v) {
         const int lanes = MayEndEarly ? greater(0, strip.columns<Vecs>() - v * kLanes) : strip.lanes<Vecs>(v);
         const I32 codes = load_codes(other + r * stride + v * kLanes, lanes);
-        const F32 summand = steps_from_zero(codes, residual->grid.zero) * splat(residual_factor);
+        const F32 summand = levels_of(codes, residual->grid.zero) * splat(residual_factor);
         y[r][v] = fma(nearest_as_float(y[r][v], first), splat(own_factor), summand);
       }
     }

@@ -1,4 +1,4 @@
-// The steps of the depth at which vpmaddubsw can saturate, for each line: a row of codes, or a panel of weights.
+// The quads of the depth at which vpmaddubsw can saturate, for each line: a row of codes, or a panel of weights.
 #pragma once
 
 #include "kernels/gemm/int8_rows.h"
@@ -11,16 +11,16 @@ class RiskList {
  public:
   static constexpr Index kMostLines = 1024;
 
-  // For a scan of `steps` steps, which is of use while at most one in `rarity` is risky.
-  void start(Index steps, int rarity) {
+  // For a scan of `quads` quads, which is of use while at most one in `rarity` is risky.
+  void start(Index quads, int rarity) {
     count_ = starts_[0] = 0;
     rarity_ = rarity;
-    grace_ = steps / 4;
+    grace_ = quads / 4;
   }
 
-  // False if the risks are too many for the `steps` that were scanned so far.
-  [[nodiscard]] OCTAVO_INLINE bool add(Risk risk, Index steps) {
-    if (count_ == Capacity || count_ * rarity_ > steps + grace_) return false;
+  // False if the risks are too many for the `quads` that were scanned so far.
+  [[nodiscard]] OCTAVO_INLINE bool add(Risk risk, Index quads) {
+    if (count_ == Capacity || count_ * rarity_ > quads + grace_) return false;
     risks_[count_++] = risk;
     return true;
   }

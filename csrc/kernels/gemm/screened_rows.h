@@ -2,7 +2,7 @@
 //
 // Saturating takes large weights and large codes. Weights with `reduce_range` or with one scale for the tensor are
 // seldom large, and nor are the codes behind a ReLU. So the tile lets the instruction saturate, and then adds what it
-// lost at the few steps that a scan of either side has listed. The sums are exact.
+// lost at the few quads that a scan of either side has listed. The sums are exact.
 #pragma once
 
 #include "kernels/gemm/risk_list.h"
@@ -14,9 +14,9 @@ class ScreenedRows {
  public:
   explicit ScreenedRows(const CodeRows& left) : left_(left), run_(run_bytes(left)) {}
 
-  // Lists the risky steps of some rows from `first` on, and returns how many rows. 0 if the codes are too large.
+  // Lists the risky quads of some rows from `first` on, and returns how many rows. 0 if the codes are too large.
   __attribute__((noinline)) Index prepare(Index first, Index rows) {
-    constexpr int kRarity = 12;  // A risky step takes four times as long, and the others save a third.
+    constexpr int kRarity = 12;  // A risky quad takes four times as long, and the others save a third.
     rows = lesser(rows, whole_tiles(Risks::kMostLines));
     by_row_ = true;
     first_ = first;
@@ -37,16 +37,16 @@ class ScreenedRows {
     return rows;
   }
 
-  // Lists the risky steps of each of `vecs` panels instead. False if the weights are too large.
+  // Lists the risky quads of each of `vecs` panels instead. False if the weights are too large.
   __attribute__((noinline)) bool screen_weights(const int8_t* weights, int vecs) {
     constexpr int kRarity = 24;  // Beyond that, another way is likely to be faster.
     by_row_ = false;
     risks_.start(vecs * row_bytes(left_) / kQuad, kRarity);
-    Index steps = 0;
+    Index quads = 0;
     for (int v = 0; v < vecs; ++v) {
       for (Index segment = 0; segment < left_.segments; ++segment) {
-        for (Index k = 0; k < run_; k += kQuad, weights += kVectorBytes, ++steps) {
-          if (has_large_weights(load_words(weights)) && !risks_.add(risk_at(v, segment, k), steps)) return false;
+        for (Index k = 0; k < run_; k += kQuad, weights += kVectorBytes, ++quads) {
+          if (has_large_weights(load_words(weights)) && !risks_.add(risk_at(v, segment, k), quads)) return false;
         }
       }
       risks_.end_line(v);
@@ -60,8 +60,8 @@ class ScreenedRows {
     OCTAVO_FOR_TILE (r, v) sums[r][v] = splat_int(0);
     const uint8_t* rows[Rows];
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = row_start(left_, row + r); }
-    for_steps(left_, panels, [&](Index k, auto panel) OCTAVO_ALWAYS {
-      add_step(sums, panel, [&](I32 sum, int r, I32 weights) OCTAVO_ALWAYS {
+    for_quads(left_, panels, [&](Index k, auto panel) OCTAVO_ALWAYS {
+      add_quad(sums, panel, [&](I32 sum, int r, I32 weights) OCTAVO_ALWAYS {
         return dot_saturating(sum, splat_int(read<int32_t>(rows[r] + k)), weights);
       });
     });

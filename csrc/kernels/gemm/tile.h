@@ -1,4 +1,4 @@
-// What the integer and the float product share: cutting a block into tiles, and finishing a tile in its registers.
+// What the integer and the float product share: cutting a region into tiles, and finishing a tile in its registers.
 #pragma once
 
 #include "kernels/epilogue/steps.h"
@@ -32,7 +32,7 @@ struct Strip {
 // Fetches the next group's weights into L2, a little on each turn of the inner loop, while this group's are used.
 struct Lookahead {
   uintptr_t address = 0;
-  Index step = 0;
+  Index stride = 0;
 
   Lookahead() = default;
   // Spreads `bytes`, which lie `distance` beyond `here`, over `turns`. If they lie past `end`, it stays here: memory
@@ -44,11 +44,11 @@ struct Lookahead {
     address = next;
     // A float's division is several times as fast as a 64-bit integer's on older CPUs.
     const float share = static_cast<float>(lesser(bytes, static_cast<Index>(last - next))) / static_cast<float>(turns);
-    step = static_cast<Index>(lesser(64.F, share + 0.99F));
+    stride = static_cast<Index>(lesser(64.F, share + 0.99F));
   }
   OCTAVO_INLINE void advance() {
     prefetch_to_l2(address);
-    address += step;
+    address += stride;
   }
 };
 
@@ -96,7 +96,7 @@ OCTAVO_INLINE void cover_columns(Index rows, Index columns, Group group) {
   }
 }
 
-// The float chains that stay in registers: an optional add, then an optional ReLU.
+// The float epilogues that stay in registers: an optional add, then an optional ReLU.
 struct FloatFinish {
   const Epilogue& epilogue;
   const Step* add = nullptr;
@@ -110,7 +110,7 @@ struct FloatFinish {
     in_registers = used == e.step_count && e.store != Store::kCodes;
   }
 
-  // A tile's rows lie far apart, in a pattern that the hardware does not foresee.
+  // A tile's rows lie far apart, in a pattern that the hardware's prefetcher does not follow.
   template <int Rows, int Vecs>
   OCTAVO_INLINE void prefetch(Index row, Index column) const {
     if (epilogue.store == Store::kCodes) return;

@@ -19,9 +19,9 @@ class InterleavedRows {
   // Widens some rows from `row` on, and returns how many. 0 if they are too long.
   Index prepare(Index row, Index rows) {
     if (quads_ > kMostQuads) return 0;
-    rows = lesser(rows, kSums * (kMostSteps / quads_));
+    rows = lesser(rows, kSums * (kMostTileQuads / quads_));
     first_ = row;
-    int32_t* to = steps_;
+    int32_t* to = codes_;
     for (Index tile = 0; tile < rows; tile += kSums) {
       const uint8_t* starts[kSums];
       // A short tile repeats its last row.
@@ -37,28 +37,28 @@ class InterleavedRows {
   // Every tile starts at a multiple of four rows from `first_`.
   template <int Rows, int Vecs>
   OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], Index row, Panels& panels) const {
-    const int32_t* steps = steps_ + (row - first_) / kSums * quads_ * kStepWords;
+    const int32_t* codes = codes_ + (row - first_) / kSums * quads_ * kQuadWords;
     OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
       const int8_t* panel = panels.weights + v * panels.bytes;
       if (panel != widened_) widen_panel(panel);
       OCTAVO_UNROLL for (int half = 0; half < 2; ++half) {
-        pass<Rows, Vecs>(&sums[0][v], half * kHalf, steps, steps + quads_ * kStepWords, weights_[half]);
+        pass<Rows, Vecs>(&sums[0][v], half * kHalf, codes, codes + quads_ * kQuadWords, weights_[half]);
       }
     }
   }
 
  private:
   static constexpr int kHalf = kParts / 2;
-  static constexpr Index kMostSteps = 8192, kMostQuads = 2048;  // Half a megabyte of stack.
+  static constexpr Index kMostTileQuads = 8192, kMostQuads = 2048;  // Half a megabyte of stack.
 
   // One quad of the depth: the even and then the odd codes of each row, as pairs of 16 bits.
-  static constexpr int kStepWords = 2 * kSums;
+  static constexpr int kQuadWords = 2 * kSums;
 
   static OCTAVO_INLINE int32_t* widen_runs(const uint8_t* (&rows)[kSums], Index at, Index end, int32_t* to) {
     const auto append = [&](v128_t quads) OCTAVO_ALWAYS {
       write(to, quads & 0x00FF00FF);
       write(to + kSums, wasm_u16x8_shr(quads, 8));
-      to += kStepWords;
+      to += kQuadWords;
     };
     for (; at + OCTAVO_REGISTER_BYTES <= end; at += OCTAVO_REGISTER_BYTES) {
       const auto a = read<v128_t>(rows[0] + at), b = read<v128_t>(rows[1] + at);
@@ -115,7 +115,7 @@ class InterleavedRows {
     }
   }
 
-  alignas(64) int32_t steps_[kMostSteps * kStepWords];
+  alignas(64) int32_t codes_[kMostTileQuads * kQuadWords];
   // Each half of the panel `widened_`, in the same order.
   alignas(64) mutable v128_t weights_[2][kMostQuads * 2 * kHalf];
   mutable const int8_t* widened_ = nullptr;
@@ -124,7 +124,7 @@ class InterleavedRows {
   Index first_ = 0;
 };
 
-// Leaves in `rest` what is better done with the codes as they lie.
+// Leaves in `rest` what is better done with the codes in place.
 void multiply_prepared(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
   if (rest.rows < InterleavedRows::kSums) return;
   InterleavedRows rows(product.left);

@@ -42,7 +42,7 @@ class WidenedRows {
     OCTAVO_FOR_TILE (r, v) sums[r][v] = splat_int(0);
     const uint8_t* rows[Rows];
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = planes_ + (row - first_ + r) * depth_; }
-    for_steps(depth_, panels, [&](Index k, auto panel) OCTAVO_ALWAYS {
+    for_quads(depth_, panels, [&](Index k, auto panel) OCTAVO_ALWAYS {
       OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
         OCTAVO_UNROLL for (int plane = 0; plane < 2; ++plane) {
           forget_loads();

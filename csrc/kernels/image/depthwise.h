@@ -19,7 +19,7 @@ class DepthwiseTiles {
   template <int Rows, bool HasZeros>
   __attribute__((noinline)) void run(Index row, Index columns) const {
     const DepthwiseProduct p = product_;
-    const F32 scale = splat(p.scale * codes_.to_steps), to_steps = splat(codes_.to_steps);
+    const F32 scale = splat(p.scale * codes_.inverse_scale), inverse_scale = splat(codes_.inverse_scale);
     const Index wrap = kVectorBytes % p.channels;
     for (Index column = 0, channel = 0; column < columns; column += kVectorBytes) {
       I32 sums[Rows][Vecs];
@@ -27,7 +27,7 @@ class DepthwiseTiles {
       multiply<Rows, HasZeros>(sums, p, p.codes + row * p.stride + column, channel);
       F32 y[Rows][Vecs];
       OCTAVO_FOR_TILE (r, v) {
-        const F32 bias = p.bias ? load(p.bias + channel + v * kLanes) * to_steps : splat(0);
+        const F32 bias = p.bias ? load(p.bias + channel + v * kLanes) * inverse_scale : splat(0);
         y[r][v] = fma(to_float(sums[r][v]), load(p.channel_scales + channel + v * kLanes) * scale, bias);
       }
       finish(y, row, column, up_to(columns - column, kVectorBytes));

@@ -16,7 +16,7 @@ OCTAVO_INLINE void mix_piece(const T* data, Index width, Taps taps, int count, f
     sums[v] = fma(load_values(run + v * kLanes, lanes(v)), splat(taps.first_weight), splat(0));
   }
   for (Index tap = 1; tap < taps.count; ++tap) {
-    run += taps.step * width;
+    run += taps.stride * width;
     OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
       sums[v] = fma(load_values(run + v * kLanes, lanes(v)), splat(taps.other_weight), sums[v]);
     }
@@ -48,9 +48,9 @@ OCTAVO_INLINE void mix_runs_of(const T* data, Index width, const Taps* taps, Ind
 
 void mix_runs(const Runs& runs, const Taps* taps, Index total, float* out) {
   if (runs.are_codes) {
-    const auto steps = [zero = runs.zero](const uint8_t* codes, int count)
-                           OCTAVO_ALWAYS { return steps_from_zero(load_codes(codes, count), zero); };
-    return mix_runs_of(static_cast<const uint8_t*>(runs.data), runs.width, taps, total, out, steps);
+    const auto centered = [zero = runs.zero](const uint8_t* codes, int count)
+                              OCTAVO_ALWAYS { return levels_of(load_codes(codes, count), zero); };
+    return mix_runs_of(static_cast<const uint8_t*>(runs.data), runs.width, taps, total, out, centered);
   }
   mix_runs_of(static_cast<const float*>(runs.data), runs.width, taps, total, out,
               [](const float* x, int count) OCTAVO_ALWAYS { return load(x, count); });
@@ -65,7 +65,7 @@ OCTAVO_INLINE void greatest_of_bytes(const uint8_t* data, Index bytes, const Tap
       const uint8_t* run = data + taps.first * bytes + start;
       I32 best = load_bytes(run, count);
       for (Index tap = 1; tap < taps.count; ++tap)
-        best = greater_of(best, load_bytes(run + tap * taps.step * bytes, count));
+        best = greater_of(best, load_bytes(run + tap * taps.stride * bytes, count));
       store_bytes(out + start, best, count);
     });
   }

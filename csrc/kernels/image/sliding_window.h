@@ -13,20 +13,20 @@ class SlidingWindow {
  public:
   static bool takes(const DepthwiseProduct& product, const CodeFinish& finish, Index rows) {
     constexpr Index kFewestRows = 3;  // To pay for loading the weights.
-    return (product.lines_for_a_row == 1 || product.lines_for_a_row == 2) && !product.channel_zeros && finish.applies &&
+    return (product.vertical_stride == 1 || product.vertical_stride == 2) && !product.channel_zeros && finish.applies &&
            !finish.residual && rows >= kFewestRows;
   }
 
   SlidingWindow(const DepthwiseProduct& product, const CodeFinish& finish) : product_(product), finish_(finish) {}
 
   void run(Index rows, Index columns) const {
-    product_.lines_for_a_row == 1 ? run<1>(rows, columns) : run<2>(rows, columns);
+    product_.vertical_stride == 1 ? run<1>(rows, columns) : run<2>(rows, columns);
   }
 
  private:
   static constexpr int kVecs = 4;
 
-  // What 64 results across need, wherever they lie down the image.
+  // The weights and factors of 64 adjacent results, which every row of the image uses.
   struct Filter {
     SignedQuads lines[3][kVecs];
     I32 start[kVecs];
@@ -45,25 +45,25 @@ class SlidingWindow {
       filter.lines[1][v] = signed_quads(((first >> 24) & splat_int(0xFF)) | (second << 8));
       filter.lines[2][v] = signed_quads(((second >> 16) & splat_int(0xFFFF)) | (third << 16));
       filter.start[v] = load_words(p.channel_sums + at) * splat_int(-p.zero);
-      filter.factor[v] = load(p.channel_scales + at) * splat(p.scale * finish_.to_steps);
-      filter.bias[v] = p.bias ? load(p.bias + at) * splat(finish_.to_steps) : splat(0);
+      filter.factor[v] = load(p.channel_scales + at) * splat(p.scale * finish_.inverse_scale);
+      filter.bias[v] = p.bias ? load(p.bias + at) * splat(finish_.inverse_scale) : splat(0);
     }
   }
 
-  template <int Step>
+  template <int Stride>
   __attribute__((noinline)) void run(Index rows, Index columns) const {
     const Index channels = product_.channels, wrap = kVectorBytes % channels;
     Filter filter;
     for (Index column = 0, channel = 0; column < columns; column += kVectorBytes) {
       if (column == 0 || wrap != 0) load_filter(channel, filter);
-      slide<Step>(filter, rows, column, up_to(columns - column, kVectorBytes));
+      slide<Stride>(filter, rows, column, up_to(columns - column, kVectorBytes));
       channel += channel + wrap < channels ? wrap : wrap - channels;
     }
   }
 
-  template <int Step>
+  template <int Stride>
   OCTAVO_INLINE void slide(const Filter& filter, Index rows, Index column, int count) const {
-    const Index line_stride = product_.stride / Step, out_stride = finish_.epilogue.stride;
+    const Index line_stride = product_.stride / Stride, out_stride = finish_.epilogue.stride;
     const Index second = product_.tap_offsets[1], third = product_.tap_offsets[2];
     const Narrower narrower(finish_.epilogue.grid);
     const uint8_t* line = product_.codes + column;
@@ -77,22 +77,22 @@ class SlidingWindow {
       line += line_stride;
     };
 
-    // The sums of the rows that have had one line, and two.
+    // The partial sums of the output rows that have seen one of their three input lines, and two.
     I32 after_one[kVecs], after_two[kVecs];
     next_line([&](int v, UnsignedQuads codes)
                   OCTAVO_ALWAYS { after_one[v] = dot(filter.start[v], codes, filter.lines[0][v]); });
     const auto take_middle = [&](int v, UnsignedQuads codes) OCTAVO_ALWAYS {
       after_two[v] = dot(after_one[v], codes, filter.lines[1][v]);
-      if (Step == 1) after_one[v] = dot(filter.start[v], codes, filter.lines[0][v]);
+      if (Stride == 1) after_one[v] = dot(filter.start[v], codes, filter.lines[0][v]);
     };
-    if (Step == 1) next_line(take_middle);
+    if (Stride == 1) next_line(take_middle);
     for (Index row = 0; row < rows; ++row, out += out_stride) {
-      if (Step == 2) next_line(take_middle);
+      if (Stride == 2) next_line(take_middle);
       I32 rounded[kVecs];
       next_line([&](int v, UnsignedQuads codes) OCTAVO_ALWAYS {
         const I32 sums = dot(after_two[v], codes, filter.lines[2][v]);
         rounded[v] = narrower.round(fma(to_float(sums), filter.factor[v], filter.bias[v]));
-        if (Step == 1) return take_middle(v, codes);
+        if (Stride == 1) return take_middle(v, codes);
         after_one[v] = dot(filter.start[v], codes, filter.lines[0][v]);
       });
       if (count == kVectorBytes) {

@@ -27,12 +27,12 @@ OCTAVO_INLINE void quantize_sixteen(const float* x, int count, uint8_t* codes, c
   store_bytes(grids.zeros + first, load_words(zeros), 4 * blocks);
 
   for_pieces<kVectorBytes>(Index{blocks} * kBlock, [&](Index start, int size) OCTAVO_ALWAYS {
-    I32 steps[4];
+    I32 levels[4];
     OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
       const int at = static_cast<int>(start) + i * kLanes, b = at / kBlock;
-      steps[i] = round_to_int(values(at) * splat(reciprocals[b])) + splat_int(zeros[b]);
+      levels[i] = round_to_int(values(at) * splat(reciprocals[b])) + splat_int(zeros[b]);
     }
-    const I32 bytes = narrow(steps[0], steps[1], steps[2], steps[3], 0);
+    const I32 bytes = narrow(levels[0], levels[1], levels[2], levels[3], 0);
     store_bytes(codes + start, bytes, size);
 #ifdef OCTAVO_WIDENS_QUADS
     if (grids.plane == 0) return;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kVectorBytes = 4 * kLanes;
 
-// Unlike the standard one, its conversion has internal linkage.
+// Like std::integral_constant, whose conversion operator would have external linkage.
 template <int N>
 struct Constant {
   constexpr operator int() const { return N; }  // NOLINT(misc-explicit-constructor): it stands for its value
@@ -38,7 +38,7 @@ OCTAVO_INLINE I32 reduce_each(I32 (&rows)[kLanes], Combine combine) {
   return rows[0];
 }
 
-// A grid's ends, in steps from its zero.
+// A level is a value in units of a grid's scale, which is its code less the zero point. These are a grid's end levels.
 struct Bounds {
   float low, high;
 };
@@ -47,36 +47,36 @@ OCTAVO_INLINE Bounds bounds_of(Grid grid) {
 }
 
 // NaN goes to the lowest code, as in onnxruntime.
-OCTAVO_INLINE F32 clamp(F32 steps, Bounds bounds) { return min(max(steps, splat(bounds.low)), splat(bounds.high)); }
-OCTAVO_INLINE I32 nearest(F32 steps, Bounds bounds) { return round_to_int(clamp(steps, bounds)); }
-OCTAVO_INLINE F32 nearest_as_float(F32 steps, Bounds bounds) {
-  return (clamp(steps, bounds) + splat(0x1.8p23F)) - splat(0x1.8p23F);
+OCTAVO_INLINE F32 clamp(F32 levels, Bounds bounds) { return min(max(levels, splat(bounds.low)), splat(bounds.high)); }
+OCTAVO_INLINE I32 nearest(F32 levels, Bounds bounds) { return round_to_int(clamp(levels, bounds)); }
+OCTAVO_INLINE F32 nearest_as_float(F32 levels, Bounds bounds) {
+  return (clamp(levels, bounds) + splat(0x1.8p23F)) - splat(0x1.8p23F);
 }
-OCTAVO_INLINE F32 steps_from_zero(I32 codes, int zero) { return to_float(codes - splat_int(zero)); }
+OCTAVO_INLINE F32 levels_of(I32 codes, int zero) { return to_float(codes - splat_int(zero)); }
 OCTAVO_INLINE I32 splat_byte(uint8_t byte) { return splat_int(static_cast<int32_t>(byte * 0x01010101U)); }
 
-// The bytes of up to 64 codes, where steps(offset, count) gives 16 values in steps from the grid's zero.
-template <class Steps>
-OCTAVO_INLINE I32 encode(int count, Grid grid, Steps steps) {
+// The bytes of up to 64 codes, where levels(offset, count) gives the levels of 16 values.
+template <class Levels>
+OCTAVO_INLINE I32 encode(int count, Grid grid, Levels levels) {
   I32 codes[4];
   OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
-    codes[i] = i * kLanes < count ? nearest(steps(i * kLanes, count - i * kLanes), bounds_of(grid)) : splat_int(0);
+    codes[i] = i * kLanes < count ? nearest(levels(i * kLanes, count - i * kLanes), bounds_of(grid)) : splat_int(0);
   }
   return narrow(codes[0], codes[1], codes[2], codes[3], grid.zero);
 }
 
 void quantize(const float* x, Index total, Grid grid, uint8_t flip, uint8_t* codes) {
   for_pieces<kVectorBytes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
-    const auto steps = [&](int offset, int left)
-                           OCTAVO_ALWAYS { return load(x + start + offset, left) / splat(grid.scale); };
-    store_bytes(codes + start, encode(count, grid, steps) ^ splat_byte(flip), count);
+    const auto levels = [&](int offset, int left)
+                            OCTAVO_ALWAYS { return load(x + start + offset, left) / splat(grid.scale); };
+    store_bytes(codes + start, encode(count, grid, levels) ^ splat_byte(flip), count);
   });
 }
 
 void dequantize(const uint8_t* codes, Index total, Grid grid, uint8_t flip, float* y) {
   for_pieces<kLanes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
     const I32 code = load_codes(codes + start, count) ^ splat_int(flip);
-    store(y + start, steps_from_zero(code, grid.zero) * splat(grid.scale), count);
+    store(y + start, levels_of(code, grid.zero) * splat(grid.scale), count);
   });
 }
 

@@ -9,9 +9,10 @@ namespace {
 // Beyond these, the remainder below could underflow or overflow.
 constexpr float kLeastFittedScale = 1e-20F, kMostFittedScale = 1e20F;
 
-// The same codes, for a grid that was fitted to these very values: they need no clamp, and nothing can overflow. A
-// product with the reciprocal, corrected once by its exact remainder, is then the correctly rounded quotient.
-OCTAVO_INLINE I32 fitted_steps(F32 value, float scale, float reciprocal) {
+// The same codes as `quantize` gives, for a grid that was fitted to these very values: they need no clamp, and nothing
+// can overflow. A product with the reciprocal, corrected once by its exact remainder, is then the correctly rounded
+// quotient.
+OCTAVO_INLINE I32 fitted_levels(F32 value, float scale, float reciprocal) {
   const F32 guess = value * splat(reciprocal);
   return round_to_int(fma(fma(guess, splat(-scale), value), splat(reciprocal), guess));
 }
@@ -19,12 +20,13 @@ OCTAVO_INLINE I32 fitted_steps(F32 value, float scale, float reciprocal) {
 OCTAVO_INLINE void quantize_by_reciprocal(const float* x, Index total, float scale, float reciprocal, int zero,
                                           uint8_t* codes) {
   for_pieces<kVectorBytes>(total, [&](Index start, int count) OCTAVO_ALWAYS {
-    I32 steps[4];
+    I32 levels[4];
     OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
-      steps[i] = i * kLanes < count ? fitted_steps(load(x + start + i * kLanes, count - i * kLanes), scale, reciprocal)
-                                    : splat_int(0);
+      levels[i] = i * kLanes < count
+                      ? fitted_levels(load(x + start + i * kLanes, count - i * kLanes), scale, reciprocal)
+                      : splat_int(0);
     }
-    store_bytes(codes + start, narrow(steps[0], steps[1], steps[2], steps[3], zero), count);
+    store_bytes(codes + start, narrow(levels[0], levels[1], levels[2], levels[3], zero), count);
   });
 }
 
@@ -77,7 +79,8 @@ OCTAVO_INLINE RangeFinder scan(const float* x, Index total) {
 
 Range find_range(const float* x, Index total) { return scan(x, total).range(); }
 
-// DynamicQuantizeLinear's grid. A range that is not finite gives a scale that is not, which spoils what it scales.
+// DynamicQuantizeLinear's grid. A range that is not finite gives a scale that is not, so the results that it scales are
+// not finite either.
 Grid fit_grid(Range range) {
   const float scale = range.high == range.low ? 1.F : (range.high - range.low) / 255.F;
   const float zero = lesser(greater(0.F - range.low / scale, 0.F), 255.F);
@@ -106,7 +109,7 @@ void quantize_sixteen_rows(const float* x, Index width, uint8_t* codes, Index co
       I32 four[4];
       OCTAVO_UNROLL for (Index i = 0, row = first; i < 4; ++i, ++row) {
         const F32 values = load(x + row * width, static_cast<int>(width));
-        four[i] = fitted_steps(values, scales[row], reciprocals[row]) + splat_int(whole_zeros[row]);
+        four[i] = fitted_levels(values, scales[row], reciprocals[row]) + splat_int(whole_zeros[row]);
       }
       store_words(staged + first * kLanes, narrow(four[0], four[1], four[2], four[3], 0));
     }

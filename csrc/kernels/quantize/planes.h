@@ -17,13 +17,13 @@ void quantize_planes(const float* x, Index plane_stride, Index channels, Index p
       for_pieces<kLanes>(count, [&](Index at, int lanes) OCTAVO_ALWAYS {
         I32 quads = splat_int(0);
         for (int i = 0; i < planes; ++i) {
-          const F32 steps = load(x + (channel + i) * plane_stride + first + at, lanes) / splat(grid.scale);
-          quads = quads | ((nearest(steps, bounds_of(grid)) + splat_int(grid.zero)) << (8 * i));
+          const F32 levels = load(x + (channel + i) * plane_stride + first + at, lanes) / splat(grid.scale);
+          quads = quads | ((nearest(levels, bounds_of(grid)) + splat_int(grid.zero)) << (8 * i));
         }
         store_words(words + at, quads);
       });
       uint8_t* out = codes + first * channels + channel;
-      // With three channels in all, a whole word spills only into the pixel that is written next.
+      // With three channels in all, a word's fourth byte lands on the next pixel, which is written afterwards.
       const int whole = planes == kQuad ? count : channels == 3 ? count - 1 : 0;
       for (int i = 0; i < whole; ++i) write(out + i * channels, words[i]);
       for (int i = whole; i < count; ++i) copy_few(out + i * channels, words + i, planes % kQuad);
@@ -43,8 +43,7 @@ void dequantize_planes(const uint8_t* codes, Index channels, Index pixels, Grid 
       for (int i = 0; i < planes; ++i) {
         for_pieces<kLanes>(count, [&](Index at, int lanes) OCTAVO_ALWAYS {
           const I32 code = (load_words(words + at) >> (8 * i)) & splat_int(255);
-          store(y + (channel + i) * plane_stride + first + at, steps_from_zero(code, grid.zero) * splat(grid.scale),
-                lanes);
+          store(y + (channel + i) * plane_stride + first + at, levels_of(code, grid.zero) * splat(grid.scale), lanes);
         });
       }
     }

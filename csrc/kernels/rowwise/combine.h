@@ -6,12 +6,12 @@
 namespace octavo {
 namespace {
 
-OCTAVO_INLINE F32 steps_at(const CodeOperand& operand, Index row, Index column, int count) {
+OCTAVO_INLINE F32 levels_at(const CodeOperand& operand, Index row, Index column, int count) {
   const uint8_t* codes = operand.codes + row * operand.stride;
-  return steps_from_zero(operand.repeats ? splat_int(*codes) : load_codes(codes + column, count), operand.zero);
+  return levels_of(operand.repeats ? splat_int(*codes) : load_codes(codes + column, count), operand.zero);
 }
 
-// With the output's scale folded into the factors, the result is within one step of what a division would give.
+// With the output's scale folded into the factors, the result is within one code of what a division would give.
 template <bool Multiply, bool Repeats>
 void combine_to_codes(CodeOperand a, CodeOperand b, const Epilogue& epilogue, Index rows, Index columns) {
   if constexpr (!Repeats) a.repeats = b.repeats = false;
@@ -22,7 +22,7 @@ void combine_to_codes(CodeOperand a, CodeOperand b, const Epilogue& epilogue, In
     uint8_t* out = static_cast<uint8_t*>(epilogue.out) + row * epilogue.stride;
     for_pieces<kVectorBytes>(columns, [&](Index start, int count) OCTAVO_ALWAYS {
       const I32 codes = encode(count, grid, [&](int offset, int left) OCTAVO_ALWAYS {
-        const F32 x = steps_at(a, row, start + offset, left), y = steps_at(b, row, start + offset, left) * b_factor;
+        const F32 x = levels_at(a, row, start + offset, left), y = levels_at(b, row, start + offset, left) * b_factor;
         return Multiply ? x * a_factor * y : fma(x, a_factor, y);
       });
       store_bytes(out + start, table ? look_up(table, codes) : codes, count);
@@ -43,8 +43,8 @@ void combine(const CodeOperand& a, const CodeOperand& b, bool multiply, const Ep
     for (Index start = 0; start < columns; start += kChunk) {
       const int size = up_to(columns - start, kChunk);
       for_pieces<kLanes>(size, [&](Index at, int count) OCTAVO_ALWAYS {
-        const F32 x = steps_at(a, row, start + at, count) * splat(a.scale),
-                  y = steps_at(b, row, start + at, count) * splat(b.scale);
+        const F32 x = levels_at(a, row, start + at, count) * splat(a.scale),
+                  y = levels_at(b, row, start + at, count) * splat(b.scale);
         store(values + at, multiply ? x * y : x + y);
       });
       run_epilogue(epilogue, {values, kChunk, row, start, 1, size});

@@ -6,7 +6,7 @@
 namespace octavo {
 namespace {
 
-// Sums term(at, count, sum, chain) over a row. Four chains hide the adder's latency, in one order on every ISA.
+// Sums term(at, count, sum, which) over a row. Four partial sums hide the adder's latency, in one order on every ISA.
 template <class Term>
 OCTAVO_INLINE float sum_over(Index total, Term term) {
   F32 sums[4] = {splat(0), splat(0), splat(0), splat(0)};
@@ -27,9 +27,9 @@ OCTAVO_INLINE float sum_of(const float* x, Index total) {
 }
 OCTAVO_INLINE Moments moments_around(const float* x, Index total, float pivot) {
   F32 sums[2] = {splat(0), splat(0)};
-  const float squares = sum_over(total, [&](Index at, int count, F32 before, int chain) OCTAVO_ALWAYS {
+  const float squares = sum_over(total, [&](Index at, int count, F32 before, int which) OCTAVO_ALWAYS {
     const F32 difference = deviation(x + at, count, pivot);
-    sums[chain % 2] = sums[chain % 2] + difference;
+    sums[which % 2] = sums[which % 2] + difference;
     return fma(difference, difference, before);
   });
   return {pivot, sum_lanes(sums[0] + sums[1]), squares};
@@ -54,7 +54,7 @@ void norm_rows(const RowNorm& arguments, Index rows) {
     for (int r = 0; r < together; ++r) pivots[r] = norm.centered ? sum_of(x + r * width, width) / size : 0;
     for (int r = 0; r < together; ++r) {
       const Moments row = moments_around(x + r * width, width, pivots[r]);
-      const float rest = norm.centered ? row.sum / size : 0;  // What the pivot lacks of the mean.
+      const float rest = norm.centered ? row.sum / size : 0;  // The mean less the pivot.
       const float variance = greater(0.F, row.squares - rest * row.sum) / norm.divisor;
       factors[r] = 1 / (__builtin_sqrtf((norm.centered ? variance : row.squares / norm.divisor) + norm.inner_epsilon) +
                         norm.outer_epsilon);

@@ -1,4 +1,4 @@
-// The middle of attention: scale, mask and exponentiate one block of scores, and keep the running softmax right.
+// The middle of attention: scale, mask and exponentiate one chunk of scores, and keep the running softmax right.
 #pragma once
 
 #include "kernels/epilogue/math.h"
@@ -8,13 +8,13 @@ namespace octavo {
 namespace {
 
 // Scales and masks a row in place, with minus infinity for keys that it cannot see, and returns each lane's greatest.
-OCTAVO_INLINE F32 mask_row(const SoftmaxBlock& block, Index row) {
-  float* scores = block.scores + row * block.stride;
-  const Index visible = lesser(block.keys, greater<Index>(0, block.visible + row * block.visible_step));
-  const F32 scale = splat(block.scale), fill = splat(block.fill), never = splat(-kInfinity);
-  const float* bias = block.bias ? block.bias + row * block.bias_stride : nullptr;
-  const uint8_t* mask = block.mask ? block.mask + row * block.mask_stride : nullptr;
-  const I32 invert = splat_int(block.fills_where_true ? -1 : 0);
+OCTAVO_INLINE F32 mask_row(const SoftmaxChunk& chunk, Index row) {
+  float* scores = chunk.scores + row * chunk.stride;
+  const Index visible = lesser(chunk.keys, greater<Index>(0, chunk.visible + row * chunk.visible_growth));
+  const F32 scale = splat(chunk.scale), fill = splat(chunk.fill), never = splat(-kInfinity);
+  const float* bias = chunk.bias ? chunk.bias + row * chunk.bias_stride : nullptr;
+  const uint8_t* mask = chunk.mask ? chunk.mask + row * chunk.mask_stride : nullptr;
+  const I32 invert = splat_int(chunk.fills_where_true ? -1 : 0);
   F32 greatest = never;
   for_pieces<4 * kLanes>(visible, [&](Index start, int count) OCTAVO_ALWAYS {
     F32 x[4];
@@ -27,11 +27,11 @@ OCTAVO_INLINE F32 mask_row(const SoftmaxBlock& block, Index row) {
     OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
       x[i] = i * kLanes < count ? load(scores + start + i * kLanes) * scale : never;
     }
-    if (bias && !block.fills_first) each(add_bias);
+    if (bias && !chunk.fills_first) each(add_bias);
     if (mask)
       each([&](F32 score, Index at, int left)
                OCTAVO_ALWAYS { return select((splat_int(0) < load_codes(mask + at, left)) ^ invert, score, fill); });
-    if (bias && block.fills_first) each(add_bias);
+    if (bias && chunk.fills_first) each(add_bias);
     each([&](F32 score, Index at, int left) OCTAVO_ALWAYS {
       if (left < kLanes) score = select(first_lanes(left), score, never);
       store(scores + at, score);
@@ -39,7 +39,7 @@ OCTAVO_INLINE F32 mask_row(const SoftmaxBlock& block, Index row) {
     });
     greatest = max(max(max(x[0], x[1]), max(x[2], x[3])), greatest);
   });
-  for (Index at = (visible + kLanes - 1) / kLanes * kLanes; at < block.keys; at += kLanes) store(scores + at, never);
+  for (Index at = (visible + kLanes - 1) / kLanes * kLanes; at < chunk.keys; at += kLanes) store(scores + at, never);
   return greatest;
 }
 
@@ -66,34 +66,34 @@ OCTAVO_INLINE F32 exponentiate_row(float* scores, Index keys, float origin) {
   return total;
 }
 
-OCTAVO_INLINE void raise_greatest(const SoftmaxBlock& block, Index row, float score) {
-  if (block.first) {
-    block.greatest[row] = score;
-    block.total[row] = 0;
-  } else if (score > block.greatest[row]) {
-    const F32 shrink = exp(Bunch<1>{splat(block.greatest[row] - score)}).v[0];
-    float* context = block.context + row * block.context_stride;
-    for (Index at = 0; at < block.context_stride; at += kLanes) store(context + at, load(context + at) * shrink);
-    block.total[row] *= shrink.part[0][0];
-    block.greatest[row] = score;
+OCTAVO_INLINE void raise_greatest(const SoftmaxChunk& chunk, Index row, float score) {
+  if (chunk.first) {
+    chunk.greatest[row] = score;
+    chunk.total[row] = 0;
+  } else if (score > chunk.greatest[row]) {
+    const F32 shrink = exp(Bunch<1>{splat(chunk.greatest[row] - score)}).v[0];
+    float* context = chunk.context + row * chunk.context_stride;
+    for (Index at = 0; at < chunk.context_stride; at += kLanes) store(context + at, load(context + at) * shrink);
+    chunk.total[row] *= shrink.part[0][0];
+    chunk.greatest[row] = score;
   }
 }
 
-// A reduction across lanes is one long chain, so those of several rows get a loop of their own, where they overlap.
-void softmax_block(const SoftmaxBlock& arguments, Index rows) {
-  const SoftmaxBlock block = arguments;
+// A reduction across lanes has a long latency, so the reductions of several rows are run together, where they overlap.
+void softmax_chunk(const SoftmaxChunk& arguments, Index rows) {
+  const SoftmaxChunk chunk = arguments;
   constexpr int kTogether = 12;
   for (Index first = 0; first < rows; first += kTogether) {
     const int together = up_to(rows - first, kTogether);
     F32 lanes[kTogether];
-    for (int r = 0; r < together; ++r) lanes[r] = mask_row(block, first + r);
+    for (int r = 0; r < together; ++r) lanes[r] = mask_row(chunk, first + r);
     for (int r = 0; r < together; ++r)
-      raise_greatest(block, first + r, reduce(lanes[r], [](F32 a, F32 b) { return max(a, b); }));
+      raise_greatest(chunk, first + r, reduce(lanes[r], [](F32 a, F32 b) { return max(a, b); }));
     for (int r = 0; r < together; ++r) {
-      lanes[r] = exponentiate_row(block.scores + (first + r) * block.stride, block.keys,
-                                  origin_for(block.greatest[first + r]));
+      lanes[r] = exponentiate_row(chunk.scores + (first + r) * chunk.stride, chunk.keys,
+                                  origin_for(chunk.greatest[first + r]));
     }
-    for (int r = 0; r < together; ++r) block.total[first + r] += sum_lanes(lanes[r]);
+    for (int r = 0; r < together; ++r) chunk.total[first + r] += sum_lanes(lanes[r]);
   }
 }
 

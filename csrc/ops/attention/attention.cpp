@@ -1,14 +1,14 @@
-// Attention: softmax(scale * q k' + masks) v, on tensors that are read where they lie.
+// Attention: softmax(scale * q k' + masks) v, on tensors that are read in place.
 //
-// A task owns some queries of one head and walks the keys in blocks, keeping a running softmax. Only one small block
+// A task owns some queries of one head and walks the keys in chunks, keeping a running softmax. Only one small chunk
 // of scores exists at a time, so memory is linear in the length.
 #include "ops/attention/head_view.h"
 
 namespace octavo {
 namespace {
 
-constexpr Index kKeyBlock = 256;    // It fixes the order of the sums, so it must not depend on anything.
-constexpr Index kQueryBlock = 384;  // The most queries that share one packing of the keys.
+constexpr Index kKeyChunk = 256;    // It fixes the order of the sums, so it must not depend on anything.
+constexpr Index kQueryChunk = 384;  // The most queries that share one packing of the keys.
 constexpr Index kScoreRows = 24;    // Their scores stay in L1 between the two products.
 
 enum class Causal : uint8_t { kNo, kFromFirstKey, kFromLastKey };
@@ -16,8 +16,8 @@ enum class Causal : uint8_t { kNo, kFromFirstKey, kFromLastKey };
 struct Problem {
   HeadView q, k, v, bias, mask, out;
   Index batch, heads, queries, keys;
-  Index group;                  // Query heads for each head of k and v.
-  Index visible, visible_step;  // Query i sees its first visible + i * visible_step keys.
+  Index group;                    // Query heads for each head of k and v.
+  Index visible, visible_growth;  // Query i sees its first visible + i * visible_growth keys.
 };
 
 struct Settings {
@@ -51,10 +51,10 @@ class QueryTask {
         padded_width_(round_up(width_, kPanel)) {}
 
   void run() {
-    const Index most_keys = round_up(min_of(kKeyBlock, p_.keys), kPanel);
+    const Index most_keys = round_up(min_of(kKeyChunk, p_.keys), kPanel);
     const Index sizes[] = {
-        most_keys * depth_, most_keys * padded_width_, most_keys * kScoreRows, count_ * padded_width_, kQueryBlock,
-        kQueryBlock};
+        most_keys * depth_, most_keys * padded_width_, most_keys * kScoreRows, count_ * padded_width_, kQueryChunk,
+        kQueryChunk};
     float** const arrays[] = {&keys_, &values_, &scores_, &context_, &greatest_, &total_};
     Index floats = 0;
     for (const Index size : sizes) floats += size;
@@ -65,15 +65,15 @@ class QueryTask {
       *array = next;
       next += sizes[i++];
     }
-    for (Index key = 0; key < keys_seen_before(count_); key += kKeyBlock)
-      attend(key, min_of(kKeyBlock, keys_seen_before(count_) - key));
+    for (Index key = 0; key < keys_seen_before(count_); key += kKeyChunk)
+      attend(key, min_of(kKeyChunk, keys_seen_before(count_) - key));
     store();
   }
 
  private:
   // How many keys any of the task's first `rows` queries can see. At least one, so that every row gets a state.
   [[nodiscard]] Index keys_seen_before(Index rows) const {
-    return min_of(p_.keys, max_of(1, p_.visible + (first_ + rows - 1) * p_.visible_step));
+    return min_of(p_.keys, max_of(1, p_.visible + (first_ + rows - 1) * p_.visible_growth));
   }
 
   void attend(Index key, Index keys) {
@@ -99,14 +99,14 @@ class QueryTask {
                                 .depth = depth_,
                                 .results_in_cache = true};
       kernels.float_gemm(scores, store_to(scores_, stride, false), rows, round_up(seen, kPanel));
-      kernels.softmax_block(softmax_of(row, key, seen, stride), rows);
+      kernels.softmax_chunk(softmax_of(row, key, seen, stride), rows);
       weighted.depth = seen;
       kernels.float_gemm(weighted, store_to(context_ + row * padded_width_, padded_width_, key > 0), rows,
                          padded_width_);
     }
   }
 
-  [[nodiscard]] SoftmaxBlock softmax_of(Index row, Index key, Index keys, Index stride) const {
+  [[nodiscard]] SoftmaxChunk softmax_of(Index row, Index key, Index keys, Index stride) const {
     const Index query = first_ + row;
     return {.scores = scores_,
             .stride = stride,
@@ -119,8 +119,8 @@ class QueryTask {
             .fill = settings_.fill,
             .fills_where_true = settings_.fills_where_true,
             .fills_first = settings_.fills_first,
-            .visible = p_.visible + query * p_.visible_step - key,
-            .visible_step = p_.visible_step,
+            .visible = p_.visible + query * p_.visible_growth - key,
+            .visible_growth = p_.visible_growth,
             .first = key == 0,
             .greatest = greatest_ + row,
             .total = total_ + row,
@@ -181,16 +181,16 @@ class Attention {
     if (p.batch == 0 || p.heads == 0 || p.queries == 0 || p.v.sizes[kDepth] == 0) return {};
 
     p.visible = causal_ == Causal::kNo ? p.keys : causal_ == Causal::kFromFirstKey ? 1 : 1 + p.keys - p.queries;
-    p.visible_step = causal_ == Causal::kNo ? 0 : 1;
+    p.visible_growth = causal_ == Causal::kNo ? 0 : 1;
     if (p.queries == 1 && p.group > 1) treat_group_as_queries(p);
-    const Index block = queries_for_a_task(p, call.host.threads());
-    const Index blocks = ceil_div(p.queries, block);
+    const Index chunk = queries_for_a_task(p, call.host.threads());
+    const Index chunks = ceil_div(p.queries, chunk);
     const Index work =
-        max_of(min_of(p.queries, block), 8) * (p.keys + kPanel) * (p.q.sizes[kDepth] + p.v.sizes[kDepth]);
+        max_of(min_of(p.queries, chunk), 8) * (p.keys + kPanel) * (p.q.sizes[kDepth] + p.v.sizes[kDepth]);
     constexpr Index kTaskWork = Index{1} << 19;
-    call.for_rows(p.batch * p.heads * blocks, ceil_div(kTaskWork, work), [&](Index first, Index count) {
+    call.for_rows(p.batch * p.heads * chunks, ceil_div(kTaskWork, work), [&](Index first, Index count) {
       for (Index i = first; i < first + count; ++i) {
-        QueryTask(call, p, settings_, i / blocks / p.heads, i / blocks % p.heads, i % blocks * block, block).run();
+        QueryTask(call, p, settings_, i / chunks / p.heads, i / chunks % p.heads, i % chunks * chunk, chunk).run();
       }
     });
     return {};
@@ -253,13 +253,13 @@ class Attention {
     return {};
   }
 
-  // Smaller blocks pack the keys more often. They are for evening out the threads' work, and the smallest for threads
+  // Smaller chunks pack the keys more often. They are for evening out the threads' work, and the smallest for threads
   // that would have none.
   static Index queries_for_a_task(const Problem& p, Index threads) {
-    const auto tasks = [&](Index block) { return p.batch * p.heads * ceil_div(p.queries, block); };
-    Index block = threads > 1 && tasks(kQueryBlock) < 8 * threads ? kQueryBlock / 2 : kQueryBlock;
-    while (block > 2 * kScoreRows && tasks(block) < threads) block /= 2;
-    return block;
+    const auto tasks = [&](Index chunk) { return p.batch * p.heads * ceil_div(p.queries, chunk); };
+    Index chunk = threads > 1 && tasks(kQueryChunk) < 8 * threads ? kQueryChunk / 2 : kQueryChunk;
+    while (chunk > 2 * kScoreRows && tasks(chunk) < threads) chunk /= 2;
+    return chunk;
   }
 
   // When decoding, the heads that share keys become the rows of one product, so the cache is read once for them all.
@@ -271,7 +271,7 @@ class Attention {
     p.heads /= p.group;
     p.queries = p.group;
     p.group = 1;
-    p.visible_step = 0;
+    p.visible_growth = 0;
   }
 
   ViewRecipe q_, k_, v_;

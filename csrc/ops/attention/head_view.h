@@ -1,4 +1,4 @@
-// A tensor seen as [batch, head, token, depth] through strides, in place of the Transpose that would make it so.
+// A tensor seen as [batch, head, token, depth] through strides, so that no Transpose has to copy it.
 #pragma once
 
 #include "ops/core/operator.h"

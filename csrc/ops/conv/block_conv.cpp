@@ -1,8 +1,8 @@
 // BlockConv: a convolution of floats with channels last, for models that quantize only their weights. Each pixel's
 // channels are quantized block by block, and each tap of the weights is padded to whole blocks.
 #include "ops/conv/patches.h"
-#include "ops/core/blocking.h"
-#include "ops/core/chain.h"
+#include "ops/core/node_epilogue.h"
+#include "ops/core/regions.h"
 #include "ops/linear/blocks.h"
 
 namespace octavo {
@@ -15,16 +15,16 @@ class BlockConv {
   static constexpr Product kProduct = Product::kBlockWeights;
 
   explicit BlockConv(Attributes& attributes)
-      : chain_(read_chain(attributes)), filter_(attributes), format_(attributes) {
+      : epilogue_(read_epilogue(attributes)), filter_(attributes), format_(attributes) {
     if (filter_.groups != 1) attributes.report(fail("this operator has no groups"));
   }
 
   Status run(Call& call) const {
     const Window& window = filter_.window;
     const Index taps = window.kernel[kHeight] * window.kernel[kWidth],
-                channels = round_up(filter_.channels, format_.step());
+                channels = round_up(filter_.channels, format_.activation_block());
     Placement placed[2];
-    BoundChain output;
+    BoundEpilogue output;
     OCTAVO_TRY(call.expect(0, Type::kFloat));
     OCTAVO_TRY(window.place(call, 0, placed));
     const ImageShape image = ImageShape::of(call[0].shape);
@@ -32,7 +32,7 @@ class BlockConv {
       return fail("x has ", image.channels, " channels, but the weights take ", filter_.channels);
     OCTAVO_TRY(format_.check(call, filter_.group_panels(), taps * channels));
     const ImageShape result{image.batch, {placed[kHeight].count, placed[kWidth].count}, filter_.columns};
-    OCTAVO_TRY(output.bind(call, chain_, BlockFormat::kFirstOperand, 0, result.as_rank(call[0].shape.rank)));
+    OCTAVO_TRY(output.bind(call, epilogue_, BlockFormat::kFirstOperand, 0, result.as_rank(call[0].shape.rank)));
     if (image.batch == 0) return {};
 
     const ImageShape padded{image.batch,
@@ -53,16 +53,16 @@ class BlockConv {
     }
     quantize(call, image, padded, placed, codes);
 
-    const Blocking blocking = choose_blocking(call, {rows, filter_.columns, taps * channels});
-    const Index across = ceil_div(filter_.columns, blocking.columns);
-    call.for_tasks(ceil_div(rows, blocking.rows) * across, [&](Index task) {
-      const Index row = task / across * blocking.rows, height = min_of(blocking.rows, rows - row),
-                  column = task % across * blocking.columns;
-      Index offsets[kMostBlockRows];
+    const RegionSize region = choose_regions(call, {rows, filter_.columns, taps * channels});
+    const Index across = ceil_div(filter_.columns, region.columns);
+    call.for_tasks(ceil_div(rows, region.rows) * across, [&](Index task) {
+      const Index row = task / across * region.rows, height = min_of(region.rows, rows - row),
+                  column = task % across * region.columns;
+      Index offsets[kMostRegionRows];
       window.locate(placed, padded, row, height, offsets);
       codes.multiply(call, {nullptr, 0, offsets, tap_offsets, taps, channels}, 0,
                      format_.weights(call, taps * channels, column), BlockFormat::bias(call, column),
-                     output.at(row, column), height, min_of(blocking.columns, filter_.columns - column));
+                     output.at(row, column), height, min_of(region.columns, filter_.columns - column));
     });
     return {};
   }
@@ -88,7 +88,7 @@ class BlockConv {
     });
   }
 
-  Chain chain_;
+  NodeEpilogue epilogue_;
   Filter filter_;
   BlockFormat format_;
 };

@@ -44,34 +44,34 @@ void CodeImage::fill(Index sample, Index pixels, uint8_t* to) const {
   for (Index pixel = 1; pixel < pixels; ++pixel) __builtin_memcpy(to + pixel * channels, to, channels);
 }
 
-void CodeImage::convert(const Call& call, Index sample, Index first, Index step, Index pixels, uint8_t* to) const {
+void CodeImage::convert(const Call& call, Index sample, Index first, Index spacing, Index pixels, uint8_t* to) const {
   const Index channels = shape_.channels, start = (sample * shape_.pixels() + first) * channels;
-  const Index runs = step == 1 ? 1 : pixels, length = step == 1 ? pixels * channels : channels;
+  const Index runs = spacing == 1 ? 1 : pixels, length = spacing == 1 ? pixels * channels : channels;
   if (!is_dynamic())
-    return call.kernels.copy_codes(x_->as<uint8_t>() + start, step * channels, runs, length, flip_for(x_->type), to,
+    return call.kernels.copy_codes(x_->as<uint8_t>() + start, spacing * channels, runs, length, flip_for(x_->type), to,
                                    channels);
   for (Index run = 0; run < runs; ++run) {
-    call.kernels.quantize_fitted(x_->as<float>() + start + run * step * channels, length, grids_[sample],
+    call.kernels.quantize_fitted(x_->as<float>() + start + run * spacing * channels, length, grids_[sample],
                                  to + run * channels);
   }
 }
 
-void CodeImage::copy(const Call& call, const Region& region, Index phases, uint8_t* to) const {
-  const Index width = shape_.size[kWidth], channels = shape_.channels, slots = ceil_div(region.width, phases);
+void CodeImage::copy(const Call& call, const Rectangle& rectangle, Index phases, uint8_t* to) const {
+  const Index width = shape_.size[kWidth], channels = shape_.channels, slots = ceil_div(rectangle.width, phases);
   for (Index phase = 0; phase < phases; ++phase) {
-    const Index left = region.left + phase;
+    const Index left = rectangle.left + phase;
     const Index first = min_of(slots, ceil_div(max_of(0, -left), phases));
     const Index end = max_of(first, min_of(slots, ceil_div(max_of(0, width - left), phases)));
-    for (Index line = 0; line < region.lines; ++line) {
+    for (Index line = 0; line < rectangle.lines; ++line) {
       uint8_t* out = to + (line * phases + phase) * slots * channels;
-      const Index y = region.top + line;
+      const Index y = rectangle.top + line;
       if (y < 0 || y >= shape_.size[kHeight] || first == end) {
-        fill(region.sample, slots, out);
+        fill(rectangle.sample, slots, out);
         continue;
       }
-      fill(region.sample, first, out);
-      convert(call, region.sample, y * width + left + first * phases, phases, end - first, out + first * channels);
-      fill(region.sample, slots - end, out + end * channels);
+      fill(rectangle.sample, first, out);
+      convert(call, rectangle.sample, y * width + left + first * phases, phases, end - first, out + first * channels);
+      fill(rectangle.sample, slots - end, out + end * channels);
     }
   }
 }

@@ -7,7 +7,7 @@
 namespace octavo {
 
 // A rectangle of one sample, which may reach into the padding.
-struct Region {
+struct Rectangle {
   Index sample;
   Index top, lines;
   Index left, width;
@@ -28,11 +28,11 @@ class CodeImage {
   [[nodiscard]] const uint8_t* channel_zeros() const { return channel_zeros_; }
 
   // Writes [lines][phases][ceil(width / phases)][channels]: pixel i of a line goes to phase i % phases.
-  void copy(const Call& call, const Region& region, Index phases, uint8_t* to) const;
+  void copy(const Call& call, const Rectangle& rectangle, Index phases, uint8_t* to) const;
 
  private:
   void fill(Index sample, Index pixels, uint8_t* to) const;
-  void convert(const Call& call, Index sample, Index first, Index step, Index pixels, uint8_t* to) const;
+  void convert(const Call& call, Index sample, Index first, Index spacing, Index pixels, uint8_t* to) const;
 
   const Tensor* x_ = nullptr;
   ImageShape shape_{};

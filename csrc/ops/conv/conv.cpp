@@ -1,7 +1,7 @@
 // Conv: an int8 convolution in 1-D or 2-D with channels last, on the GEMM tile.
 #include "ops/conv/patches.h"
-#include "ops/core/blocking.h"
-#include "ops/core/chain.h"
+#include "ops/core/node_epilogue.h"
+#include "ops/core/regions.h"
 #include "ops/linear/int8_weights.h"
 
 namespace octavo {
@@ -14,44 +14,44 @@ class Conv {
   static constexpr Product kProduct = Product::kInt8Weights;
   enum Input : uint8_t { kX, kWeight = 3, kOperands = kWeight + Int8Weights::kInputCount };
 
-  explicit Conv(Attributes& attributes) : chain_(read_chain(attributes)), filter_(attributes) {}
+  explicit Conv(Attributes& attributes) : epilogue_(read_epilogue(attributes)), filter_(attributes) {}
 
   Status run(Call& call) const {
     Placement placed[2];
     CodeImage image;
     Int8Weights weights;
-    BoundChain output;
+    BoundEpilogue output;
     OCTAVO_TRY(filter_.window.place(call, kX, placed));
     OCTAVO_TRY(image.bind(call, filter_.channels));
     OCTAVO_TRY(weights.bind(call, kWeight, filter_.groups * filter_.group_panels(), filter_.quads(), true));
     const ImageShape result{image.shape().batch, {placed[kHeight].count, placed[kWidth].count}, filter_.columns};
-    OCTAVO_TRY(output.bind(call, chain_, kOperands, 0, result.as_rank(call[kX].shape.rank)));
+    OCTAVO_TRY(output.bind(call, epilogue_, kOperands, 0, result.as_rank(call[kX].shape.rank)));
 
     Patches patches(call, filter_, image, placed);
     if (result.batch == 0 || !image.find_grids(call) || !patches.prepare(weights.has_zeros())) return {};
 
-    // Samples that share a grid share blocks too.
+    // Samples that share a grid can share a region too.
     const Index runs = image.is_dynamic() ? result.batch : 1, rows = result.batch / runs * result.pixels();
     const Index columns = filter_.group_columns();
-    const Blocking blocking =
-        choose_blocking(call, {rows, columns, filter_.quads() * kQuad, runs * filter_.groups, /*is_int8=*/true});
-    const Index down = ceil_div(rows, blocking.rows), in_group = ceil_div(columns, blocking.columns);
+    const RegionSize region =
+        choose_regions(call, {rows, columns, filter_.quads() * kQuad, runs * filter_.groups, /*is_int8=*/true});
+    const Index down = ceil_div(rows, region.rows), in_group = ceil_div(columns, region.columns);
     const Index across = filter_.groups * in_group;
     call.for_tasks(runs * down * across, [&](Index task) {
-      const Index local = task / across % down * blocking.rows, row = task / across / down * rows + local;
-      const Index group = task % across / in_group, column = task % in_group * blocking.columns;
-      const Index height = min_of(blocking.rows, rows - local);
-      Index offsets[kMostBlockRows];
+      const Index local = task / across % down * region.rows, row = task / across / down * rows + local;
+      const Index group = task % across / in_group, column = task % in_group * region.columns;
+      const Index height = min_of(region.rows, rows - local);
+      Index offsets[kMostRegionRows];
       const Int8Product product =
           weights.times(patches.rows(row, height, group, offsets), group * filter_.group_panels() * kPanel + column);
       call.kernels.int8_gemm(product, output.at(row, group * columns + column), height,
-                             min_of(blocking.columns, columns - column));
+                             min_of(region.columns, columns - column));
     });
     return {};
   }
 
  private:
-  Chain chain_;
+  NodeEpilogue epilogue_;
   Filter filter_;
 };
 

@@ -3,7 +3,7 @@
 // Each task pads the band that it needs, which then lies in its cache. A stride across is taken out in the same copy,
 // by sorting a line's pixels into phases, so that every tap reads a flat run.
 #include "ops/conv/code_image.h"
-#include "ops/core/chain.h"
+#include "ops/core/node_epilogue.h"
 #include "ops/linear/int8_weights.h"
 #include "ops/quantize/code_matrix.h"
 
@@ -18,7 +18,7 @@ class DepthwiseConv {
   enum Input : uint8_t { kX, kWeight = 3, kScales, kSums, kZeros, kBias, kOperands };
 
   explicit DepthwiseConv(Attributes& attributes)
-      : chain_(read_chain(attributes)),
+      : epilogue_(read_epilogue(attributes)),
         window_(attributes),
         channels_(attributes.integer("channels", 1, kMaxSize / 2)) {
     if (window_.rounds_up) attributes.report(fail("a convolution has no attribute 'ceil_mode'"));
@@ -27,21 +27,21 @@ class DepthwiseConv {
   Status run(Call& call) const {
     Placement placed[2];
     CodeImage image;
-    BoundChain output;
+    BoundEpilogue output;
     const Index taps = window_.kernel[kHeight] * window_.kernel[kWidth], wrapped = channels_ + kChannelWrap;
     OCTAVO_TRY(window_.place(call, kX, placed));
     OCTAVO_TRY(image.bind(call, channels_, true));
     OCTAVO_TRY(call.expect(kWeight, Type::kInt8, {ceil_div(taps, kQuad), wrapped, kQuad}));
     OCTAVO_TRY(Int8Weights::check_columns(call, kWeight, wrapped, true));
     const ImageShape result{image.shape().batch, {placed[kHeight].count, placed[kWidth].count}, channels_};
-    OCTAVO_TRY(output.bind(call, chain_, kOperands, 0, result.as_rank(call[kX].shape.rank), true));
+    OCTAVO_TRY(output.bind(call, epilogue_, kOperands, 0, result.as_rank(call[kX].shape.rank), true));
     if (result.batch == 0 || !image.find_grids(call)) return {};
 
     const bool slides = window_.kernel[kHeight] == 3 && taps == 9 && window_.dilations[kHeight] == 1;
     DepthwiseProduct product{};
     product.taps = taps;
     product.channels = channels_;
-    product.lines_for_a_row = slides ? static_cast<int>(window_.strides[kHeight]) : 0;
+    product.vertical_stride = slides ? static_cast<int>(window_.strides[kHeight]) : 0;
     product.weights = call[kWeight].as<int8_t>();
     product.channel_scales = call[kScales].as<float>();
     product.channel_sums = call[kSums].as<int32_t>();
@@ -58,20 +58,20 @@ class DepthwiseConv {
       product.channel_sums = sums;
     }
 
-    // Bands are tall enough that the lines which neighbours both copy are a small part.
+    // Adjacent bands both copy the lines between them, so a band is tall enough to make those a small part.
     constexpr Index kBandBytes = Index{64} * 1024, kLineBytes = Index{16} * 1024;
     const Index height = result.size[kHeight], width = result.size[kWidth];
     const Index across = ceil_div(width, max_of(4 * window_.reach(kWidth), kLineBytes / channels_)),
                 pixels = ceil_div(width, across);
     // A sliding window starts again in each band, so it takes taller ones. Threads share even a small image.
-    const Index tallest = max_of(product.lines_for_a_row == 1 ? 16 : 0, kBandBytes / (pixels * channels_));
+    const Index tallest = max_of(product.vertical_stride == 1 ? 16 : 0, kBandBytes / (pixels * channels_));
     const Index shared =
         max_of(ceil_div(height * result.batch * across, call.host.threads()), rows_per_task(pixels * channels_) / 2);
     const Index most = max_of(2 * window_.reach(kHeight), min_of(tallest, shared));
     const Index lines = round_up(call.even_grain(height, most), slides ? 1 : 4), down = ceil_div(height, lines);
     call.for_tasks(result.batch * down * across, [&](Index task) {
       const Index sample = task / across / down, y = task / across % down * lines, x = task % across * pixels;
-      const Region band{sample, y, min_of(lines, height - y), x, min_of(pixels, width - x)};
+      const Rectangle band{sample, y, min_of(lines, height - y), x, min_of(pixels, width - x)};
       if (band.width > 0)
         run_band(call, image, placed, band, product, output.spaced((sample * height + y) * width + x, 0, width));
     });
@@ -79,12 +79,12 @@ class DepthwiseConv {
   }
 
  private:
-  void run_band(Call& call, const CodeImage& image, const Placement (&placed)[2], const Region& band,
+  void run_band(Call& call, const CodeImage& image, const Placement (&placed)[2], const Rectangle& band,
                 DepthwiseProduct product, const Epilogue& epilogue) const {
     const Window& w = window_;
-    const Region input{band.sample, band.top * w.strides[kHeight] - placed[kHeight].before,
-                       w.extent(kHeight, band.lines), band.left * w.strides[kWidth] - placed[kWidth].before,
-                       w.extent(kWidth, band.width)};
+    const Rectangle input{band.sample, band.top * w.strides[kHeight] - placed[kHeight].before,
+                          w.extent(kHeight, band.lines), band.left * w.strides[kWidth] - placed[kWidth].before,
+                          w.extent(kWidth, band.width)};
     const Index phases = w.strides[kWidth], slots = ceil_div(input.width, phases);
     Lease code_scratch, offset_scratch;
     auto* codes =
@@ -105,7 +105,7 @@ class DepthwiseConv {
     call.kernels.depthwise(product, epilogue, band.lines, band.width * channels_);
   }
 
-  Chain chain_;
+  NodeEpilogue epilogue_;
   Window window_;
   Index channels_;
 };

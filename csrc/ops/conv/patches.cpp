@@ -48,9 +48,9 @@ bool Patches::pad() {
               across = ceil_div(width_, pixels);
   call_.for_tasks(shape.batch * down * across, [&](Index task) {
     const Index sample = task / (down * across), y = task / across % down * lines, x = task % across * pixels;
-    const Region region{sample, y - placed_[kHeight].before, min_of(lines, height_ - y), x - placed_[kWidth].before,
-                        min_of(pixels, width_ - x)};
-    image_.copy(call_, region, 1, codes + (sample * height_ + y) * line_bytes + x * shape.channels);
+    const Rectangle rectangle{sample, y - placed_[kHeight].before, min_of(lines, height_ - y),
+                              x - placed_[kWidth].before, min_of(pixels, width_ - x)};
+    image_.copy(call_, rectangle, 1, codes + (sample * height_ + y) * line_bytes + x * shape.channels);
   });
   codes_ = codes;
   return true;
@@ -60,9 +60,9 @@ bool Patches::sum() {
   const Index total = image_.shape().batch * placed_[kHeight].count * placed_[kWidth].count;
   auto* sums = sum_scratch_.take<int32_t>(call_, total * filter_.groups);
   if (!sums) return false;
-  const Index grain = min_of(kMostBlockRows, rows_per_task(filter_.quads() * filter_.groups));
+  const Index grain = min_of(kMostRegionRows, rows_per_task(filter_.quads() * filter_.groups));
   call_.for_ranges(total, grain, [&](Index row, Index count) {
-    Index offsets[kMostBlockRows];
+    Index offsets[kMostRegionRows];
     for (Index group = 0; group < filter_.groups; ++group) {
       call_.kernels.sum_rows(rows(row, count, group, offsets).left, count, sums + group * total + row);
     }
@@ -71,7 +71,7 @@ bool Patches::sum() {
   return true;
 }
 
-Int8Product Patches::rows(Index row, Index rows, Index group, Index (&offsets)[kMostBlockRows]) const {
+Int8Product Patches::rows(Index row, Index rows, Index group, Index (&offsets)[kMostRegionRows]) const {
   const Index down = placed_[kHeight].count, across = placed_[kWidth].count, channels = filter_.channels;
   const Index sample = row / (down * across);
   Int8Product product{};

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ops/conv/code_image.h"
-#include "ops/core/blocking.h"
+#include "ops/core/regions.h"
 
 namespace octavo {
 
@@ -35,7 +35,7 @@ class Patches {
 
   // The left side for `rows` positions from `row` on, counted through the batch. They must share a grid.
   // `offsets` is room for the product to use.
-  [[nodiscard]] Int8Product rows(Index row, Index rows, Index group, Index (&offsets)[kMostBlockRows]) const;
+  [[nodiscard]] Int8Product rows(Index row, Index rows, Index group, Index (&offsets)[kMostRegionRows]) const;
 
  private:
   bool pad();

@@ -106,8 +106,8 @@ class Call {
   void for_ranges(Index total, Index grain, const Body& body) {
     for_tasks(ceil_div(total, grain), [&](Index task) { body(task * grain, min_of(grain, total - task * grain)); });
   }
-  // The same on ranges of about `grain`, with as many rows for one thread as for another. Each then keeps its rows from
-  // layer to layer. A little more than one range is not worth a second thread.
+  // The same on ranges of about `grain`, sized so that the threads get equal shares. A thread then tends to get the
+  // same rows in consecutive layers, and finds them in its cache. Fewer than 1.5 ranges of rows make one task.
   template <class Body>
   void for_rows(Index rows, Index grain, const Body& body) {
     for_ranges(rows, rows - grain < grain / 2 ? 2 * grain : even_grain(rows, grain), body);

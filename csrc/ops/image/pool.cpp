@@ -20,8 +20,8 @@ class WindowTaps {
     for (const int axis : {kHeight, kWidth}) {
       // Dilated taps can straddle a small image at any position. Others can only miss it at the ends.
       const Index last = placed[axis].count - 1,
-                  step = window_.dilations[axis] > image.size[axis] ? 1 : max_of(last, 1);
-      for (Index position = 0; position <= last; position += step) {
+                  skip = window_.dilations[axis] > image.size[axis] ? 1 : max_of(last, 1);
+      for (Index position = 0; position <= last; position += skip) {
         if (at(image, placed, axis, position).count < 1) return fail("a window lies wholly in the padding");
       }
     }
@@ -31,14 +31,14 @@ class WindowTaps {
   [[nodiscard]] Taps at(const ImageShape& image, const Placement (&placed)[2], int axis, Index position) const {
     const Index size = image.size[axis];
     if (global_) return {0, 1, size, 1 / static_cast<float>(size), 1 / static_cast<float>(size)};
-    const Index step = window_.dilations[axis], start = position * window_.strides[axis] - placed[axis].before;
+    const Index dilation = window_.dilations[axis], start = position * window_.strides[axis] - placed[axis].before;
     const auto taps_before = [&](Index end) {
-      return min_of(window_.kernel[axis], ceil_div(max_of(0, end - start), step));
+      return min_of(window_.kernel[axis], ceil_div(max_of(0, end - start), dilation));
     };
     const Index skipped = taps_before(0), count = taps_before(size) - skipped;
     const float weight =
         1 / static_cast<float>(max_of(1, counts_padding_ ? taps_before(size + placed[axis].after) : count));
-    return {start + skipped * step, step, count, weight, weight};
+    return {start + skipped * dilation, dilation, count, weight, weight};
   }
 
  private:
@@ -76,15 +76,15 @@ class AveragePool {
   static constexpr const char* kInputs[] = {"x", "x_scale", "x_zero", OCTAVO_OPERAND_NAMES};
   static constexpr int kOperands = 3;
 
-  explicit AveragePool(Attributes& attributes) : chain_(read_chain(attributes)), taps_(attributes) {}
+  explicit AveragePool(Attributes& attributes) : epilogue_(read_epilogue(attributes)), taps_(attributes) {}
 
   Status run(Call& call) const {
     Placement placed[2];
-    BoundChain output;
+    BoundEpilogue output;
     OCTAVO_TRY(Resampler::check(call, true));
     OCTAVO_TRY(taps_.place(call, placed));
     Resampler resampler(call, placed[kHeight].count, placed[kWidth].count);
-    OCTAVO_TRY(output.bind(call, chain_, kOperands, 0, resampler.shape(), true));
+    OCTAVO_TRY(output.bind(call, epilogue_, kOperands, 0, resampler.shape(), true));
     const ImageShape image = ImageShape::of(call[0].shape);
     if (resampler.plan([&](int axis, Index position) { return taps_.at(image, placed, axis, position); }))
       resampler.mix(output);
@@ -92,7 +92,7 @@ class AveragePool {
   }
 
  private:
-  Chain chain_;
+  NodeEpilogue epilogue_;
   WindowTaps taps_;
 };
 

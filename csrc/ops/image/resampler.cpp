@@ -24,7 +24,7 @@ Index Resampler::lines_per_task() const {
   return rows_per_task((taps_[kHeight]->count * image_.size[kWidth] + result_.size[kWidth]) * image_.channels);
 }
 
-void Resampler::mix(const BoundChain& output) const {
+void Resampler::mix(const BoundEpilogue& output) const {
   const Index height = result_.size[kHeight], width = result_.size[kWidth], channels = image_.channels;
   const bool are_codes = call_[0].type == Type::kUint8;
   const float scale = are_codes ? *call_[1].as<float>() : 1;

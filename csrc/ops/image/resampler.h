@@ -1,7 +1,7 @@
 // What pooling and resizing share: each result is a mix, or the greatest, of some lines and then of some pixels.
 #pragma once
 
-#include "ops/core/chain.h"
+#include "ops/core/node_epilogue.h"
 #include "ops/image/window.h"
 
 namespace octavo {
@@ -30,7 +30,7 @@ class Resampler {
     return true;
   }
 
-  void mix(const BoundChain& output) const;
+  void mix(const BoundEpilogue& output) const;
   void take_greatest(uint8_t* out) const;
 
  private:

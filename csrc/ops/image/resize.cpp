@@ -95,15 +95,15 @@ class ResizeLinear {
   static constexpr const char* kInputs[] = {"x", "x_scale", "x_zero", "sizes", OCTAVO_OPERAND_NAMES};
   enum Input : uint8_t { kSizes = 3, kOperands };
 
-  explicit ResizeLinear(Attributes& attributes) : chain_(read_chain(attributes)), geometry_(attributes) {}
+  explicit ResizeLinear(Attributes& attributes) : epilogue_(read_epilogue(attributes)), geometry_(attributes) {}
 
   Status run(Call& call) const {
     Stretch stretch[2];
-    BoundChain output;
+    BoundEpilogue output;
     OCTAVO_TRY(Resampler::check(call, true));
     OCTAVO_TRY(geometry_.measure(call, kSizes, stretch));
     Resampler resampler(call, stretch[kHeight].to, stretch[kWidth].to);
-    OCTAVO_TRY(output.bind(call, chain_, kOperands, 0, resampler.shape(), true));
+    OCTAVO_TRY(output.bind(call, epilogue_, kOperands, 0, resampler.shape(), true));
     const auto taps_of = [&](int axis, Index position) {
       const float at = geometry_.source(stretch[axis], position);
       const Index below = min_of(static_cast<Index>(at), stretch[axis].from - 1);
@@ -115,7 +115,7 @@ class ResizeLinear {
   }
 
  private:
-  Chain chain_;
+  NodeEpilogue epilogue_;
   Geometry geometry_;
 };
 

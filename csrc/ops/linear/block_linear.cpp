@@ -18,7 +18,7 @@ class BlockLinear {
   }
 
   Status run(Call& call) const {
-    BoundChain outputs[kMaxChains];
+    BoundEpilogue outputs[kMaxProjections];
     OCTAVO_TRY(call.expect(0, Type::kFloat));
     OCTAVO_TRY(projections_.check_input(call, 0));
     OCTAVO_TRY(format_.check(call, projections_.panels(), padded_depth()));
@@ -28,9 +28,9 @@ class BlockLinear {
   }
 
  private:
-  [[nodiscard]] Index padded_depth() const { return round_up(projections_.depth(), format_.step()); }
+  [[nodiscard]] Index padded_depth() const { return round_up(projections_.depth(), format_.activation_block()); }
 
-  void multiply_codes(Call& call, const BoundChain (&outputs)[kMaxChains]) const {
+  void multiply_codes(Call& call, const BoundEpilogue (&outputs)[kMaxProjections]) const {
     const Index rows = call[0].shape.rows(), depth = projections_.depth(), padded = padded_depth();
     BlockCodes codes;
     if (!codes.reserve(call, checked_product({rows, padded}), rows, format_)) return;
@@ -47,7 +47,7 @@ class BlockLinear {
                      });
   }
 
-  void multiply_floats(Call& call, const BoundChain (&outputs)[kMaxChains]) const {
+  void multiply_floats(Call& call, const BoundEpilogue (&outputs)[kMaxProjections]) const {
     const Index depth = projections_.depth(), padded = padded_depth();
     projections_.run(call, outputs, {call[0].shape.rows(), projections_.columns(), depth * size_of(Type::kFloat)},
                      [&](Index row, Index height, Index column, Index columns, const Epilogue& epilogue) {

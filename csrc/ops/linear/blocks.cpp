@@ -4,9 +4,9 @@ namespace octavo {
 
 BlockFormat::BlockFormat(Attributes& attributes)
     : bits_(static_cast<int>(attributes.integer("bits", 4, 8))),
-      step_(attributes.integer("step", kMinActivationBlock, kMaxActivationBlock)),
+      activation_block_(attributes.integer("step", kMinActivationBlock, kMaxActivationBlock)),
       block_(attributes.integer("block", kMinActivationBlock, kMaxSize)) {
-  if (bits_ % 4 != 0 || (step_ & (step_ - 1)) != 0 || block_ % step_ != 0) {
+  if (bits_ % 4 != 0 || (activation_block_ & (activation_block_ - 1)) != 0 || block_ % activation_block_ != 0) {
     attributes.report(fail("attribute 'bits' must be 4 or 8, 'step' 16, 32 or 64, and 'block' a multiple of 'step'"));
   }
 }
@@ -39,9 +39,9 @@ bool BlockCodes::reserve(Call& call, Index count, Index rows, const BlockFormat&
   const bool widens = call.kernels.prepares_rows && format.bits() == 8 && rows > kDecodeRows;
   codes_ = code_scratch_.take<uint8_t>(call, checked_product({count, widens ? 3 : 1}));
   if (!codes_) return false;
-  const Index blocks = count / format.step();
-  grids_ = {format.step(), scale_scratch_.take<float>(call, blocks), zero_scratch_.take<int32_t>(call, 2 * blocks),
-            nullptr, widens ? count : 0};
+  const Index blocks = count / format.activation_block();
+  grids_ = {format.activation_block(), scale_scratch_.take<float>(call, blocks),
+            zero_scratch_.take<int32_t>(call, 2 * blocks), nullptr, widens ? count : 0};
   if (!grids_.scales || !grids_.zeros) return false;
   if (format.needs_sums(call)) grids_.sums = grids_.zeros + blocks;
   return true;

@@ -14,8 +14,8 @@ class BlockFormat {
 
   explicit BlockFormat(Attributes& attributes);
 
-  // The activations' block, to which the depth of a row, or of each tap, is padded.
-  [[nodiscard]] Index step() const { return step_; }
+  // The attribute `step`. The depth of a row, or of each tap, is padded to a multiple of it.
+  [[nodiscard]] Index activation_block() const { return activation_block_; }
   [[nodiscard]] int bits() const { return bits_; }
   Status check(const Call& call, Index panels, Index depth) const;
   [[nodiscard]] bool needs_sums(const Call& call) const { return bits_ == 8 && call[kFirstInput + 2]; }
@@ -25,7 +25,7 @@ class BlockFormat {
 
  private:
   int bits_;
-  Index step_, block_;
+  Index activation_block_, block_;
 };
 
 class BlockCodes {

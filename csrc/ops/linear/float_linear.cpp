@@ -17,7 +17,7 @@ class FloatLinear {
 
   Status run(Call& call) const {
     const Index depth = projections_.depth();
-    BoundChain outputs[kMaxChains];
+    BoundEpilogue outputs[kMaxProjections];
     OCTAVO_TRY(call.expect(kX, Type::kFloat));
     OCTAVO_TRY(projections_.check_input(call, kX));
     OCTAVO_TRY(call.expect(kWeight, Type::kFloat, {projections_.panels(), depth, kPanel}));

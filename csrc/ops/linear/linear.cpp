@@ -18,7 +18,7 @@ class Linear {
   Status run(Call& call) const {
     const bool scaled = !projections_.stores_sums();
     Int8Weights weights;
-    BoundChain outputs[kMaxChains];
+    BoundEpilogue outputs[kMaxProjections];
     OCTAVO_TRY(projections_.check_input(call, kX));
     OCTAVO_TRY(CodeMatrix::check(call, kX, scaled));
     OCTAVO_TRY(weights.bind(call, kWeight, projections_.panels(), ceil_div(projections_.depth(), kQuad), scaled));
@@ -27,7 +27,7 @@ class Linear {
     CodeMatrix left;
     if (projections_.panels() == 0 || !left.prepare(call, kX, weights.has_zeros())) return {};
     ProductSize size{call[kX].shape.rows(), projections_.columns(), projections_.depth(), 1, /*is_int8=*/true};
-    size.by_rows = waits_for_stores(size);
+    size.by_rows = is_bound_by_stores(size);
     projections_.run(call, outputs, size,
                      [&](Index row, Index rows, Index column, Index columns, const Epilogue& epilogue) {
                        call.kernels.int8_gemm(weights.times(left.from_row(row), column), epilogue, rows, columns);
@@ -36,8 +36,9 @@ class Linear {
   }
 
  private:
-  // Long rows of floats that overflow the caches, from a product that takes no time.
-  [[nodiscard]] bool waits_for_stores(const ProductSize& size) const {
+  // Whether storing the results takes longer than computing them: the depth is small, and the results are long rows of
+  // floats that overflow the caches.
+  [[nodiscard]] bool is_bound_by_stores(const ProductSize& size) const {
     constexpr Index kMostDepth = 32, kFewestColumns = 512, kFewestResults = Index{1} << 21;
     return !projections_.stores_codes() && size.depth_bytes <= kMostDepth && size.columns >= kFewestColumns &&
            size.rows >= kFewestResults / size.columns;

@@ -1,8 +1,8 @@
 // MatMul: a product of two activations, both float or both 8-bit, with NumPy's broadcasting.
 //
 // Each task packs the columns of `b` that it needs. Where one `b` serves a whole batch, the batch folds into the rows.
-#include "ops/core/blocking.h"
-#include "ops/core/chain.h"
+#include "ops/core/node_epilogue.h"
+#include "ops/core/regions.h"
 #include "ops/quantize/code_matrix.h"
 
 namespace octavo {
@@ -16,7 +16,7 @@ class MatMul {
   enum Input : uint8_t { kA, kAScale, kAZero, kB, kBScale, kBZero, kOperands };
 
   explicit MatMul(Attributes& attributes)
-      : chain_(read_chain(attributes)), transposed_(attributes.flag("transpose_b")) {}
+      : epilogue_(read_epilogue(attributes)), transposed_(attributes.flag("transpose_b")) {}
 
   Status run(Call& call) const {
     OCTAVO_TRY(call[kB].type == Type::kFloat ? call.expect(kA, Type::kFloat) : check_codes(call));
@@ -32,8 +32,8 @@ class MatMul {
     Shape shape = batch;
     shape.dims[shape.rank++] = a.from_end(1);
     shape.dims[shape.rank++] = columns;
-    BoundChain output;
-    OCTAVO_TRY(output.bind(call, chain_, kOperands, 0, shape));
+    BoundEpilogue output;
+    OCTAVO_TRY(output.bind(call, epilogue_, kOperands, 0, shape));
     if (shape.size() == 0) return {};
 
     Lease dequantized[2];
@@ -49,18 +49,18 @@ class MatMul {
     const bool folds = b_batch.size() == 1;
     const Index rows = folds ? a.rows() : a.from_end(1), item = size_of(call[kB].type);
     const Index matrices = folds ? 1 : batch.size();
-    Blocking blocking = choose_blocking(call, {rows, columns, depth * item, matrices});
+    RegionSize region = choose_regions(call, {rows, columns, depth * item, matrices});
     // Packing costs as much as a few dozen rows, so share it among more of them, while every thread has work.
-    const Index tasks = matrices * ceil_div(rows, blocking.rows) * ceil_div(columns, blocking.columns);
-    blocking.rows = min_of(rows, blocking.rows * min_of(4, ceil_div(tasks, Index{4} * call.host.threads())));
-    const Index down = ceil_div(rows, blocking.rows), across = ceil_div(columns, blocking.columns);
+    const Index tasks = matrices * ceil_div(rows, region.rows) * ceil_div(columns, region.columns);
+    region.rows = min_of(rows, region.rows * min_of(4, ceil_div(tasks, Index{4} * call.host.threads())));
+    const Index down = ceil_div(rows, region.rows), across = ceil_div(columns, region.columns);
     call.for_tasks(matrices * down * across, [&](Index task) {
-      const Index matrix = task / (down * across), row = task / across % down * blocking.rows;
-      const Index column = task % across * blocking.columns, height = min_of(blocking.rows, rows - row);
+      const Index matrix = task / (down * across), row = task / across % down * region.rows;
+      const Index column = task % across * region.columns, height = min_of(region.rows, rows - row);
       const Index a_row = (folds ? 0 : broadcast_source(a_batch, batch, matrix) * rows) + row;
       const Index depth_stride = transposed_ ? 1 : columns, column_stride = transposed_ ? depth : 1;
       const Index b_start = broadcast_source(b_batch, batch, matrix) * depth * columns + column * column_stride;
-      const Unpacked right{call[kB].as<char>() + b_start * item, depth, min_of(blocking.columns, columns - column),
+      const Unpacked right{call[kB].as<char>() + b_start * item, depth, min_of(region.columns, columns - column),
                            depth_stride, column_stride};
       const Epilogue epilogue = output.at(matrix * rows + row, column);
       if (is_float) return multiply_floats(call, call[kA].as<float>() + a_row * depth, height, right, epilogue);
@@ -134,7 +134,7 @@ class MatMul {
     call.kernels.int8_gemm(product, epilogue, rows, right.columns);
   }
 
-  Chain chain_;
+  NodeEpilogue epilogue_;
   bool transposed_;
 };
 

@@ -3,15 +3,16 @@
 namespace octavo {
 
 Projections::Projections(Attributes& attributes)
-    : count_(read_chains(attributes, chains_, kMaxChains)), depth_(attributes.integer("depth", 0, kMaxSize)) {
-  attributes.integers("columns", columns_, count_, count_, 0, kMaxSize / kMaxChains);
+    : count_(read_epilogues(attributes, epilogues_, kMaxProjections)),
+      depth_(attributes.integer("depth", 0, kMaxSize)) {
+  attributes.integers("columns", columns_, count_, count_, 0, kMaxSize / kMaxProjections);
   for (int i = 0; i < count_; ++i) {
     first_column_[i + 1] = first_column_[i] + round_up(columns_[i], kPanel);
-    if (!chains_[i].is_gate) output_columns_ += columns_[i];
-    if (chains_[i].is_gate && columns_[i] != columns_[i + 1]) {
+    if (!epilogues_[i].is_gate) output_columns_ += columns_[i];
+    if (epilogues_[i].is_gate && columns_[i] != columns_[i + 1]) {
       attributes.report(fail("attribute 'columns' gives a gate another width than the projection that it gates"));
     }
-    if (chains_[i].epilogue.store == Store::kSums && count_ > 1)
+    if (epilogues_[i].unbound.store == Store::kSums && count_ > 1)
       attributes.report(fail("'sums' must be the only step"));
   }
 }
@@ -22,10 +23,11 @@ Status Projections::check_input(const Call& call, int index) const {
   return fail(call.name(index), " must have a last axis of ", depth_, ", not shape ", shape);
 }
 
-Status Projections::bind(Call& call, int first_operand, const Shape& shape, BoundChain (&bound)[kMaxChains]) const {
+Status Projections::bind(Call& call, int first_operand, const Shape& shape,
+                         BoundEpilogue (&bound)[kMaxProjections]) const {
   for (int i = 0, output = 0; i < count_; ++i) {
-    OCTAVO_TRY(bound[i].bind(call, chains_[i], first_operand, output, shape.with_last(columns_[i])));
-    if (!chains_[i].is_gate) ++output;
+    OCTAVO_TRY(bound[i].bind(call, epilogues_[i], first_operand, output, shape.with_last(columns_[i])));
+    if (!epilogues_[i].is_gate) ++output;
   }
   return {};
 }

@@ -1,9 +1,9 @@
 // Several projections of one input as one product: their weights lie side by side, each padded to whole panels, and
-// each has a chain and an output of its own. A gate and the projection that it multiplies run in the same task.
+// each has an epilogue and an output of its own. A gate and the projection that it multiplies run in the same task.
 #pragma once
 
-#include "ops/core/blocking.h"
-#include "ops/core/chain.h"
+#include "ops/core/node_epilogue.h"
+#include "ops/core/regions.h"
 
 namespace octavo {
 
@@ -16,31 +16,32 @@ class Projections {
   // Of the outputs together.
   [[nodiscard]] Index columns() const { return output_columns_; }
   [[nodiscard]] Index panels() const { return padded_columns() / kPanel; }
-  [[nodiscard]] bool stores_sums() const { return chains_[0].epilogue.store == Store::kSums; }
-  [[nodiscard]] bool stores_codes() const { return chains_[0].epilogue.store == Store::kCodes; }
+  [[nodiscard]] bool stores_sums() const { return epilogues_[0].unbound.store == Store::kSums; }
+  [[nodiscard]] bool stores_codes() const { return epilogues_[0].unbound.store == Store::kCodes; }
 
   Status check_input(const Call& call, int index) const;
   // Makes the outputs, each of `shape` with its own last axis.
-  Status bind(Call& call, int first_operand, const Shape& shape, BoundChain (&bound)[kMaxChains]) const;
+  Status bind(Call& call, int first_operand, const Shape& shape, BoundEpilogue (&bound)[kMaxProjections]) const;
 
-  // Calls multiply(row, rows, column, columns, epilogue) for every block, where `column` counts in the packed weights.
+  // Calls multiply(row, rows, column, columns, epilogue) for every region, where `column` counts in the packed weights.
   template <class Multiply>
-  void run(Call& call, const BoundChain (&bound)[kMaxChains], const ProductSize& size, const Multiply& multiply) const {
+  void run(Call& call, const BoundEpilogue (&bound)[kMaxProjections], const ProductSize& size,
+           const Multiply& multiply) const {
     const Index rows = size.rows;
     if (rows == 0 || size.columns == 0) return;
-    const Blocking blocking = choose_blocking(call, size);
-    const auto blocks_in = [&](int i) { return chains_[i].is_gate ? 0 : ceil_div(columns_[i], blocking.columns); };
+    const RegionSize region = choose_regions(call, size);
+    const auto regions_in = [&](int i) { return epilogues_[i].is_gate ? 0 : ceil_div(columns_[i], region.columns); };
     Index across = 0;
-    for (int i = 0; i < count_; ++i) across += blocks_in(i);
-    call.for_tasks(ceil_div(rows, blocking.rows) * across, [&](Index task) {
+    for (int i = 0; i < count_; ++i) across += regions_in(i);
+    call.for_tasks(ceil_div(rows, region.rows) * across, [&](Index task) {
       int i = 0;
-      Index block = task % across;
-      while (block >= blocks_in(i)) block -= blocks_in(i++);
-      const Index row = task / across * blocking.rows, height = min_of(blocking.rows, rows - row);
-      const Index column = block * blocking.columns, width = min_of(blocking.columns, columns_[i] - column);
+      Index nth = task % across;
+      while (nth >= regions_in(i)) nth -= regions_in(i++);
+      const Index row = task / across * region.rows, height = min_of(region.rows, rows - row);
+      const Index column = nth * region.columns, width = min_of(region.columns, columns_[i] - column);
       Lease scratch;
       float* gate = nullptr;
-      if (i > 0 && chains_[i - 1].is_gate) {
+      if (i > 0 && epilogues_[i - 1].is_gate) {
         gate = scratch.take<float>(call, height * width);
         if (!gate) return;
         Epilogue into_scratch = bound[i - 1].at(row, column);
@@ -53,12 +54,12 @@ class Projections {
   }
 
  private:
-  Chain chains_[kMaxChains];
+  NodeEpilogue epilogues_[kMaxProjections];
   int count_;
   Index depth_;
   Index output_columns_ = 0;
-  Index columns_[kMaxChains] = {};
-  Index first_column_[kMaxChains + 1] = {};
+  Index columns_[kMaxProjections] = {};
+  Index first_column_[kMaxProjections + 1] = {};
 };
 
 }  // namespace octavo

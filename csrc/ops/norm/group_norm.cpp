@@ -1,8 +1,8 @@
-// GroupNorm, and InstanceNorm as its case of one channel a group, on [batch, channels, ...] as it lies.
+// GroupNorm, and InstanceNorm as its case of one channel a group, on [batch, channels, ...], with no change of layout.
 //
 // A group is one row of memory. Its moments are taken chunk by chunk and combined in double precision, in order, so
 // the result is the same whether one task owns the row or many share it.
-#include "ops/core/chain.h"
+#include "ops/core/node_epilogue.h"
 
 namespace octavo {
 namespace {
@@ -21,11 +21,11 @@ class GroupNorm {
   enum Input : uint8_t { kX, kGain, kBias };
 
   explicit GroupNorm(Attributes& attributes)
-      : chain_(read_chain(attributes)),
+      : epilogue_(read_epilogue(attributes)),
         groups_(attributes.integer("groups", 1, kMaxSize)),
         epsilon_(attributes.real("epsilon", 0)) {
-    bool reads = chain_.table != Chain::kNone;
-    for (int i = 0; i < chain_.epilogue.step_count; ++i) reads = reads || chain_.operand[i] != Chain::kNone;
+    bool reads = epilogue_.table != NodeEpilogue::kNone;
+    for (int i = 0; i < epilogue_.unbound.step_count; ++i) reads = reads || epilogue_.operand[i] != NodeEpilogue::kNone;
     if (reads) attributes.report(fail("this operator's steps cannot read operands"));
   }
 
@@ -36,8 +36,8 @@ class GroupNorm {
     if (shape[1] % groups_ != 0) return fail("x has ", shape[1], " channels, which ", groups_, " groups do not divide");
     OCTAVO_TRY(call.expect(kGain, Type::kFloat, {shape[1]}));
     OCTAVO_TRY(call.expect(kBias, Type::kFloat, {shape[1]}));
-    BoundChain output;
-    OCTAVO_TRY(output.bind(call, chain_, 0, 0, shape));
+    BoundEpilogue output;
+    OCTAVO_TRY(output.bind(call, epilogue_, 0, 0, shape));
     if (shape.size() == 0) return {};
 
     const Index rows = shape[0] * groups_, length = shape.size() / rows;
@@ -56,7 +56,7 @@ class GroupNorm {
   }
 
  private:
-  void run_long_rows(Call& call, const BoundChain& output, Index rows, Index length) const {
+  void run_long_rows(Call& call, const BoundEpilogue& output, Index rows, Index length) const {
     const Index chunks_in_row = ceil_div(length, kChunk), pieces = ceil_div(length, kLongRow);
     Lease chunk_scratch, row_scratch;
     auto* chunks = chunk_scratch.take<Moments>(call, rows * chunks_in_row);
@@ -91,8 +91,9 @@ class GroupNorm {
     return {mean, 1 / __builtin_sqrt((squares < 0 ? 0 : squares) / static_cast<double>(length) + epsilon_)};
   }
 
-  // `ahead` leads from these values to those that the task will read next.
-  static void apply(const Call& call, const BoundChain& output, Index start, Index count, Statistics row, Index ahead) {
+  // `ahead` is the distance from these values to those that the task will read next.
+  static void apply(const Call& call, const BoundEpilogue& output, Index start, Index count, Statistics row,
+                    Index ahead) {
     const Shape& shape = call[kX].shape;
     const Index plane = shape.span(2, shape.rank), planes_before = start / plane, end = start + count;
     const auto mean = static_cast<float>(row.mean);
@@ -108,7 +109,7 @@ class GroupNorm {
     }
   }
 
-  Chain chain_;
+  NodeEpilogue epilogue_;
   Index groups_;
   float epsilon_;
 };

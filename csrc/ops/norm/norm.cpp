@@ -74,12 +74,12 @@ class Norm {
 
   void run_rows(Call& call, const RowNorm& whole, const Outputs& out, Index row, Index end) const {
     constexpr Index kFloatsInL1 = 2048;
-    const Index width = whole.width, step = max_of(1, kFloatsInL1 / max_of(width, 1));
+    const Index width = whole.width, together = max_of(1, kFloatsInL1 / max_of(width, 1));
     Lease scratch;
-    float* spare = gives_floats_ ? nullptr : scratch.take<float>(call, step * width);
+    float* spare = gives_floats_ ? nullptr : scratch.take<float>(call, together * width);
     if (!gives_floats_ && !spare) return;
-    for (; row < end; row += step) {
-      const Index rows = min_of(step, end - row), at = row * width;
+    for (; row < end; row += together) {
+      const Index rows = min_of(together, end - row), at = row * width;
       RowNorm norm = whole;
       norm.x += at;
       if (norm.residual) norm.residual += at;

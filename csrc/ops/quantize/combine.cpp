@@ -1,11 +1,12 @@
 // Combine: the sum or the product of two tensors of unsigned codes, with broadcasting. A difference is a sum with a
 // negative scale.
-#include "ops/core/chain.h"
+#include "ops/core/node_epilogue.h"
 
 namespace octavo {
 namespace {
 
-// How many of the result's axes, counted from `skip` before its end, an operand either all has or all repeats.
+// Goes through the result's axes from the last, after skipping `skip`, for as long as the operand is broadcast along
+// all of them or along none. Returns the count at which it stopped, and sets `repeats` if it is broadcast.
 int uniform_axes(const Shape& operand, const Shape& result, int skip, bool& repeats) {
   bool decided = false;
   int end = skip;
@@ -24,7 +25,8 @@ class Combine {
   static constexpr const char* kInputs[] = {"a", "a_scale", "a_zero", "b", "b_scale", "b_zero", OCTAVO_OPERAND_NAMES};
   enum Input : uint8_t { kA, kB = 3, kOperands = 6 };
 
-  explicit Combine(Attributes& attributes) : chain_(read_chain(attributes)), multiplies_(attributes.flag("multiply")) {}
+  explicit Combine(Attributes& attributes)
+      : epilogue_(read_epilogue(attributes)), multiplies_(attributes.flag("multiply")) {}
 
   Status run(Call& call) const {
     for (const int first : {kA, kB}) {
@@ -34,9 +36,9 @@ class Combine {
     }
     const Shape &a = call[kA].shape, &b = call[kB].shape;
     Shape shape;
-    BoundChain output;
+    BoundEpilogue output;
     if (!broadcast(a, b, shape)) return fail("a has shape ", a, ", which does not broadcast with b's ", b);
-    OCTAVO_TRY(output.bind(call, chain_, kOperands, 0, shape, true));
+    OCTAVO_TRY(output.bind(call, epilogue_, kOperands, 0, shape, true));
     if (shape.size() == 0) return {};
 
     // The last axes on which both behave uniformly make a row, and the next such axes make a matrix of rows.
@@ -47,11 +49,11 @@ class Combine {
         static_cast<int>(min_of(uniform_axes(a, shape, inner, down[0]), uniform_axes(b, shape, inner, down[1])));
     const Index columns = shape.span(shape.rank - inner, shape.rank),
                 rows = shape.span(shape.rank - outer, shape.rank - inner);
-    const Index height = rows_per_task(columns), row_blocks = ceil_div(rows, height),
+    const Index height = rows_per_task(columns), row_groups = ceil_div(rows, height),
                 pieces = ceil_div(columns, 2 * kTaskElements);
-    call.for_tasks(shape.size() / (rows * columns) * row_blocks * pieces, [&](Index task) {
-      const Index row = task / pieces % row_blocks * height, column = task % pieces * 2 * kTaskElements;
-      const Index start = (task / pieces / row_blocks * rows + row) * columns + column;
+    call.for_tasks(shape.size() / (rows * columns) * row_groups * pieces, [&](Index task) {
+      const Index row = task / pieces % row_groups * height, column = task % pieces * 2 * kTaskElements;
+      const Index start = (task / pieces / row_groups * rows + row) * columns + column;
       const auto operand = [&](int first, int side) {
         return CodeOperand{call[first].as<uint8_t>() + broadcast_source(call[first].shape, shape, start),
                            down[side]    ? 0
@@ -67,7 +69,7 @@ class Combine {
   }
 
  private:
-  Chain chain_;
+  NodeEpilogue epilogue_;
   bool multiplies_;
 };
 

@@ -113,16 +113,16 @@ class Concat {
     OCTAVO_TRY(call.output(0, Type::kUint8, shape, out));
     if (shape.size() == 0) return {};
 
-    // A block of the result is small enough to stay in L1 while the parts fill it in.
+    // A few rows of the result at a time, so that they stay in L1 while the parts fill them in.
     const Index inner = shape.span(axis + 1, shape.rank), stride = total * inner,
-                block = ceil_div(kTaskBytes / 8, stride);
-    call.for_rows(shape.span(0, axis), 4 * block, [&](Index first, Index count) {
-      for (Index row = first; row < first + count; row += block) {
+                together = ceil_div(kTaskBytes / 8, stride);
+    call.for_rows(shape.span(0, axis), 4 * together, [&](Index first, Index count) {
+      for (Index row = first; row < first + count; row += together) {
         uint8_t* to = out;
         for (int i = 0; i < parts; ++i) {
           const Index width = call[2 * i].shape[axis] * inner;
           Move{call[2 * i].as<uint8_t>(), width, to, stride, width, call[2 * i + 1].as<uint8_t>()}.run(
-              call, row, min_of(block, first + count - row));
+              call, row, min_of(together, first + count - row));
           to += width;
         }
       }

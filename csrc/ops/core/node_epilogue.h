@@ -38,45 +38,44 @@ constexpr StepSyntax kSteps[] = {
     {"gated", StepKind::kMul, 0, Reads::kGate},
 };
 
-struct Chain {
+struct NodeEpilogue {
   static constexpr int kNone = -1, kGate = -2;
 
-  Epilogue epilogue;
+  Epilogue unbound;        // Its pointers are null.
   int operand[kMaxSteps];  // For each step, which operand it reads, or one of the above.
   int table;               // Which operand is the table, or kNone.
-  bool is_gate;            // Its result is no output, but the factor of the next chain's `gated` step.
+  bool is_gate;            // Its result is no output, but the factor of the next epilogue's `gated` step.
 
   [[nodiscard]] Type type() const {
-    return epilogue.store == Store::kCodes  ? Type::kUint8
-           : epilogue.store == Store::kSums ? Type::kInt32
-                                            : Type::kFloat;
+    return unbound.store == Store::kCodes ? Type::kUint8 : unbound.store == Store::kSums ? Type::kInt32 : Type::kFloat;
   }
 };
 
-// Reads the `steps` and `constants` attributes, and returns the number of chains: from 1 to `most`.
-int read_chains(Attributes& attributes, Chain* chains, int most);
+// Reads the `steps` and `constants` attributes, and returns the number of epilogues: from 1 to `most`.
+int read_epilogues(Attributes& attributes, NodeEpilogue* epilogues, int most);
 // For operators with one output, which have no integer sums to store.
-Chain read_chain(Attributes& attributes);
+NodeEpilogue read_epilogue(Attributes& attributes);
 
 // Checks a grid that an attribute or an input gives.
 Status make_grid(const char* name, float scale, float zero, float low, float high, Grid& grid);
 
-// A chain with its operands checked and its output made. The output is a matrix whose columns are the last axis.
-class BoundChain {
+// An epilogue with its operands checked and its output made. The output is a matrix whose columns are the last axis.
+class BoundEpilogue {
  public:
-  // Operands may be broadcast to `shape`, but cannot enlarge it. If `flat`, a block's rows may run on into the next.
-  Status bind(Call& call, const Chain& chain, int first_operand, int output, const Shape& shape, bool flat = false);
-  // The epilogue of a block that starts here. `gate` is the block's own, with rows of `gate_stride`.
+  // Operands may be broadcast to `shape`, but cannot enlarge it. If `flat`, a region's rows may run on into the next.
+  Status bind(Call& call, const NodeEpilogue& declared, int first_operand, int output, const Shape& shape,
+              bool flat = false);
+  // The epilogue of the region that starts here. `gate` is the region's own, with rows of `gate_stride`.
   [[nodiscard]] Epilogue at(Index row, Index column, const float* gate = nullptr, Index gate_stride = 0) const;
 
-  // The same, for a block whose rows are `step` rows apart.
-  [[nodiscard]] Epilogue spaced(Index row, Index column, Index step) const;
+  // The same, for a region whose rows are `spacing` rows apart.
+  [[nodiscard]] Epilogue spaced(Index row, Index column, Index spacing) const;
 
  private:
   Status bind_operand(Call& call, int step, int input, const Shape& shape, bool flat);
 
-  const Chain* chain_ = nullptr;
-  Epilogue epilogue_;
+  const NodeEpilogue* declared_ = nullptr;
+  Epilogue bound_;
 };
 
 }  // namespace octavo

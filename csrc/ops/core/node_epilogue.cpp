@@ -1,4 +1,4 @@
-#include "ops/core/chain.h"
+#include "ops/core/node_epilogue.h"
 
 namespace octavo {
 namespace {
@@ -8,34 +8,34 @@ bool same_text(const char* a, const char* b) {
   return *a == *b;
 }
 
-class ChainReader {
+class EpilogueReader {
  public:
-  Status read(const AttributeSource& source, Chain* chains, int most, int& count) {
+  Status read(const AttributeSource& source, NodeEpilogue* epilogues, int most, int& count) {
     const Index length = source.get_text("steps", text_, kTextCapacity);
     if (length < 0) return fail("the text attribute 'steps' is missing");
     constant_count_ = max_of(0, source.get_floats("constants", constants_, kConstantCapacity));
     if (length >= kTextCapacity || constant_count_ > kConstantCapacity) return fail("attribute 'steps' is too long");
     text_[length] = '\0';
     for (count = 0; *next_; ++count) {
-      if (count == most) return fail("attribute 'steps' has more than ", most, " chains");
-      OCTAVO_TRY(read_one(chains[count], count > 0 && chains[count - 1].is_gate));
+      if (count == most) return fail("attribute 'steps' has more than ", most, " epilogues");
+      OCTAVO_TRY(read_one(epilogues[count], count > 0 && epilogues[count - 1].is_gate));
     }
-    if (count == 0 || chains[count - 1].is_gate) return fail("attribute 'steps' must end with a step that stores");
+    if (count == 0 || epilogues[count - 1].is_gate) return fail("attribute 'steps' must end with a step that stores");
     if (constants_used_ != constant_count_) return wrong_constant_count();
     if (operands_used_ > kMaxOperands) return fail("attribute 'steps' reads more than ", kMaxOperands, " operands");
     return {};
   }
 
  private:
-  Status read_one(Chain& chain, bool has_gate) {
-    chain = {};
-    chain.table = Chain::kNone;
-    Epilogue& epilogue = chain.epilogue;
+  Status read_one(NodeEpilogue& declared, bool has_gate) {
+    declared = {};
+    declared.table = NodeEpilogue::kNone;
+    Epilogue& epilogue = declared.unbound;
     while (true) {
       const char* word = take_word();
       if (same_text(word, "store")) return {};
       if (same_text(word, "gate") && !has_gate) {
-        chain.is_gate = true;
+        declared.is_gate = true;
         return {};
       }
       if (same_text(word, "sums") && epilogue.step_count == 0) {
@@ -44,14 +44,14 @@ class ChainReader {
       }
       if (const bool table = same_text(word, "quantize_table"); table || same_text(word, "quantize")) {
         epilogue.store = Store::kCodes;
-        if (table) chain.table = operands_used_++;
+        if (table) declared.table = operands_used_++;
         float c[4];
         OCTAVO_TRY(take_constants(c, 4));
         return make_grid("attribute 'constants'", c[0], c[1], c[2], c[3], epilogue.grid);
       }
       if (epilogue.step_count == kMaxSteps)
-        return fail("attribute 'steps' has a chain of more than ", kMaxSteps, " steps");
-      OCTAVO_TRY(read_step(word, has_gate, epilogue.steps[epilogue.step_count], chain.operand[epilogue.step_count]));
+        return fail("attribute 'steps' has an epilogue of more than ", kMaxSteps, " steps");
+      OCTAVO_TRY(read_step(word, has_gate, epilogue.steps[epilogue.step_count], declared.operand[epilogue.step_count]));
       ++epilogue.step_count;
     }
   }
@@ -63,8 +63,8 @@ class ChainReader {
       OCTAVO_TRY(take_constants(c, syntax.constants));
       step = {.kind = syntax.kind, .a = c[0], .b = c[1], .grid = {}, .operand = nullptr, .stride = 0};
       operand = syntax.reads == Reads::kOperand ? operands_used_++
-                : syntax.reads == Reads::kGate  ? Chain::kGate
-                                                : Chain::kNone;
+                : syntax.reads == Reads::kGate  ? NodeEpilogue::kGate
+                                                : NodeEpilogue::kNone;
       const bool has_grid = step.kind == StepKind::kRound || step.kind == StepKind::kAddCodes;
       return has_grid ? make_grid("attribute 'constants'", c[0], c[1], c[2], c[3], step.grid) : Status{};
     }
@@ -88,8 +88,8 @@ class ChainReader {
     return fail("attribute 'constants' has ", constant_count_, " values, which is not what 'steps' takes");
   }
 
-  static constexpr Index kTextCapacity = Index{16} * kMaxChains * (kMaxSteps + 1);
-  static constexpr Index kConstantCapacity = Index{4} * kMaxChains * (kMaxSteps + 1);
+  static constexpr Index kTextCapacity = Index{16} * kMaxProjections * (kMaxSteps + 1);
+  static constexpr Index kConstantCapacity = Index{4} * kMaxProjections * (kMaxSteps + 1);
   char text_[kTextCapacity] = {};
   float constants_[kConstantCapacity] = {};
   char* next_ = text_;
@@ -121,73 +121,74 @@ Status make_grid(const char* name, float scale, float zero, float low, float hig
   return {};
 }
 
-int read_chains(Attributes& attributes, Chain* chains, int most) {
+int read_epilogues(Attributes& attributes, NodeEpilogue* epilogues, int most) {
   int count = 0;
-  const Status status = ChainReader().read(attributes.source, chains, most, count);
+  const Status status = EpilogueReader().read(attributes.source, epilogues, most, count);
   attributes.report(status);
   if (status.ok()) return count;
-  chains[0] = {};
+  epilogues[0] = {};
   return 1;
 }
 
-Chain read_chain(Attributes& attributes) {
-  Chain chain{};
-  read_chains(attributes, &chain, 1);
-  if (chain.epilogue.store == Store::kSums) attributes.report(fail("this operator cannot store sums"));
-  return chain;
+NodeEpilogue read_epilogue(Attributes& attributes) {
+  NodeEpilogue declared{};
+  read_epilogues(attributes, &declared, 1);
+  if (declared.unbound.store == Store::kSums) attributes.report(fail("this operator cannot store sums"));
+  return declared;
 }
 
-Status BoundChain::bind(Call& call, const Chain& chain, int first_operand, int output, const Shape& shape, bool flat) {
-  chain_ = &chain;
-  copy(chain.epilogue, epilogue_);
-  epilogue_.stride = shape.from_end(0);
-  for (int step = 0; step < epilogue_.step_count; ++step) {
-    if (chain.operand[step] >= 0)
-      OCTAVO_TRY(bind_operand(call, step, first_operand + chain.operand[step], shape, flat));
+Status BoundEpilogue::bind(Call& call, const NodeEpilogue& declared, int first_operand, int output, const Shape& shape,
+                           bool flat) {
+  declared_ = &declared;
+  copy(declared.unbound, bound_);
+  bound_.stride = shape.from_end(0);
+  for (int step = 0; step < bound_.step_count; ++step) {
+    if (declared.operand[step] >= 0)
+      OCTAVO_TRY(bind_operand(call, step, first_operand + declared.operand[step], shape, flat));
   }
-  if (chain.table != Chain::kNone) {
-    OCTAVO_TRY(call.expect(first_operand + chain.table, Type::kUint8, {256}));
-    epilogue_.table = call[first_operand + chain.table].as<uint8_t>();
+  if (declared.table != NodeEpilogue::kNone) {
+    OCTAVO_TRY(call.expect(first_operand + declared.table, Type::kUint8, {256}));
+    bound_.table = call[first_operand + declared.table].as<uint8_t>();
   }
-  return chain.is_gate ? Status{} : call.output(output, chain.type(), shape, epilogue_.out);
+  return declared.is_gate ? Status{} : call.output(output, declared.type(), shape, bound_.out);
 }
 
-Status BoundChain::bind_operand(Call& call, int step, int input, const Shape& shape, bool flat) {
-  Step& bound = epilogue_.steps[step];
+Status BoundEpilogue::bind_operand(Call& call, int step, int input, const Shape& shape, bool flat) {
+  Step& reader = bound_.steps[step];
   const Tensor& operand = call[input];
-  OCTAVO_TRY(call.expect(input, bound.kind == StepKind::kAddCodes ? Type::kUint8 : Type::kFloat));
+  OCTAVO_TRY(call.expect(input, reader.kind == StepKind::kAddCodes ? Type::kUint8 : Type::kFloat));
   if (!broadcasts_to(operand.shape, shape)) {
     return fail(call.name(input), " has shape ", operand.shape, ", which does not broadcast to the result's ", shape);
   }
   const bool one_row = !flat && operand.shape.rows() == 1;
   OCTAVO_TRY(call.broadcast_input(input, one_row ? operand.shape.with_last(shape.from_end(0)) : shape));
-  bound.stride = one_row ? 0 : shape.from_end(0);
-  bound.operand = operand.data;
+  reader.stride = one_row ? 0 : shape.from_end(0);
+  reader.operand = operand.data;
   return {};
 }
 
-Epilogue BoundChain::at(Index row, Index column, const float* gate, Index gate_stride) const {
-  Epilogue block;
-  copy(epilogue_, block);
-  for (int i = 0; i < block.step_count; ++i) {
-    Step& step = block.steps[i];
-    if (chain_->operand[i] == Chain::kGate) {
+Epilogue BoundEpilogue::at(Index row, Index column, const float* gate, Index gate_stride) const {
+  Epilogue moved;
+  copy(bound_, moved);
+  for (int i = 0; i < moved.step_count; ++i) {
+    Step& step = moved.steps[i];
+    if (declared_->operand[i] == NodeEpilogue::kGate) {
       step.operand = gate;
       step.stride = gate_stride;
-    } else if (chain_->operand[i] >= 0) {
+    } else if (declared_->operand[i] >= 0) {
       const Index item = step.kind == StepKind::kAddCodes ? 1 : sizeof(float);
       step.operand = static_cast<const char*>(step.operand) + (row * step.stride + column) * item;
     }
   }
-  if (block.out) block.out = static_cast<char*>(block.out) + (row * block.stride + column) * size_of(chain_->type());
-  return block;
+  if (moved.out) moved.out = static_cast<char*>(moved.out) + (row * moved.stride + column) * size_of(declared_->type());
+  return moved;
 }
 
-Epilogue BoundChain::spaced(Index row, Index column, Index step) const {
-  Epilogue block = at(row, column);
-  block.stride *= step;
-  for (int i = 0; i < block.step_count; ++i) block.steps[i].stride *= step;
-  return block;
+Epilogue BoundEpilogue::spaced(Index row, Index column, Index spacing) const {
+  Epilogue moved = at(row, column);
+  moved.stride *= spacing;
+  for (int i = 0; i < moved.step_count; ++i) moved.steps[i].stride *= spacing;
+  return moved;
 }
 
 }  // namespace octavo
