@@ -5,27 +5,89 @@ import hashlib
 import numpy as np
 import pytest
 
-from octavo import kernels
+from octavo import _native, kernels
 from support.references import ACTIVATIONS, codes
 
+ON_GRID = {"steps": "quantize", "constants": [0.03, 120.0, 0.0, 255.0]}
+GRID = [np.array(0.02, np.float32), np.array(117, np.uint8)]
 
-def everything(threads):
+
+def run(name, inputs, threads, **attributes):
+    """For the operators that `kernels` does not offer."""
+    return _native.Operator(name, {"format": _native.FORMAT, **attributes}).run(inputs, threads)
+
+
+def products(rng, batch, threads):
+    x, bias = rng.standard_normal((batch, 75, 1100), np.float32), rng.standard_normal(75, np.float32)
+    weight, floats = codes(rng, np.uint8, 1100, 75), rng.standard_normal((1100, 70), np.float32)
+    for name in ACTIVATIONS:
+        yield kernels.Linear(weight, 0.001, bias, zero_point=125, activation=name)(x, threads=threads)
+    yield kernels.matmul_integer(codes(rng, np.int8, batch, 5, 1100), weight, 3, 7, threads=threads)
+    yield kernels.FloatLinear(floats)(x, threads=threads)
+    scales = rng.uniform(0.001, 0.002, (35, 75)).astype(np.float32)
+    for bits, rows, strict in (8, 40, False), (4, 40, False), (8, 2, False), (4, 2, False), (4, 9, True):
+        layer = kernels.BlockLinear(weight >> (8 - bits), scales, zero_point=7, bits=bits, block_size=32, strict=strict)
+        yield layer(x[:, :rows], threads=threads)
+    yield kernels.matmul(x, floats, threads=threads)
+    a, b = codes(rng, np.uint8, batch, 90, 301), codes(rng, np.uint8, batch, 301, 83)
+    yield from run("MatMul", [a, *GRID, b, *GRID], threads, steps="store")
+    q = rng.standard_normal((batch, 1, 300, 24), np.float32)
+    yield kernels.attention(q, q, q, floats[:300, 0], causal=True, threads=threads)
+
+
+def convolutions(rng, batch, threads):
+    image = rng.standard_normal((batch, 20, 30, 19), np.float32)
+    yield kernels.Conv(codes(rng, np.int8, 21, 19, 3, 3), 0.001, output_scale=0.02)(image, threads=threads)
+    depthwise = codes(rng, np.int8, 19, 1, 3, 3)
+    yield kernels.Conv(depthwise, 0.01, groups=19, activation="silu")(image, threads=threads)
+    yield kernels.Conv(depthwise, 0.01, groups=19, output_scale=0.05)(image, threads=threads)
+    # The window fills whole quads, so any bytes are valid packed weights. What they stand for does not matter here.
+    scales, sums = rng.uniform(0.001, 0.002, 128).astype(np.float32), rng.integers(-99, 99, 128, np.int32)
+    sizes = {"channels": 19, "columns": 21, "kernel": [1, 4]}
+    inputs = [image, None, None, codes(rng, np.int8, 8, 19, 16, 4), scales, sums]
+    yield from run("ConvTranspose", inputs, threads, **sizes, phases=[2, 2], **ON_GRID)
+    inputs = [image, codes(rng, np.uint8, 2, 32, 16, 4), scales.reshape(2, 4, 16)]
+    yield from run("BlockConv", inputs, threads, **sizes, bits=8, block=32, step=32, steps="relu store")
+
+
+def pools_and_resizes(rng, batch, threads):
+    window = {"kernel": [3, 2], "strides": [2, 1], "pads_before": [1, 1]}
+    for x in codes(rng, np.uint8, batch, 61, 50, 37), rng.standard_normal((batch, 41, 30, 37), np.float32):
+        grid = GRID if x.dtype == np.uint8 else []
+        yield from run("MaxPool", [x], threads, **window)
+        yield from run("AveragePool", [x, *grid], threads, **window, steps="store")
+        yield from run("ResizeNearest", [x], threads, scales=[1.5, 0.7])
+        yield from run("ResizeLinear", [x, *grid], threads, scales=[1.5, 0.7], **ON_GRID)
+
+
+def norms(rng, batch, threads):
+    x, gain = rng.standard_normal((batch, 76, 1100), np.float32), rng.standard_normal(1100, np.float32)
+    yield kernels.layer_norm(x, gain, gain, residual=x[::-1], threads=threads)
+    yield from run("Norm", [x], threads, gives_codes=True, inner_epsilon=1e-5)
+    for groups in 1, 4:
+        yield kernels.group_norm(x, groups, gain[:76], gain[:76], activation="gelu", threads=threads)
+    yield from run("Softmax", [codes(rng, np.uint8, batch, 300, 201), GRID[0]], threads, steps="store")
+
+
+def conversions(rng, batch, threads):
+    x, table = rng.standard_normal((batch, 37, 61, 50), np.float32), codes(rng, np.uint8, 256)
+    a, b = codes(rng, np.uint8, 2, *x.shape)
+    yield kernels.quantize(x, 0.02, 117, threads=threads)
+    yield kernels.dequantize(a, 0.02, 117, threads=threads)
+    yield from kernels.dynamic_quantize(x, per_row=True, threads=threads)
+    yield from run("ChannelsLast", [x, *GRID], threads)
+    yield from run("ChannelsFirst", [a, *GRID], threads)
+    yield from run("Combine", [a, *GRID, b, *GRID], threads, **ON_GRID)
+    yield from run("Combine", [a, *GRID, b[:, :1].copy(), *GRID], threads, multiply=True, steps="tanh store")
+    yield from run("Lookup", [a, table], threads)
+    yield from run("Slice", [a, table], threads, axis=3, start=3, end=-4)
+    yield from run("Concat", [a, table, b], threads, axis=3)
+
+
+def everything(threads, batch=2):
     rng = np.random.default_rng(1)
-    x, gain = rng.standard_normal((150, 1100), np.float32), rng.standard_normal(1100, np.float32)
-    q, image = rng.standard_normal((1, 2, 300, 24), np.float32), rng.standard_normal((2, 20, 30, 19), np.float32)
-    weight = codes(rng, np.uint8, 1100, 75)
-    return [
-        *(
-            kernels.Linear(weight, 0.001, gain[:75], zero_point=125, activation=name)(x, threads=threads)
-            for name in ACTIVATIONS
-        ),
-        kernels.FloatLinear(x[:70].T)(x, threads=threads),
-        kernels.layer_norm(x, gain, gain, residual=x[::-1], threads=threads),
-        kernels.group_norm(x[None], 2, gain[:150], gain[:150], activation="gelu", threads=threads),
-        kernels.attention(q, q, q, gain[:300], causal=True, threads=threads),
-        kernels.Conv(codes(rng, np.int8, 21, 19, 3, 3), 0.001, output_scale=0.02)(image, threads=threads),
-        kernels.Conv(codes(rng, np.int8, 19, 1, 3, 3), 0.01, groups=19, activation="silu")(image, threads=threads),
-    ]
+    families = products, convolutions, pools_and_resizes, norms, conversions
+    return [result for family in families for result in family(rng, batch, threads)]
 
 
 @pytest.fixture(scope="module")
@@ -35,10 +97,22 @@ def portable_results():
         return everything(1)
 
 
+def test_no_operator_is_left_out(monkeypatch):
+    names, make = set(), _native.Operator
+    monkeypatch.setattr(_native, "Operator", lambda name, attributes: names.add(name) or make(name, attributes))
+    everything(1, batch=0)
+    assert names == set(_native.OPERATORS)
+
+
 @pytest.mark.parametrize("threads", [1, 2, 5, 64])
 def test_every_isa_and_thread_count(portable_results, isa, threads):
     for expected, got in zip(portable_results, everything(threads), strict=True):
         np.testing.assert_array_equal(got.view(np.uint8), expected.view(np.uint8))
+
+
+def test_an_empty_batch(portable_results, isa):
+    for full, empty in zip(portable_results, everything(2, batch=0), strict=True):
+        assert (empty.shape, empty.dtype) == ((0, *full.shape[1:]), full.dtype)
 
 
 def test_a_row_alone_and_in_a_batch(isa, rng):

@@ -1,6 +1,7 @@
 // BlockConv: a convolution of floats with channels last, for models that quantize only their weights. Each pixel's
 // channels are quantized block by block, and each tap of the weights is padded to whole blocks.
 #include "ops/conv/patches.h"
+#include "ops/conv/sparse_window.h"
 #include "ops/core/node_epilogue.h"
 #include "ops/core/regions.h"
 #include "ops/linear/blocks.h"
@@ -20,20 +21,21 @@ class BlockConv {
   }
 
   Status run(Call& call) const {
-    const Window& window = filter_.window;
+    Window window = filter_.window;
     const Index taps = window.kernel[kHeight] * window.kernel[kWidth],
                 channels = round_up(filter_.channels, format_.activation_block());
     Placement placed[2];
     BoundEpilogue output;
     OCTAVO_TRY(call.expect(0, Type::kFloat));
-    OCTAVO_TRY(window.place(call, 0, placed));
+    OCTAVO_TRY(window.place(call, placed));
     const ImageShape image = ImageShape::of(call[0].shape);
     if (image.channels != filter_.channels)
       return fail("x has ", image.channels, " channels, but the weights take ", filter_.channels);
     OCTAVO_TRY(format_.check(call, filter_.group_panels(), taps * channels));
     const ImageShape result{image.batch, {placed[kHeight].count, placed[kWidth].count}, filter_.columns};
     OCTAVO_TRY(output.bind(call, epilogue_, BlockFormat::kFirstOperand, 0, result.as_rank(call[0].shape.rank)));
-    if (image.batch == 0) return {};
+    Lease gathered;
+    if (image.batch == 0 || !gather_if_sparse(call, {}, window, placed, gathered)) return {};
 
     const ImageShape padded{image.batch,
                             {window.extent(kHeight, result.size[kHeight]), window.extent(kWidth, result.size[kWidth])},
@@ -51,7 +53,7 @@ class BlockConv {
                         i % window.kernel[kWidth] * window.dilations[kWidth]) *
                        channels;
     }
-    quantize(call, image, padded, placed, codes);
+    quantize(call, ImageShape::of(call[0].shape), padded, placed, codes);
 
     const RegionSize region = choose_regions(call, {rows, filter_.columns, taps * channels});
     const Index across = ceil_div(filter_.columns, region.columns);

@@ -1,5 +1,6 @@
 #include "ops/conv/code_image.h"
 
+#include "ops/conv/sparse_window.h"
 #include "ops/quantize/code_matrix.h"
 #include "ops/quantize/tensor_range.h"
 
@@ -30,6 +31,12 @@ bool CodeImage::find_grids(Call& call) {
   for (Index sample = 0; sample < shape_.batch; ++sample)
     grids[sample] = fit_tensor(call, x_->as<float>() + sample * size, size);
   grids_ = grids;
+  return true;
+}
+
+bool CodeImage::gather(Call& call, Window& window, Placement (&placed)[2]) {
+  if (!gather_if_sparse(call, call[2], window, placed, gathered_scratch_)) return false;
+  shape_ = ImageShape::of(x_->shape);
   return true;
 }
 

@@ -20,6 +20,8 @@ class CodeImage {
   Status bind(const Call& call, Index channels, bool zero_by_channel = false);
   // False if there is no memory.
   [[nodiscard]] bool find_grids(Call& call);
+  // Applies `gather_if_sparse`. Call it after `find_grids`, since a grid is fitted to the whole image.
+  [[nodiscard]] bool gather(Call& call, Window& window, Placement (&placed)[2]);
 
   [[nodiscard]] const ImageShape& shape() const { return shape_; }
   [[nodiscard]] bool is_dynamic() const { return x_->type == Type::kFloat; }
@@ -39,7 +41,7 @@ class CodeImage {
   Grid grid_{};
   const Grid* grids_ = nullptr;
   const uint8_t* channel_zeros_ = nullptr;
-  Lease grid_scratch_;
+  Lease grid_scratch_, gathered_scratch_;
 };
 
 }  // namespace octavo

@@ -21,14 +21,16 @@ class Conv {
     CodeImage image;
     Int8Weights weights;
     BoundEpilogue output;
-    OCTAVO_TRY(filter_.window.place(call, kX, placed));
+    OCTAVO_TRY(filter_.window.place(call, placed));
     OCTAVO_TRY(image.bind(call, filter_.channels));
     OCTAVO_TRY(weights.bind(call, kWeight, filter_.groups * filter_.group_panels(), filter_.quads(), true));
     const ImageShape result{image.shape().batch, {placed[kHeight].count, placed[kWidth].count}, filter_.columns};
     OCTAVO_TRY(output.bind(call, epilogue_, kOperands, 0, result.as_rank(call[kX].shape.rank)));
 
-    Patches patches(call, filter_, image, placed);
-    if (result.batch == 0 || !image.find_grids(call) || !patches.prepare(weights.has_zeros())) return {};
+    Filter filter = filter_;
+    if (result.batch == 0 || !image.find_grids(call) || !image.gather(call, filter.window, placed)) return {};
+    Patches patches(call, filter, image, placed);
+    if (!patches.prepare(weights.has_zeros())) return {};
 
     // Samples that share a grid can share a region too.
     const Index runs = image.is_dynamic() ? result.batch : 1, rows = result.batch / runs * result.pixels();

@@ -43,7 +43,7 @@ class ConvTranspose {
     Placement placed[2];
     for (const int axis : {kHeight, kWidth}) {
       const Index size = image.shape().size[axis];
-      result.size[axis] = size > 0 && size <= kMaxSize ? size * phases_[axis] + growth_[axis] : 0;
+      result.size[axis] = size <= kMaxSize ? size * phases_[axis] + growth_[axis] : 0;
       if (result.size[axis] < 1)
         return fail("an input of shape ", call[kX].shape, " leaves no output after the padding");
       placed[axis] = {(result.size[axis] - 1 + crop_[axis]) / phases_[axis] + 1, filter_.window.kernel[axis] - 1, 0};

@@ -29,19 +29,20 @@ class DepthwiseConv {
     CodeImage image;
     BoundEpilogue output;
     const Index taps = window_.kernel[kHeight] * window_.kernel[kWidth], wrapped = channels_ + kChannelWrap;
-    OCTAVO_TRY(window_.place(call, kX, placed));
+    OCTAVO_TRY(window_.place(call, placed));
     OCTAVO_TRY(image.bind(call, channels_, true));
     OCTAVO_TRY(call.expect(kWeight, Type::kInt8, {ceil_div(taps, kQuad), wrapped, kQuad}));
     OCTAVO_TRY(Int8Weights::check_columns(call, kWeight, wrapped, true));
     const ImageShape result{image.shape().batch, {placed[kHeight].count, placed[kWidth].count}, channels_};
     OCTAVO_TRY(output.bind(call, epilogue_, kOperands, 0, result.as_rank(call[kX].shape.rank), true));
-    if (result.batch == 0 || !image.find_grids(call)) return {};
+    Window window = window_;
+    if (result.batch == 0 || !image.find_grids(call) || !image.gather(call, window, placed)) return {};
 
-    const bool slides = window_.kernel[kHeight] == 3 && taps == 9 && window_.dilations[kHeight] == 1;
+    const bool slides = window.kernel[kHeight] == 3 && taps == 9 && window.dilations[kHeight] == 1;
     DepthwiseProduct product{};
     product.taps = taps;
     product.channels = channels_;
-    product.vertical_stride = slides ? static_cast<int>(window_.strides[kHeight]) : 0;
+    product.vertical_stride = slides ? static_cast<int>(window.strides[kHeight]) : 0;
     product.weights = call[kWeight].as<int8_t>();
     product.channel_scales = call[kScales].as<float>();
     product.channel_sums = call[kSums].as<int32_t>();
@@ -61,27 +62,27 @@ class DepthwiseConv {
     // Adjacent bands both copy the lines between them, so a band is tall enough to make those a small part.
     constexpr Index kBandBytes = Index{64} * 1024, kLineBytes = Index{16} * 1024;
     const Index height = result.size[kHeight], width = result.size[kWidth];
-    const Index across = ceil_div(width, max_of(4 * window_.reach(kWidth), kLineBytes / channels_)),
+    const Index across = ceil_div(width, max_of(4 * window.reach(kWidth), kLineBytes / channels_)),
                 pixels = ceil_div(width, across);
     // A sliding window starts again in each band, so it takes taller ones. Threads share even a small image.
     const Index tallest = max_of(product.vertical_stride == 1 ? 16 : 0, kBandBytes / (pixels * channels_));
     const Index shared =
         max_of(ceil_div(height * result.batch * across, call.host.threads()), rows_per_task(pixels * channels_) / 2);
-    const Index most = max_of(2 * window_.reach(kHeight), min_of(tallest, shared));
+    const Index most = max_of(2 * window.reach(kHeight), min_of(tallest, shared));
     const Index lines = round_up(call.even_grain(height, most), slides ? 1 : 4), down = ceil_div(height, lines);
     call.for_tasks(result.batch * down * across, [&](Index task) {
       const Index sample = task / across / down, y = task / across % down * lines, x = task % across * pixels;
       const Rectangle band{sample, y, min_of(lines, height - y), x, min_of(pixels, width - x)};
       if (band.width > 0)
-        run_band(call, image, placed, band, product, output.spaced((sample * height + y) * width + x, 0, width));
+        run_band(call, image, window, placed, band, product,
+                 output.spaced((sample * height + y) * width + x, 0, width));
     });
     return {};
   }
 
  private:
-  void run_band(Call& call, const CodeImage& image, const Placement (&placed)[2], const Rectangle& band,
-                DepthwiseProduct product, const Epilogue& epilogue) const {
-    const Window& w = window_;
+  void run_band(Call& call, const CodeImage& image, const Window& w, const Placement (&placed)[2],
+                const Rectangle& band, DepthwiseProduct product, const Epilogue& epilogue) const {
     const Rectangle input{band.sample, band.top * w.strides[kHeight] - placed[kHeight].before,
                           w.extent(kHeight, band.lines), band.left * w.strides[kWidth] - placed[kWidth].before,
                           w.extent(kWidth, band.width)};

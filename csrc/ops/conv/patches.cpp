@@ -6,7 +6,8 @@ Filter::Filter(Attributes& attributes)
     : window(attributes),
       channels(attributes.integer("channels", 1, kMaxSize)),
       columns(attributes.integer("columns", 1, kMaxSize)),
-      groups(attributes.integer("groups", 1, kMaxSize, 1)) {
+      groups(attributes.integer("groups", 1, kMaxSize, 1)),
+      joins_taps(groups == 1 && window.dilations[kWidth] == 1) {
   if (channels % groups != 0 || columns % groups != 0)
     attributes.report(fail("attribute 'groups' must divide 'channels' and 'columns'"));
   if (window.rounds_up) attributes.report(fail("a convolution has no attribute 'ceil_mode'"));

@@ -14,15 +14,15 @@ namespace octavo {
 struct Filter {
   explicit Filter(Attributes& attributes);
 
-  [[nodiscard]] bool joins_taps() const { return groups == 1 && window.dilations[kWidth] == 1; }
-  [[nodiscard]] Index segments() const { return window.kernel[kHeight] * (joins_taps() ? 1 : window.kernel[kWidth]); }
-  [[nodiscard]] Index depth() const { return channels / groups * (joins_taps() ? window.kernel[kWidth] : 1); }
+  [[nodiscard]] Index segments() const { return window.kernel[kHeight] * (joins_taps ? 1 : window.kernel[kWidth]); }
+  [[nodiscard]] Index depth() const { return channels / groups * (joins_taps ? window.kernel[kWidth] : 1); }
   [[nodiscard]] Index quads() const { return segments() * ceil_div(depth(), kQuad); }
   [[nodiscard]] Index group_columns() const { return columns / groups; }
   [[nodiscard]] Index group_panels() const { return ceil_div(group_columns(), kPanel); }
 
   Window window;
   Index channels, columns, groups;
+  bool joins_taps;  // Whether a line of the window is one run of the weights.
 };
 
 class Patches {

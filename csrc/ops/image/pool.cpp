@@ -10,13 +10,15 @@ class WindowTaps {
   explicit WindowTaps(Attributes& attributes)
       : window_(attributes),
         global_(attributes.flag("global")),
-        counts_padding_(attributes.flag("count_include_pad")) {}
+        counts_padding_(attributes.flag("count_include_pad")),
+        counts_overhang_(attributes.flag("counts_overhang")) {}
 
   Status place(const Call& call, Placement (&placed)[2]) const {
     placed[kHeight] = placed[kWidth] = {1, 0, 0};
     if (global_) return {};
-    OCTAVO_TRY(window_.place(call, 0, placed));
+    OCTAVO_TRY(window_.place_pool(call, placed));
     const ImageShape image = ImageShape::of(call[0].shape);
+    if (image.batch == 0 || placed[kHeight].count == 0 || placed[kWidth].count == 0) return {};
     for (const int axis : {kHeight, kWidth}) {
       // Dilated taps can straddle a small image at any position. Others can only miss it at the ends.
       const Index last = placed[axis].count - 1,
@@ -36,14 +38,16 @@ class WindowTaps {
       return min_of(window_.kernel[axis], ceil_div(max_of(0, end - start), dilation));
     };
     const Index skipped = taps_before(0), count = taps_before(size) - skipped;
-    const float weight =
-        1 / static_cast<float>(max_of(1, counts_padding_ ? taps_before(size + placed[axis].after) : count));
+    const Index counted = counts_overhang_  ? window_.kernel[axis]
+                          : counts_padding_ ? taps_before(size + placed[axis].after)
+                                            : count;
+    const float weight = 1 / static_cast<float>(max_of(1, counted));
     return {start + skipped * dilation, dilation, count, weight, weight};
   }
 
  private:
   Window window_;
-  bool global_, counts_padding_;
+  bool global_, counts_padding_, counts_overhang_;
 };
 
 class MaxPool {
@@ -61,6 +65,8 @@ class MaxPool {
     Resampler resampler(call, placed[kHeight].count, placed[kWidth].count);
     OCTAVO_TRY(call.output(0, call[0].type, resampler.shape(), out));
     const ImageShape image = ImageShape::of(call[0].shape);
+    if (image.pixels() == 0 && resampler.shape().size() > 0)
+      return fail("x has shape ", call[0].shape, ", with no pixels");
     if (resampler.plan([&](int axis, Index position) { return taps_.at(image, placed, axis, position); }))
       resampler.take_greatest(out);
     return {};

@@ -6,7 +6,7 @@ Status Resampler::check(const Call& call, bool mixes) {
   OCTAVO_TRY(call.expect_rank(0, 3, 4));
   const ImageShape image = ImageShape::of(call[0].shape);
   for (const Index size : image.size) {
-    if (size < 1 || size > kMaxSize) return fail("x has shape ", call[0].shape, ", with no pixels or too many");
+    if (size > kMaxSize) return fail("x has shape ", call[0].shape, ", with too many pixels");
   }
   if (call[0].type != Type::kUint8) return call.expect(0, Type::kFloat);
   if (!mixes) return {};
@@ -36,6 +36,11 @@ void Resampler::mix(const BoundEpilogue& output) const {
     auto* values = pixel_scratch.take<float>(call_, round_up(pixels * channels, kPanel));
     if (!line || !values) return;
     for (Index row = first; row < first + count; ++row) {
+      if (image_.pixels() == 0) {  // The mean of no pixels is 0, as in onnxruntime.
+        __builtin_memset(values, 0, channels * sizeof(float));
+        call_.kernels.finish_row(values, channels, output.at(row, 0));
+        continue;
+      }
       Runs lines = lines_of(row / height);
       lines.zero = are_codes ? *call_[2].as<uint8_t>() : 0;
       Taps down = taps_[kHeight][row % height];

@@ -8,13 +8,15 @@ namespace {
 struct Stretch {
   Index from, to;
   float scale;
+  bool copies = false;
 };
 
 // The result's size comes from the attribute `scales`, or else from an input: the whole shape, with channels first.
 class Geometry {
  public:
   explicit Geometry(Attributes& attributes)
-      : coordinates_(static_cast<Coordinates>(attributes.integer("coordinates", 0, 3, 0))) {
+      : coordinates_(static_cast<Coordinates>(attributes.integer("coordinates", 0, 3, 0))),
+        copies_same_size_(attributes.flag("copies_same_size")) {
     has_scales_ = attributes.source.get_floats("scales", nullptr, 0) >= 0;
     if (has_scales_) attributes.reals("scales", scales_, 2);
   }
@@ -34,15 +36,20 @@ class Geometry {
                         : has_scales_                ? from * scales_[axis]
                                                      : static_cast<double>(wanted[rank - 2 + axis]);
       if (!(to >= 0 && to <= kMaxSize)) return fail("the result's size must be from 0 to ", kMaxSize);
-      stretch[axis] = {image.size[axis], static_cast<Index>(to),
-                       has_scales_ ? scales_[axis] : static_cast<float>(to) / from};
+      if (from == 0 && to > 0) return fail("x has shape ", call[0].shape, ", with no pixels to resize");
+      stretch[axis] = {
+          image.size[axis], static_cast<Index>(to),
+          has_scales_ ? scales_[axis] : static_cast<float>(to) / static_cast<float>(max_of(1, image.size[axis]))};
     }
+    const auto keeps = [&](int axis) { return stretch[axis].from == stretch[axis].to; };
+    stretch[kHeight].copies = stretch[kWidth].copies = copies_same_size_ && keeps(kHeight) && keeps(kWidth);
     return {};
   }
 
   // Where a result's position lies in the source, within its ends.
   [[nodiscard]] float source(const Stretch& stretch, Index position) const {
     const auto x = static_cast<float>(position), last = static_cast<float>(stretch.from - 1);
+    if (stretch.copies) return x;
     float at = 0;
     if (coordinates_ == Coordinates::kAsymmetric) {
       at = x / stretch.scale;
@@ -55,7 +62,7 @@ class Geometry {
 
  private:
   Coordinates coordinates_;
-  bool has_scales_;
+  bool copies_same_size_, has_scales_;
   float scales_[2] = {1, 1};
 };
 
@@ -65,7 +72,9 @@ class ResizeNearest {
   static constexpr const char* kInputs[] = {"x", "sizes"};
 
   explicit ResizeNearest(Attributes& attributes)
-      : geometry_(attributes), rounding_(static_cast<Rounding>(attributes.integer("rounding", 0, 3, 0))) {}
+      : geometry_(attributes),
+        rounding_(static_cast<Rounding>(attributes.integer("rounding", 0, 3, 0))),
+        tie_tolerance_(attributes.real("tie_tolerance", 0)) {}
 
   Status run(Call& call) const {
     Stretch stretch[2];
@@ -77,7 +86,7 @@ class ResizeNearest {
     const auto taps_of = [&](int axis, Index position) {
       const float at = geometry_.source(stretch[axis], position),
                   fraction = at - static_cast<float>(static_cast<Index>(at));
-      const bool up[] = {fraction > 0.5F, fraction >= 0.5F, false, fraction > 0};
+      const bool up[] = {fraction - 0.5F > tie_tolerance_, 0.5F - fraction <= tie_tolerance_, false, fraction > 0};
       return Taps{min_of(static_cast<Index>(at) + up[static_cast<int>(rounding_)], stretch[axis].from - 1), 1, 1, 1, 1};
     };
     if (resampler.plan(taps_of)) resampler.take_greatest(out);
@@ -87,6 +96,7 @@ class ResizeNearest {
  private:
   Geometry geometry_;
   Rounding rounding_;
+  float tie_tolerance_;  // A coordinate this near to a half counts as a tie.
 };
 
 class ResizeLinear {

@@ -30,11 +30,15 @@ void Window::locate(const Placement (&placed)[2], const ImageShape& padded, Inde
   }
 }
 
-Status Window::place(const Call& call, int index, Placement (&placed)[2]) const {
-  OCTAVO_TRY(call.expect_rank(index, axes + 2, axes + 2));
-  const ImageShape image = ImageShape::of(call[index].shape);
+Status Window::place(const Call& call, Placement (&placed)[2]) const { return place(call, false, placed); }
+Status Window::place_pool(const Call& call, Placement (&placed)[2]) const { return place(call, true, placed); }
+
+Status Window::place(const Call& call, bool may_overhang, Placement (&placed)[2]) const {
+  OCTAVO_TRY(call.expect_rank(0, axes + 2, axes + 2));
+  const ImageShape image = ImageShape::of(call[0].shape);
   for (const int axis : {kHeight, kWidth}) {
     const Index size = image.size[axis], stride = strides[axis];
+    if (size > kMaxSize) return fail("x has shape ", call[0].shape, ", with too many pixels");
     Placement& p = placed[axis] = {0, before[axis], after[axis]};
     if (padding != Padding::kExplicit) {
       const Index missing = max_of(0, extent(axis, ceil_div(size, stride)) - size);
@@ -42,9 +46,9 @@ Status Window::place(const Call& call, int index, Placement (&placed)[2]) const 
       p.after = missing - p.before;
     }
     const Index room = size + p.before + p.after - reach(axis);
-    p.count = (rounds_up ? room + stride - 1 : room) / stride + 1;
+    p.count = (rounds_up && room > 0 ? room + stride - 1 : room) / stride + 1;
     if (rounds_up && (p.count - 1) * stride >= size + p.before) --p.count;
-    if (size < 1 || size > kMaxSize || room < (rounds_up ? 1 - stride : 0) || p.count < 1) {
+    if (may_overhang ? p.count < 0 : room < 0) {
       return fail("a window that spans ", reach(axis), " does not fit an input ", axis == kHeight ? "height" : "width",
                   " of ", size, " with padding of ", p.before, " and ", p.after);
     }

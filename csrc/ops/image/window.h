@@ -37,8 +37,11 @@ struct Window {
   [[nodiscard]] Index reach(int axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
   // The padded input that `count` positions cover.
   [[nodiscard]] Index extent(int axis, Index count) const { return (count - 1) * strides[axis] + reach(axis); }
-  // Fails unless input `index` has the right rank, and the window fits into it.
-  Status place(const Call& call, int index, Placement (&placed)[2]) const;
+  // For a convolution of input 0. Fails unless that has the right rank, and the window fits into it.
+  Status place(const Call& call, Placement (&placed)[2]) const;
+  // For a pool. Like onnxruntime, it rounds towards zero when it counts the positions of a window that is larger than
+  // the padded image. That leaves one partial window, or none, or is an error.
+  Status place_pool(const Call& call, Placement (&placed)[2]) const;
 
   // Where in a padded batch the windows of `count` positions start, from position `first` on.
   void locate(const Placement (&placed)[2], const ImageShape& padded, Index first, Index count, Index* offsets) const;
@@ -47,6 +50,9 @@ struct Window {
   Index kernel[2], strides[2], dilations[2], before[2], after[2];
   Padding padding;
   bool rounds_up;  // Pooling's ceil_mode.
+
+ private:
+  Status place(const Call& call, bool may_overhang, Placement (&placed)[2]) const;
 };
 
 }  // namespace octavo

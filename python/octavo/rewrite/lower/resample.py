@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime as ort
 
 from octavo.graph.editor import Editor, Operand
 from octavo.graph.queries import (
@@ -28,6 +29,8 @@ from octavo.rewrite.match.quantized import Refusal, unsigned_codes, unsigned_gri
 
 _COORDINATES = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
 _ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+# From 1.27 on, onnxruntime rounds a coordinate this near to a half as a tie.
+_TIE_TOLERANCE = 1e-6 if tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 27) else 0.0
 
 # The operator, its attributes, and any input of sizes.
 Plan = tuple[str, dict[str, object], ir.Value | None]
@@ -48,11 +51,11 @@ def _plan_pool(node: ir.Node, rank: int) -> Plan | Refusal:
         ceil_mode or any(stride > size for stride, size in zip(window.strides, window.kernel, strict=True))
     ):
         return Refusal("it has automatic padding, with ceil_mode or with gaps between its windows")
-    return (
-        node.op_type,
-        window.attributes() | {"ceil_mode": ceil_mode, "count_include_pad": attribute(node, "count_include_pad", 0)},
-        None,
-    )
+    counts_pads = attribute(node, "count_include_pad", 0)
+    attributes = window.attributes() | {"ceil_mode": ceil_mode, "count_include_pad": counts_pads}
+    if counts_pads and not ceil_mode and opset(node) < 19:  # onnxruntime's older kernel.
+        attributes["counts_overhang"] = True
+    return node.op_type, attributes, None
 
 
 def _plan_global(node: ir.Node, rank: int) -> Plan | Refusal:
@@ -86,8 +89,9 @@ def _plan_resize(node: ir.Node, rank: int) -> Plan | Refusal:
         or attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch"
     ):
         return Refusal("it has antialiasing, axes or an aspect ratio")
-    attributes: dict[str, object] = {"coordinates": _COORDINATES.index(coordinates)}
-    attributes |= {"rounding": _ROUNDINGS.index(rounding)} if mode == "nearest" else {}
+    attributes: dict[str, object] = {"coordinates": _COORDINATES.index(coordinates), "copies_same_size": True}
+    if mode == "nearest":
+        attributes |= {"rounding": _ROUNDINGS.index(rounding), "tie_tolerance": _TIE_TOLERANCE}
     scales, sizes = constant(operand(node, 2)), sizes_in(operand(node, 3))
     op_type = "ResizeNearest" if mode == "nearest" else "ResizeLinear"
     if sizes and len(sizes) == rank and sizes[:2] == (dims_of(source(node)) or ())[:2]:
