@@ -1,5 +1,6 @@
 """A model's time and accuracy in each engine, and Octavo's lead."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 from bench.harness import engines, tables
 from octavo.analysis.accuracy import decibels, spectral_decibels
 
-ENGINES = ("float", "stock", "openvino", "octavo")
+PEERS = {"float": "float", "stock": "stock", "openvino": "OpenVINO", "openvino-float": "OpenVINO, float"}
+HEADINGS = PEERS | {"octavo": "Octavo"}
 
 
 @dataclass(frozen=True)
@@ -16,15 +18,26 @@ class Score:
     decibels: float  # Of the first output against the float model.
 
 
-def measure(folder: Path, feed: engines.Feed, threads: int, rounds: int = 7) -> dict[str, Score]:
-    model = folder / "model.onnx"
-    opened = (
-        engines.stock(folder / "float.onnx", threads),
-        engines.stock(model, threads),
-        engines.openvino(model, feed, threads),
-        engines.ours(model, threads),
-    )
-    running = {name: engine for name, engine in zip(ENGINES, opened, strict=True) if engine}
+def open_engines(folder: Path, feed: engines.Feed, threads: int, baseline: str | None) -> dict[str, engines.Engine]:
+    """Those that can run the model. If its name ends in -own, Octavo quantizes the float model itself."""
+    original, model, quantize = folder / "float.onnx", folder / "model.onnx", folder.name.endswith("-own")
+    given = original if quantize else model
+    may_choose = "ONEDNN_MAX_CPU_ISA" not in os.environ  # Under that cap, OpenVINO fails if it chooses bfloat16.
+    opened = {
+        "float": engines.stock(original, threads),
+        "stock": engines.stock(model, threads),
+        "openvino": engines.openvino(model, feed, threads),
+        "openvino-float": engines.openvino(original, feed, threads, own_precision=may_choose),
+        "baseline": engines.baseline(baseline, given, threads, quantize) if baseline else None,
+        "octavo": engines.ours(given, threads, quantize),
+    }
+    return {name: engine for name, engine in opened.items() if engine}
+
+
+def measure(
+    folder: Path, feed: engines.Feed, threads: int, rounds: int = 7, baseline: str | None = None
+) -> dict[str, Score]:
+    running = open_engines(folder, feed, threads, baseline)
     outputs = {name: engine(feed)[0].copy() for name, engine in running.items()}
     # Speech comes out with a length and a phase that any rounding changes.
     is_speech = spectral_decibels(outputs["float"], outputs["stock"]) is not None
@@ -36,7 +49,7 @@ def measure(folder: Path, feed: engines.Feed, threads: int, rounds: int = 7) -> 
 def rival(scores: dict[str, Score]) -> str:
     """The fastest way to a right answer without Octavo. A peer more than 6 dB below stock is wrong."""
     floor = min(scores["stock"].decibels, 80) - 6
-    right = [name for name, score in scores.items() if name != "octavo" and score.decibels >= floor]
+    right = [name for name, score in scores.items() if name in PEERS and score.decibels >= floor]
     return min(right, key=lambda name: scores[name].milliseconds)
 
 
@@ -44,11 +57,17 @@ def lead(scores: dict[str, Score]) -> float:
     return scores[rival(scores)].milliseconds / scores["octavo"].milliseconds
 
 
-def print_header() -> None:
-    tables.header("model", "float", "stock", "OpenVINO", "Octavo", "lead", "over", "dB: stock, OpenVINO, Octavo")
+def print_header(has_baseline: bool = False) -> None:
+    gain = ["baseline", "gain"] * has_baseline
+    tables.header("model", *HEADINGS.values(), "lead", "over", "dB: stock, OpenVINO, Octavo", *gain)
 
 
 def print_scores(name: str, scores: dict[str, Score]) -> None:
-    times = (f"{scores[engine].milliseconds:.2f}" if engine in scores else "fails" for engine in ENGINES)
-    accuracy = ", ".join(f"{scores[engine].decibels:.1f}" if engine in scores else "-" for engine in ENGINES[1:])
-    tables.row(name, *times, f"{lead(scores):.2f}", rival(scores), accuracy)
+    times = (f"{scores[engine].milliseconds:.2f}" if engine in scores else "fails" for engine in HEADINGS)
+    accuracy = (
+        f"{scores[engine].decibels:.1f}" if engine in scores else "-" for engine in ("stock", "openvino", "octavo")
+    )
+    cells = [*times, f"{lead(scores):.2f}", rival(scores), ", ".join(accuracy)]
+    if before := scores.get("baseline"):
+        cells += [f"{before.milliseconds:.2f}", f"{before.milliseconds / scores['octavo'].milliseconds:.2f}"]
+    tables.row(name, *cells)

@@ -25,7 +25,7 @@ Recipe = Callable[[Path], Feed]
 
 FOLDER = Path(os.environ.get("OCTAVO_BENCH_FOLDER", "~/.cache/octavo-workloads")).expanduser()
 _PHOTOS = ("chelsea", "astronaut", "coffee", "rocket", "hubble_deep_field", "retina")
-_TEXT = (
+TEXT = (
     "The ferry left the harbour before dawn, carrying mail, two tractors and a crate of young apple trees. "
     "By noon the wind had turned, and the captain chose the longer passage behind the islands. "
     "Nobody on board complained, because the cook had made soup and the radio promised a calm evening. "
@@ -56,7 +56,7 @@ def noise(*shape: int) -> np.ndarray:
     return torch.randn(*shape).numpy()
 
 
-def tokens(repository: str, count: int, text: str = _TEXT * 12) -> np.ndarray:
+def tokens(repository: str, count: int, text: str = TEXT * 12) -> np.ndarray:
     tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.enable_truncation(count)
@@ -103,7 +103,7 @@ def export(
         onnx.save(model, out / "float.onnx")
 
 
-class _Feeds(quantization.CalibrationDataReader):
+class Feeds(quantization.CalibrationDataReader):
     def __init__(self, feeds: Iterable[Feed]) -> None:
         self.feeds = iter(feeds)
 
@@ -116,7 +116,7 @@ def quantize_static(out: Path, feeds: list[Feed], **options: Any) -> None:
     with tempfile.TemporaryDirectory() as folder:
         ready = Path(folder, "ready.onnx")
         quant_pre_process(out / "float.onnx", ready, skip_symbolic_shape=True)
-        quantization.quantize_static(ready, out / "model.onnx", _Feeds(feeds), per_channel=True, **options)
+        quantization.quantize_static(ready, out / "model.onnx", Feeds(feeds), per_channel=True, **options)
 
 
 def quantize_dynamic(out: Path, signed: bool = False, **options: Any) -> None:

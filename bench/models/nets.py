@@ -3,6 +3,7 @@
 Weights are random, so these measure speed and agreement with a reference, not task accuracy.
 """
 
+import itertools
 import math
 
 import torch
@@ -182,6 +183,29 @@ class Matting(nn.Module):
             x, state = self.memory[i + 1](x, state)
             states.insert(0, state)
         return self.head(torch.cat([self.enlarge(x, frame), frame], 1)).clamp(0, 1), *states
+
+
+class UNet(nn.Module):
+    """Segmentation with two 3x3 convolutions at each of four sizes."""
+
+    def __init__(self, widths: tuple[int, ...] = (32, 64, 128, 256)) -> None:
+        super().__init__()
+
+        def pair(inputs: int, outputs: int) -> nn.Module:
+            return nn.Sequential(conv(inputs, outputs, 3, act=nn.ReLU), conv(outputs, outputs, 3, act=nn.ReLU))
+
+        self.down = nn.ModuleList(pair(*sizes) for sizes in itertools.pairwise((3, *widths)))
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, 2) for width in widths[-2::-1])
+        self.up = nn.ModuleList(pair(2 * width, width) for width in widths[-2::-1])
+        self.head = nn.Conv2d(widths[0], 4, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips: list[Tensor] = []
+        for block in self.down:
+            skips.append(x := block(F.max_pool2d(x, 2) if skips else x))
+        for grow, block, skip in zip(self.grow, self.up, skips[-2::-1], strict=True):
+            x = block(torch.cat([skip, grow(x)], 1))
+        return self.head(x)
 
 
 class RowProjection(nn.Module):
