@@ -1,0 +1,26 @@
+"""Stock onnxruntime. What it refuses is the only reason to leave a graph or a feed out."""
+
+import onnxruntime as ort
+
+from support.checks import options
+
+
+class Refused(Exception):
+    pass
+
+
+def open_stock(model, optimize=False, library=None):
+    source, chosen = model.SerializeToString(), options(optimize=optimize)
+    if library:
+        chosen.register_custom_ops_library(library)
+    try:
+        return ort.InferenceSession(source, chosen, ["CPUExecutionProvider"], enable_fallback=0)
+    except Exception as error:
+        raise Refused(str(error)) from error
+
+
+def run_stock(session, feed, names=None):
+    try:
+        return session.run(names, feed)
+    except Exception as error:
+        raise Refused(str(error)) from error

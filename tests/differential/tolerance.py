@@ -1,0 +1,125 @@
+"""How far Octavo's answer may be from that of the graph as written.
+
+No fixed figure would do. Float sums in another order can tip a value that lies halfway between two codes, and later
+layers enlarge that step, or hide it. So we measure: onnxruntime runs a copy of the graph with random errors of the
+sizes that docs/numerics.md allows, at the places where it allows them, and Octavo may stray about as far as that copy.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from differential.builder import ROUNDED, owners
+from differential.stock import open_stock, run_stock
+
+# Relative errors. A float32 sum of a few hundred terms is off by up to 2e-6 of their size, in either runtime.
+FLOAT_ERROR = 5e-6
+HALF_ERROR = 2e-3  # Two units in float16's last place. Either runtime may keep float32 between two nodes.
+HALF_STEP = 1 / 255  # Of the largest magnitude, on an 8-bit grid that spans both signs.
+
+DRAWS = 64
+MARGIN = 2  # Octavo's error is one more draw. In an output of few elements, it may pass all the others.
+
+_DYNAMIC = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+_SUMS = {"MatMul", "Gemm", "FusedMatMul", "MatMulNBits", "Conv", "ConvTranspose", "LSTM", "GRU", "Softmax", "Attention"}
+_SUMS |= {"MultiHeadAttention", "GroupQueryAttention", "ReduceMean", "AveragePool", "GlobalAveragePool"}
+# Which input is the scale of the result, for the operators that round it themselves.
+_RESULT_SCALE = {"QLinearConv": 6, "QLinearMatMul": 6, "QGemm": 7, "QLinearAdd": 6, "QLinearMul": 6, "QLinearConcat": 0}
+
+
+def has_float16(model):
+    casts = (a.i for owner in owners(model) for node in owner.node for a in node.attribute if a.name == "to")
+    return TensorProto.FLOAT16 in (*casts, *(value.type.tensor_type.elem_type for value in model.graph.input))
+
+
+class _Disturber:
+    def __init__(self, model, strict):
+        self.strict, self.is_half, self.count, self.nodes = strict, has_float16(model), 0, []
+
+    def add(self, kind, *inputs, **attributes):
+        self.count += 1
+        self.nodes.append(helper.make_node(kind, inputs, [f"noise{self.count}"], **attributes))
+        return f"noise{self.count}"
+
+    def noise(self, like, middle, size):
+        return self.add("RandomUniformLike", like, low=middle - size, high=middle + size, seed=float(self.count))
+
+    def disturbed(self, x, is_rounded):
+        y = self.add("Cast", x, to=TensorProto.FLOAT)
+        y = self.add("Mul", y, self.noise(y, 1.0, HALF_ERROR if self.is_half else FLOAT_ERROR))
+        if is_rounded:
+            largest = self.add("ReduceMax", self.add("Abs", y), keepdims=0)
+            y = self.add("Add", y, self.add("Mul", largest, self.noise(y, 0.0, HALF_STEP)))
+        return self.add("CastLike", y, x) if self.is_half else y
+
+    def visit(self, node):
+        kind = node.op_type
+        is_rounded = not self.strict and (kind in _DYNAMIC or ROUNDED in node.doc_string)
+        # onnxruntime rounds here, and Octavo does so in its own way or not at all.
+        is_rounded |= any(a.name == "accuracy_level" and a.i == 4 for a in node.attribute)
+        if kind.startswith("QLinear") or kind == "QGemm":
+            place = _RESULT_SCALE.get(kind, 3)
+        elif kind in _SUMS or kind in _DYNAMIC or kind == "QuantizeLinear" or kind.endswith("Normalization"):
+            place = 0
+        else:
+            place = None
+        if place is not None and place < len(node.input):
+            node.input[place] = self.disturbed(node.input[place], is_rounded)
+        self.nodes.append(node)
+
+
+def disturbed(model, strict):
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    disturber = _Disturber(copy, strict)
+    for owner in reversed(owners(copy)):
+        disturber.nodes = []
+        for node in owner.node:
+            disturber.visit(node)
+        nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in disturber.nodes]
+        del owner.node[:]
+        owner.node.extend(nodes)
+    return copy
+
+
+def _errors(truth, answer):
+    """The largest error and the root of the mean square. Infinite, unless what is not finite agrees."""
+    truth, answer = truth.astype(float), answer.astype(float)
+    finite = np.isfinite(truth)
+    if not np.array_equal(truth[~finite], answer[~finite], equal_nan=True) or not np.isfinite(answer[finite]).all():
+        return np.full(2, np.inf)
+    errors = np.abs(answer[finite] - truth[finite])
+    return np.array([errors.max(initial=0), np.sqrt(np.square(errors).sum() / max(errors.size, 1))])
+
+
+class Tolerance:
+    def __init__(self, model, strict):
+        self.model, self.strict = model, strict
+        self.precision = HALF_ERROR if has_float16(model) else FLOAT_ERROR
+
+    @cached_property
+    def session(self):
+        return open_stock(disturbed(self.model, self.strict))
+
+    def least(self, truth):
+        """What the last few nodes may add. An activation's error is relative to 1 if its result is smaller."""
+        is_float = truth.dtype.kind == "f"
+        return self.precision * np.abs(truth[np.isfinite(truth)]).max(initial=0.1).astype(float) if is_float else 0
+
+    def excess(self, feed, truths, answers):
+        """Says which output is too far off, if any is. It draws no more often than it takes to accept them."""
+        errors = np.array([_errors(*pair) for pair in zip(truths, answers, strict=True)])
+        least = np.array([[self.least(truth)] * 2 for truth in truths])
+        spread = np.zeros_like(errors)
+        for _ in range(DRAWS):
+            if (errors <= least + MARGIN * spread).all():
+                return None
+            drawn = run_stock(self.session, feed)
+            spread = np.maximum(spread, [_errors(*pair) for pair in zip(truths, drawn, strict=True)])
+        for output, error, limit in zip(self.model.graph.output, errors, least + MARGIN * spread, strict=True):
+            if (error > limit).any():
+                return f"{output.name} is off by {error[0]:.3g} at most and {error[1]:.3g} on average, " + (
+                    f"where {limit[0]:.3g} and {limit[1]:.3g} are allowed"
+                )
+        return None
