@@ -9,6 +9,7 @@
 #include "kernels/image/resample.h"
 #include "kernels/quantize/block_codes.h"
 #include "kernels/quantize/dynamic_codes.h"
+#include "kernels/quantize/outliers.h"
 #include "kernels/quantize/planes.h"
 #include "kernels/rowwise/combine.h"
 #include "kernels/rowwise/norm.h"
@@ -40,6 +41,8 @@ consteval KernelTable make_table(const char* name) {
       .quantize_fitted = quantize_fitted,
       .quantize_rows = quantize_rows,
       .quantize_blocks = quantize_blocks,
+      .take_outliers = take_outliers,
+      .add_outliers = add_outliers,
       .combine = combine,
       .mix_runs = mix_runs,
       .greatest_of_runs = greatest_of_runs,

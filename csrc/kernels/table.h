@@ -76,6 +76,13 @@ struct BlockProduct {
 constexpr Index kDecodeRows = 8;
 constexpr Index kBlockScratch = 96;
 
+// A value that was taken out of a row, and where along the depth it stood.
+struct Outlier {
+  int32_t place;
+  float value;
+};
+constexpr Index kMostOutliers = 32;  // In one row.
+
 // A depthwise convolution on lines of pixels, each line taken as one flat run of bytes:
 //   result[row][i] = scale * channel_scales[c] * sum over taps((codes[row * stride + offset + i] - zero) * (weight -
 //   channel_zeros[c])) + bias[c]
@@ -221,6 +228,10 @@ struct KernelTable {
                         uint8_t* zeros);
   // The last block is filled up with zeros. The arrays of `grids` start at the first block.
   void (*quantize_blocks)(const float* x, Index count, uint8_t* codes, const BlockGrids& grids);
+  // Returns how many outliers a row has, up to `most`. If it has any, `rest` is the row with zeros in their place.
+  Index (*take_outliers)(const float* x, Index width, float ratio, Index most, Outlier* outliers, float* rest);
+  // Adds each outlier times its row of the weights to `y`, in order. The depth need only be a multiple of a quad.
+  void (*add_outliers)(const BlockWeights&, const Outlier* outliers, Index count, float* y, Index columns);
 
   // The sum or the product of two operands.
   void (*combine)(const CodeOperand& a, const CodeOperand& b, bool multiply, const Epilogue&, Index rows,

@@ -44,7 +44,7 @@ enum class Store : uint8_t {
 };
 
 struct Epilogue {
-  Step steps[kMaxSteps];
+  Step steps[kMaxSteps + 1];  // An operator may put one of its own before its node's.
   int step_count;
   Store store;
   Grid grid;

@@ -54,7 +54,7 @@ consteval OperatorDefinition define_operator() {
 extern const OperatorDefinition* const kOperators[];
 
 // The newest value of the `format` attribute. Every older one stays readable.
-constexpr Index kFormat = 1;
+constexpr Index kFormat = 2;
 
 // Checks the format and reads the attributes into `state`, which has `state_bytes` of room.
 Status configure(const OperatorDefinition& definition, const AttributeSource& source, void* state);

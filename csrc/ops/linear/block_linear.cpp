@@ -1,6 +1,7 @@
 // BlockLinear: float rows times 4-bit or 8-bit weights, for models that quantize only their weights. The rows are
 // quantized block by block, unless `float_activations` asks for the weights to be dequantized instead.
 #include "ops/linear/blocks.h"
+#include "ops/linear/outliers.h"
 #include "ops/linear/projections.h"
 
 namespace octavo {
@@ -13,7 +14,10 @@ class BlockLinear {
   static constexpr Product kProduct = Product::kBlockWeights;
 
   explicit BlockLinear(Attributes& attributes)
-      : projections_(attributes), format_(attributes), in_float_(attributes.flag("float_activations")) {
+      : projections_(attributes),
+        format_(attributes),
+        in_float_(attributes.flag("float_activations")),
+        outlier_ratio_(read_outlier_ratio(attributes)) {
     if (projections_.stores_sums()) attributes.report(fail("this operator cannot store sums"));
   }
 
@@ -33,17 +37,23 @@ class BlockLinear {
   void multiply_codes(Call& call, const BoundEpilogue (&outputs)[kMaxProjections]) const {
     const Index rows = call[0].shape.rows(), depth = projections_.depth(), padded = padded_depth();
     BlockCodes codes;
-    if (!codes.reserve(call, checked_product({rows, padded}), rows, format_)) return;
+    Outliers outliers(outlier_ratio_);
+    if (!codes.reserve(call, checked_product({rows, padded}), rows, format_) || !outliers.reserve(call, rows, depth))
+      return;
     call.for_rows(depth > 0 ? rows : 0, rows_per_task(depth), [&](Index first, Index count) {
-      const Index together = depth == padded ? count : 1;
-      for (Index row = first; row < first + count; row += together)
-        codes.quantize(call, call[0].as<float>() + row * depth, together * depth, row * padded);
+      outliers.take(call, call[0].as<float>(), first, count, [&](const float* values, Index at, Index run) {
+        const Index together = depth == padded ? run : 1;
+        for (Index row = 0; row < run; row += together)
+          codes.quantize(call, values + row * depth, together * depth, (at + row) * padded);
+      });
     });
     projections_.run(call, outputs, {rows, projections_.columns(), padded},
                      [&](Index row, Index height, Index column, Index columns, const Epilogue& epilogue) {
-                       codes.multiply(call, {nullptr, padded, nullptr, kOneSegment, 1, padded}, row * padded,
-                                      format_.weights(call, padded, column), BlockFormat::bias(call, column), epilogue,
-                                      height, columns);
+                       const BlockWeights weights = format_.weights(call, padded, column);
+                       outliers.complete(call, weights, row, height, columns, epilogue, [&](const Epilogue& completed) {
+                         codes.multiply(call, {nullptr, padded, nullptr, kOneSegment, 1, padded}, row * padded, weights,
+                                        BlockFormat::bias(call, column), completed, height, columns);
+                       });
                      });
   }
 
@@ -65,6 +75,7 @@ class BlockLinear {
   Projections projections_;
   BlockFormat format_;
   bool in_float_;
+  float outlier_ratio_;
 };
 
 }  // namespace

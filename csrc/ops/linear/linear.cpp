@@ -1,5 +1,6 @@
 // Linear: rows times constant int8 weights. Float rows are quantized first, each on a grid of its own.
 #include "ops/linear/int8_weights.h"
+#include "ops/linear/outliers.h"
 #include "ops/linear/projections.h"
 #include "ops/quantize/code_matrix.h"
 
@@ -13,7 +14,7 @@ class Linear {
   static constexpr Product kProduct = Product::kInt8Weights;
   enum Input : uint8_t { kX, kWeight = 3, kOperands = kWeight + Int8Weights::kInputCount };
 
-  explicit Linear(Attributes& attributes) : projections_(attributes) {}
+  explicit Linear(Attributes& attributes) : projections_(attributes), outlier_ratio_(read_outlier_ratio(attributes)) {}
 
   Status run(Call& call) const {
     const bool scaled = !projections_.stores_sums();
@@ -24,18 +25,33 @@ class Linear {
     OCTAVO_TRY(weights.bind(call, kWeight, projections_.panels(), ceil_div(projections_.depth(), kQuad), scaled));
     OCTAVO_TRY(projections_.bind(call, kOperands, call[kX].shape, outputs));
 
+    if (outlier_ratio_ != 0 && (call[kX].type != Type::kFloat || weights.has_zeros()))
+      return fail("attribute 'outlier_ratio' needs float x, and weights without zero points");
+
     CodeMatrix left;
-    if (projections_.panels() == 0 || !left.prepare(call, kX, weights.has_zeros())) return {};
+    Outliers outliers(outlier_ratio_);
+    if (projections_.panels() == 0 || !outliers.reserve(call, call[kX].shape.rows(), projections_.depth()) ||
+        !left.prepare(call, kX, weights.has_zeros(), outliers))
+      return {};
     ProductSize size{call[kX].shape.rows(), projections_.columns(), projections_.depth(), 1, /*is_int8=*/true};
     size.by_rows = is_bound_by_stores(size);
-    projections_.run(call, outputs, size,
-                     [&](Index row, Index rows, Index column, Index columns, const Epilogue& epilogue) {
-                       call.kernels.int8_gemm(weights.times(left.from_row(row), column), epilogue, rows, columns);
-                     });
+    projections_.run(
+        call, outputs, size, [&](Index row, Index rows, Index column, Index columns, const Epilogue& epilogue) {
+          const Int8Product product = weights.times(left.from_row(row), column);
+          outliers.complete(call, as_one_block(product), row, rows, columns, epilogue, [&](const Epilogue& completed) {
+            call.kernels.int8_gemm(product, completed, rows, columns);
+          });
+        });
     return {};
   }
 
  private:
+  static BlockWeights as_one_block(const Int8Product& product) {
+    const Index depth = round_up(product.left.depth, kQuad);
+    return {8,       depth,  depth, reinterpret_cast<const uint8_t*>(product.weights), product.column_scales,
+            nullptr, nullptr};
+  }
+
   // Whether storing the results takes longer than computing them: the depth is small, and the results are long rows of
   // floats that overflow the caches.
   [[nodiscard]] bool is_bound_by_stores(const ProductSize& size) const {
@@ -45,6 +61,7 @@ class Linear {
   }
 
   Projections projections_;
+  float outlier_ratio_;
 };
 
 }  // namespace

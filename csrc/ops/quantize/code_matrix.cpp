@@ -50,7 +50,7 @@ bool CodeMatrix::read_grids(Call& call, int first, Index rows) {
   return true;
 }
 
-bool CodeMatrix::prepare(Call& call, int first, bool needs_sums) {
+bool CodeMatrix::prepare(Call& call, int first, bool needs_sums, const Outliers& outliers) {
   const Tensor& x = call[first];
   const Index rows = x.shape.rows(), depth = x.shape.from_end(0);
   const bool is_float = x.type == Type::kFloat, in_place = x.type == Type::kUint8 && depth % kQuad == 0;
@@ -70,8 +70,9 @@ bool CodeMatrix::prepare(Call& call, int first, bool needs_sums) {
 
   call.for_rows(rows, rows_per_task(depth), [&](Index row, Index count) {
     if (is_float) {
-      call.kernels.quantize_rows(x.as<float>() + row * depth, count, depth, codes + row * stride, stride, scales + row,
-                                 zeros + row);
+      outliers.take(call, x.as<float>(), row, count, [&](const float* values, Index at, Index run) {
+        call.kernels.quantize_rows(values, run, depth, codes + at * stride, stride, scales + at, zeros + at);
+      });
     } else if (!in_place) {
       call.kernels.copy_codes(x.as<uint8_t>() + row * depth, depth, count, depth, flip_for(x.type),
                               codes + row * stride, stride);

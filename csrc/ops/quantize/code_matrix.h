@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/core/operator.h"
+#include "ops/linear/outliers.h"
 
 namespace octavo {
 
@@ -11,8 +12,8 @@ class CodeMatrix {
   // Inputs `first`, `first + 1` and `first + 2` are x, its scale and its zero point. Float x has neither, and gets a
   // grid for each row. Codes have one grid, or one for each row.
   static Status check(const Call& call, int first, bool needs_scale);
-  // False if there is no memory.
-  [[nodiscard]] bool prepare(Call& call, int first, bool needs_sums);
+  // False if there is no memory. Float rows give their outliers to `outliers` first.
+  [[nodiscard]] bool prepare(Call& call, int first, bool needs_sums, const Outliers& outliers = Outliers(0));
 
   // The left side of a product, from `row` on.
   [[nodiscard]] Int8Product from_row(Index row) const;

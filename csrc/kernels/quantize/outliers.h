@@ -1,0 +1,89 @@
+// A row's few largest values, taken out before the rest is rounded, and multiplied in float.
+//
+// The typical size of a row's large values is the median of its 16 lanes' greatest magnitudes, which up to eight lanes
+// with outliers cannot move.
+#pragma once
+
+#include "kernels/quantize/codes.h"
+
+namespace octavo {
+namespace {
+
+// The greatest of the lanes that have fewer than eight below them.
+OCTAVO_INLINE float lower_median(F32 v) {
+  float lanes[kLanes];
+  store(lanes, v);
+  I32 below = splat_int(0);
+  OCTAVO_UNROLL for (const float lane : lanes) { below = below - (splat(lane) < v); }
+  return reduce(select(below < splat_int(kLanes / 2), v, splat(0)), [](F32 a, F32 b) { return max(a, b); });
+}
+
+// Lists the values beyond `limit` in order, and copies the others. Returns -1 if there are more than `most`.
+OCTAVO_INLINE Index split_at(const float* x, Index width, float limit, Index most, Outlier* outliers, float* rest) {
+  static constexpr int32_t kLaneBits[kLanes] = {1,   2,   4,    8,    16,   32,   64,    128,
+                                                256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+  Index found = 0;
+  for_pieces<4 * kLanes>(width, [&](Index start, int count) OCTAVO_ALWAYS {
+    I32 marks[2] = {splat_int(0), splat_int(0)};
+    OCTAVO_UNROLL for (int i = 0; i < 4; ++i) {
+      if (i * kLanes >= count) continue;
+      const F32 values = load(x + start + i * kLanes, count - i * kLanes);
+      const I32 beyond = splat(limit) < abs(values);
+      store(rest + start + i * kLanes, select(beyond, splat(0), values), count - i * kLanes);
+      marks[i / 2] = marks[i / 2] | (beyond & (load_words(kLaneBits) << (i % 2 * kLanes)));
+    }
+    const auto mask = [&](int half) { return uint64_t{static_cast<uint32_t>(sum_lanes(marks[half]))}; };
+    for (uint64_t left = mask(0) | mask(1) << 32; left != 0; left &= left - 1, ++found) {
+      const Index place = start + __builtin_ctzll(left);
+      if (found < most) outliers[found] = {static_cast<int32_t>(place), x[place]};
+    }
+  });
+  return found <= most ? found : -1;
+}
+
+Index take_outliers(const float* x, Index width, float ratio, Index most, Outlier* outliers, float* rest) {
+  constexpr float kFirstLimit = 1.5F, kFinestLimit = 0x1p-12F;
+  I32 greatest = splat_int(0);  // As integers, NaN and infinity are greater than any other magnitude.
+  for_pieces<kLanes>(width, [&](Index start, int count)
+                                OCTAVO_ALWAYS { greatest = max(greatest, bits_of(abs(load(x + start, count)))); });
+  const float peak = reduce(from_bits(greatest), [](F32 a, F32 b) { return from_bits(max(bits_of(a), bits_of(b))); });
+  const float typical = lower_median(from_bits(greatest));
+  if (!(peak > ratio * typical && peak > 1e-30F && peak < 1e30F)) return 0;
+  // The limit doubles until few enough values lie beyond it. At the peak, none does.
+  for (float limit = greater(kFirstLimit * typical, kFinestLimit * peak);; limit *= 2) {
+    if (const Index found = split_at(x, width, limit, most, outliers, rest); found >= 0) return found;
+  }
+}
+
+template <int Bits>
+void add_outliers_of(const BlockWeights& weights, const Outlier* outliers, Index count, float* y, Index columns) {
+  constexpr int kInLane = 32 / Bits;
+  Index code_offsets[kMostOutliers], grid_offsets[kMostOutliers];
+  int shifts[kMostOutliers];  // To the top of the lane.
+  for (Index i = 0; i < count; ++i) {
+    const auto place = static_cast<uint32_t>(outliers[i].place);
+    code_offsets[i] = Index{place / kInLane} * kVectorBytes;
+    grid_offsets[i] = Index{place / static_cast<uint32_t>(weights.block)} * kPanel;
+    shifts[i] = static_cast<int>(32 - Bits - place % kQuad * 8 - place % kInLane / kQuad * 4);
+  }
+  const Index blocks = (weights.depth + weights.block - 1) / weights.block;
+  for_pieces<kPanel>(columns, [&](Index column, int lanes) OCTAVO_ALWAYS {
+    const uint8_t* codes = weights.codes + column * (weights.depth * Bits / 8);
+    F32 total = load(y + column, lanes);
+    for (Index i = 0; i < count; ++i) {
+      const Index grid = column * blocks + grid_offsets[i];
+      I32 levels = (load_words(codes + code_offsets[i]) << shifts[i]) >> (32 - Bits);
+      if constexpr (Bits == 4) levels = (levels & splat_int(15)) - splat_int(8);
+      if (weights.zeros) levels = levels + splat_int(1 << (Bits - 1)) - load_codes(weights.zeros + grid);
+      total = fma(to_float(levels) * load(weights.scales + grid), splat(outliers[i].value), total);
+    }
+    store(y + column, total, lanes);
+  });
+}
+
+void add_outliers(const BlockWeights& weights, const Outlier* outliers, Index count, float* y, Index columns) {
+  (weights.bits == 4 ? add_outliers_of<4> : add_outliers_of<8>)(weights, outliers, count, y, columns);
+}
+
+}  // namespace
+}  // namespace octavo
