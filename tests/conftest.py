@@ -31,6 +31,21 @@ def _rewrite_on_any_cpu(monkeypatch):
     monkeypatch.setenv("OCTAVO_ISA", _native.isa())
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_cache_of_the_users():
+    """For fixtures that outlive a test."""
+    os.environ["OCTAVO_CACHE"] = "off"
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Each test has a cache of its own, which is made when it is first used."""
+    folder = tmp_path_factory.getbasetemp() / "caches" / os.urandom(8).hex()
+    monkeypatch.setenv("OCTAVO_CACHE", str(folder))
+    monkeypatch.delenv("OCTAVO_CACHE_MB", raising=False)
+    return folder
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

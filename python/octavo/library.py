@@ -1,9 +1,11 @@
 """The custom-op library, and sessions that open a model as it stands."""
 
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as bindings
@@ -11,8 +13,10 @@ from onnxruntime.capi import onnxruntime_pybind11_state as bindings
 from octavo import _native
 from octavo.errors import ModelError
 from octavo.text import squeezed
+from octavo.wire import field
 
 _FILE_NAMES = {"darwin": "liboctavo.dylib", "win32": "octavo.dll"}
+_probing = threading.RLock()  # Threads may share options.
 
 # onnxruntime's errors share no base class but Exception.
 RUNTIME_ERRORS: tuple[type[Exception], ...] = (
@@ -30,10 +34,47 @@ def library_path() -> str:
     return str(Path(_native.__file__).with_name(_FILE_NAMES.get(sys.platform, "liboctavo.so")))
 
 
+def config_entry(options: ort.SessionOptions, key: str) -> str | None:
+    try:
+        return str(options.get_session_config_entry(key))
+    except RuntimeError:
+        return None
+
+
+def load_only(options: ort.SessionOptions, node: bytes = b"") -> Any:
+    """onnxruntime's own session object, not initialized, on a graph with at most one node. It reveals the options."""
+    # The numbers are those of onnx.proto: a graph with a name, two opsets, and IR version 7.
+    opsets = field(8, field(2, 13)) + field(8, field(1, b"ai.octavo") + field(2, 1))
+    model = field(1, 7) + field(7, field(2, b"probe") + (node and field(1, node))) + opsets
+    with _probing:
+        profiling, options.enable_profiling = options.enable_profiling, False  # It would leave a file behind.
+        try:
+            return bindings.InferenceSession(options, model, False, False)
+        finally:
+            options.enable_profiling = profiling
+
+
+def _lacks_operators(options: ort.SessionOptions) -> bool:
+    try:
+        load_only(options, field(2, b"y") + field(4, b"Dequantize") + field(7, b"ai.octavo"))
+    except RUNTIME_ERRORS as error:
+        return "is not a registered" in str(error)
+    return False
+
+
 def register(options: ort.SessionOptions) -> ort.SessionOptions:
     """Lets sessions made with these options open optimized models. Registering twice does no harm."""
     _native.isa()  # A wrong OCTAVO_ISA is a ValueError here, and one of onnxruntime's own errors below.
-    options.register_custom_ops_library(library_path())
+    with _probing:
+        # The library marks options, so as to add its operators once. A copy from get_session_options has only the mark.
+        mark = "octavo.registered"
+        while config_entry(options, f"{mark}.cancelled"):
+            mark += "+"
+        if config_entry(options, mark):
+            if not _lacks_operators(options):
+                return options
+            options.add_session_config_entry(f"{mark}.cancelled", "1")
+        options.register_custom_ops_library(library_path())
     return options
 
 

@@ -1,38 +1,66 @@
 """Rewriting ahead of time."""
 
 import os
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 import onnx_ir as ir
 
-from octavo.errors import ModelError, RewriteError
-from octavo.files import model_files
+from octavo.errors import ModelError, RewriteError, TooLargeError
+from octavo.files import destinations, model_files, saving
 from octavo.files.model_files import ModelSource
-from octavo.files.sources import as_given
+from octavo.files.outline import read_outline
+from octavo.files.sources import label, plain_source, source_files
 from octavo.library import refusal
-from octavo.report import NodeReport
-from octavo.rewrite.pipeline import rewrite
+from octavo.report import NodeReport, summarize
+from octavo.rewrite import pipeline
 from octavo.rewrite.reporting import describe
 from octavo.text import squeezed
 from octavo.web.export import export
 
 
+def named_refusal(error: ModelError, name: str) -> ModelError:
+    """The rewriter's errors speak of "it"."""
+    if isinstance(error, TooLargeError) or str(error).startswith("it is too large"):
+        return TooLargeError(f"{name} is too large: {str(error).removeprefix('it is too large: ')}")
+    return ModelError(f"{name} is not a valid ONNX model: {error}")
+
+
 def rewrite_named(model: ir.Model, name: str, strict: bool) -> bool:
     try:
-        return rewrite(model, strict)
+        return pipeline.rewrite(model, strict)
     except ModelError as error:
-        raise ModelError(f"{name} is not a valid ONNX model: {error}") from error
+        raise named_refusal(error, name) from error
     except Exception as error:
         raise RewriteError(f"Octavo failed to rewrite {name}: {type(error).__name__}: {squeezed(error)}") from error
 
 
-def _check_opens(source: ModelSource, strict: bool, result: Path) -> None:
-    """An original that does not open either, for want of its own custom operators perhaps, excuses the result."""
-    if (cause := refusal(str(result))) and not refusal(as_given(source, strict)):
-        name = model_files.label(source)
-        raise RewriteError(f"onnxruntime opens {name}, but not what Octavo made of it: {cause}")
+def rewrite_and_save(
+    source: str | bytes,
+    destination: Path,
+    name: str,
+    sources: Sequence[Path],
+    *,
+    strict: bool = False,
+    external_data: bool = False,
+) -> list[NodeReport]:
+    """For a destination that has been checked. The user knows the model as `name`, and its files are `sources`."""
+
+    def check_opens(result: str | bytes) -> None:
+        # An original that does not open either, for want of its own custom operators perhaps, excuses the result.
+        if (cause := refusal(result)) and not refusal(model_files.as_given(source, strict)):
+            raise RewriteError(f"onnxruntime opens {name}, but not what Octavo made of it: {cause}")
+
+    model = model_files.load(source, strict, name)
+    external_data = external_data or bool(model_files.external_tensors(model))
+    lowered = rewrite_named(model, name, strict)
+    reports = describe(model)
+    if not lowered:
+        model = model_files.load(source, strict, name)
+    saving.stamp(model, summarize(reports))
+    saving.save(model, destination, external_data, sources=sources, check=check_opens)
+    return reports
 
 
 def optimize(
@@ -41,22 +69,27 @@ def optimize(
     *,
     strict: bool = False,
     target: Literal["native", "web"] = "native",
+    external_data: bool = False,
+    force: bool = False,
 ) -> list[NodeReport]:
     """Saves a rewritten model, which any onnxruntime session can open once it has registered the library.
 
+    With `external_data`, the weights go in a second file, which processes that open the model share.
     With `target="web"` it saves a plan for the octavo-web package instead.
-    The destination is written whole or not at all, and the source is never changed. Returns what `explain` would.
+    The destination is written whole or not at all, and the source is never changed. Unless `force`, arguments that are
+    plainly swapped are refused. Returns what `explain` would.
     """
-    if target == "web":
-        return export(source, Path(destination), strict)
-    if target != "native":
+    if target not in ("native", "web"):
         raise ValueError(f"target must be 'native' or 'web', not {target!r}")
-    model, path = model_files.load(source, strict), Path(destination)
-    model_files.check_destination(path, model, source)
-    external = bool(model_files.external_tensors(model))
-    lowered = rewrite_named(model, model_files.label(source), strict)
-    reports = describe(model)
-    model_files.save(
-        model if lowered else model_files.load(source, strict), path, external, partial(_check_opens, source, strict)
-    )
-    return reports
+    if target == "web" and external_data:
+        raise ValueError("a plan for the web is one file, so it cannot have external data")
+    name, source, path = label(source), plain_source(source), Path(destination)
+    sources = source_files(source)
+    destinations.check_writable(path, sources)
+    if not force and isinstance(source, str) and read_outline(source).is_optimized:
+        saving.check_not_an_original(path, name)
+    if target == "web":
+        plan, reports = export(source, strict)
+        destinations.write_bytes(path, plan, sources)
+        return reports
+    return rewrite_and_save(source, path, name, sources, strict=strict, external_data=external_data)

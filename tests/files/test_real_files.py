@@ -63,7 +63,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, layer, monkeypatch):
         raise OSError("No space left on device")
 
     (tmp_path / "out.onnx").write_bytes(b"old")
-    monkeypatch.setattr("octavo.files.model_files.write", fill_the_disk)
+    monkeypatch.setattr("octavo.files.serializing.write", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         octavo.optimize(layer[0], tmp_path / "out.onnx")
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("out.onnx", b"old")]

@@ -7,7 +7,7 @@ import pytest
 
 import octavo
 from octavo.cli import main
-from octavo.files.sources import as_given
+from octavo.files.model_files import as_given
 from octavo.paddle import read_paddle
 from support.checks import decibels
 

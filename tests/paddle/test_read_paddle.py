@@ -11,7 +11,8 @@ import onnxruntime as ort
 import pytest
 
 from octavo import ModelError
-from octavo.paddle import is_paddle, read_paddle
+from octavo.files.sources import needs_translation
+from octavo.paddle import read_paddle
 
 FIXTURES = Path(__file__).parent / "fixtures"
 QUANTIZED = ["static/model.pdmodel", "json/model.json", "dygraph/model.pdmodel"]
@@ -170,5 +171,10 @@ def test_missing_weights(tmp_path):
         read_paddle(path)
 
 
-def test_is_paddle():
-    assert [is_paddle(name) for name in ("a.pdmodel", Path("b.json"), "c.onnx", "json")] == [True, True, False, False]
+def test_names_that_mean_paddle():
+    assert [needs_translation(name) for name in ("a.pdmodel", Path("b.json"), "c.onnx", "json")] == [
+        True,
+        True,
+        False,
+        False,
+    ]

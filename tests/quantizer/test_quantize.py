@@ -10,7 +10,7 @@ import pytest
 from onnx import numpy_helper
 
 import octavo
-from octavo.cli.quantize import add_command
+from octavo.cli.quantize import configure
 from octavo.quantizer import TargetError, quantize, quantize_model
 
 # Rounding normal values to 8 bits leaves about 40 dB and to 4 bits about 21. Each tenfold of roundings costs 10 dB.
@@ -244,8 +244,8 @@ def test_command(tmp_path, out, capsys):
     onnx.save(model, source)
     np.savez(samples, **feed)
     parser = argparse.ArgumentParser()
-    add_command(parser.add_subparsers())
-    arguments = parser.parse_args(["quantize", str(source), str(out), "--samples", str(samples), "--min-snr", "28"])
+    configure(parser)
+    arguments = parser.parse_args([str(source), str(out), "--samples", str(samples), "--min-snr", "28"])
     assert arguments.run(arguments) == 0
     assert "Kept in float: middle" in capsys.readouterr().out
     assert snr(model, out, feed, True) >= 28

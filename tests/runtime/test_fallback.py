@@ -5,7 +5,7 @@ import onnxruntime as ort
 import pytest
 
 import octavo
-from octavo import optimizer
+import octavo.optimizer  # Now, so that nothing binds the broken rewriter for good.
 from octavo.rewrite import pipeline
 from support.small_models import FEED, answer, dynamic, mlp
 
@@ -22,7 +22,6 @@ def spoiling(model, *settings, **more):
 @pytest.fixture(params=[(raising, "KeyError: 'a broken rule'"), (spoiling, "NoSuchOperator")])
 def cause(request, monkeypatch):
     monkeypatch.setattr(pipeline, "rewrite", request.param[0])
-    monkeypatch.setattr(optimizer, "rewrite", request.param[0])
     return request.param[1]
 
 

@@ -1,7 +1,6 @@
 """A quantized model against its float original, at each output and after each heavy node."""
 
 import math
-import tempfile
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,11 +94,11 @@ def _pair_layers(graph: ir.Graph, originals: dict[str | None, ir.Value]) -> dict
 
 def _outputs(model: ir.Model, name: str, feed: Feed, strict: bool | None = None) -> dict[str, Any]:
     """Under Octavo, or in stock onnxruntime if `strict` is None. Only numeric tensors are returned."""
-    with tempfile.TemporaryDirectory(prefix="octavo-") as folder:
-        path, options = engines.stage(model, folder, "model"), engines.quiet_options(1)
+    with engines.staged(model) as source:
+        options = engines.quiet_options(1)
         with opening(name):
             session = (
-                engines.open_stock(path, options) if strict is None else engines.open_octavo(path, options, strict)
+                engines.open_stock(source, options) if strict is None else engines.open_octavo(source, options, strict)
             )
         results = engines.run(session, feed, name)
     return {key: x for key, x in results.items() if isinstance(x, np.ndarray) and x.dtype.kind in "fiu"}

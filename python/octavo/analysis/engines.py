@@ -1,14 +1,15 @@
 """Sessions for measuring, whose failures are one line."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import onnx_ir as ir
 import onnxruntime as ort
 
-from octavo.files import model_files
+from octavo.files import model_files, serializing
 from octavo.files.feeds import Feed
-from octavo.files.sources import as_given
+from octavo.files.staging import staging_folder
 from octavo.library import RUNTIME_ERRORS, StockSession
 from octavo.session import InferenceSession
 from octavo.text import squeezed
@@ -22,7 +23,7 @@ def quiet_options(threads: int) -> ort.SessionOptions:
 
 
 def open_stock(source: model_files.ModelSource, options: ort.SessionOptions) -> ort.InferenceSession:
-    return StockSession(as_given(source), options, ["CPUExecutionProvider"], enable_fallback=0)
+    return StockSession(model_files.as_given(source), options, ["CPUExecutionProvider"], enable_fallback=0)
 
 
 def open_octavo(source: model_files.ModelSource, options: ort.SessionOptions, strict: bool) -> ort.InferenceSession:
@@ -41,8 +42,12 @@ def run(session: ort.InferenceSession, feed: Feed, name: str) -> dict[str, Any]:
     return dict(zip((entry.name for entry in session.get_outputs()), results, strict=True))
 
 
-def stage(model: ir.Model, folder: str, stem: str) -> Path:
-    """Writes an edited model where a session can open it, whatever its size."""
-    path = Path(folder, f"{stem}.onnx")
-    model_files.write(model, path, f"{stem}.onnx.data")
-    return path
+@contextmanager
+def staged(model: ir.Model, growth: int = 1) -> Iterator[str | bytes]:
+    """An edited model, in a form that a session opens. Only one that is too large for bytes is written to disk."""
+    if serializing.fits_one_file(model, growth):
+        yield serializing.to_bytes(model)
+        return
+    with staging_folder() as folder:
+        serializing.write(model, folder / "model.onnx", "model.onnx.data")
+        yield str(folder / "model.onnx")

@@ -1,8 +1,10 @@
 """Joins what the rewriter did with what the profiles show."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import onnx_ir as ir
 
@@ -13,9 +15,10 @@ from octavo.errors import ModelError
 from octavo.files import model_files
 from octavo.files.feeds import Feed
 from octavo.files.model_files import ModelSource
+from octavo.files.sources import label
 from octavo.format.packing import Array
 from octavo.graph.heavy_nodes import is_optimized
-from octavo.optimizer import rewrite_named
+from octavo.optimizer import named_refusal, rewrite_named
 from octavo.report import NodeReport
 from octavo.rewrite.normalize.uniform import make_uniform, tidy
 from octavo.rewrite.reporting import describe
@@ -58,8 +61,11 @@ def _measured(node: NodeReport, covers: list[str], ours: list[Kernel], stock: li
     )
 
 
-def explain_model(model: ir.Model, name: str, strict: bool, feed: Feed | None, threads: int = 1) -> Explanation:
+def explain_model(
+    model: ir.Model, name: str, strict: bool, feed: Feed | None, threads: int = 1, off_disk: bool = False
+) -> Explanation:
     """Rewrites `model` in place. Nothing is run without a feed."""
+    file_name = Path(name).name  # A report is passed around, and the folders are nobody else's business.
     notes = [line for line in model.metadata_props.get("octavo.notes", "").splitlines() if line.strip()]
     if was_optimized := is_optimized(model):
         notes.append("This model is already optimized. Explain the original to see the reasons, and what stock does.")
@@ -67,17 +73,17 @@ def explain_model(model: ir.Model, name: str, strict: bool, feed: Feed | None, t
         notes.append("This CPU has only the portable kernels, so a session would leave the model alone.")
     if feed is None:
         rewrite_named(model, name, strict)
-        return Explanation(name, describe(model), notes)
+        return Explanation(file_name, describe(model), notes)
 
     try:
         make_uniform(model)
     except ModelError as error:
-        raise ModelError(f"{name} is not a valid ONNX model: {error}") from error
+        raise named_refusal(error, name) from error
     tidy(model)
     original = model.clone()
-    stock = None if was_optimized else profile(original, name, feed, threads)
+    stock = None if was_optimized else profile(original, name, feed, threads, off_disk)
     lowered = rewrite_named(model, name, strict)
-    ours = profile(model, name, feed, threads) if lowered or stock is None else stock
+    ours = profile(model, name, feed, threads, off_disk) if lowered or stock is None else stock
 
     became = counterparts(original, model)
     covers = defaultdict(list)
@@ -90,7 +96,7 @@ def explain_model(model: ir.Model, name: str, strict: bool, feed: Feed | None, t
         for node in describe(model)
     ]
     return Explanation(
-        name,
+        file_name,
         nodes,
         notes,
         shapes={key: array.shape for key, array in feed.items()},
@@ -115,4 +121,4 @@ def explain(
     """
     model = model_files.load(source, strict)
     feed = make_feed(model, given=inputs) if measure or inputs is not None else None
-    return explain_model(model, model_files.label(source), strict, feed).nodes
+    return explain_model(model, label(source), strict, feed, off_disk=not isinstance(source, str | os.PathLike)).nodes

@@ -17,6 +17,7 @@ th, .time { white-space: nowrap } .time { width: 9rem; font-variant-numeric: tab
 .key { display: inline-block; width: .8rem; height: .8rem; margin: 0 1.2rem 0 .4rem }
 .int8 { background: #0072b2 } .float, .mixed { background: #e69f00 } .other { background: #999 }
 """
+_DOCTYPE, _TITLE = "<!doctype html>\n", "Octavo: "
 _KINDS = {"int8": "heavy nodes in int8", "float": "heavy nodes in float", "other": "other nodes"}
 
 
@@ -69,7 +70,7 @@ def render(explanation: Explanation) -> str:
     head, body = _add(page, "head"), _add(page, "body")
     SubElement(head, "meta", charset="utf-8")
     SubElement(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
-    _add(head, "title", f"Octavo: {explanation.model}")
+    _add(head, "title", _TITLE + explanation.model)
     SubElement(head, "style").text = _STYLE
     _add(body, "h1", "How this model computes")
     for line in summary.headlines(explanation):
@@ -82,4 +83,9 @@ def render(explanation: Explanation) -> str:
             _add(entries, "dt", why)
             _add(entries, "dd", advice)
     _add_table(body, explanation)
-    return "<!doctype html>\n" + tostring(page, encoding="unicode", method="html")
+    return _DOCTYPE + tostring(page, encoding="unicode", method="html")
+
+
+def is_page(start: bytes) -> bool:
+    """Whether a file that starts so came from `render`."""
+    return start.startswith(_DOCTYPE.encode()) and f"<title>{_TITLE}".encode() in start

@@ -1,20 +1,18 @@
 """What the commands' parsers share."""
 
-from __future__ import annotations
-
 import argparse
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn, TypeAlias
+from typing import NoReturn
 
+from octavo.files.destinations import check_writable
 from octavo.text import one_line
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {one_line(message)} (see '{self.prog} --help')\n")
-
-
-Subparsers: TypeAlias = "argparse._SubParsersAction[Parser]"
 
 
 def positive(text: str) -> int:
@@ -25,14 +23,35 @@ def positive(text: str) -> int:
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, _, sizes = text.rpartition("=")
-    parts = sizes.replace(",", "x").split("x")
+    bare = re.sub(r"^[\[(](.*?),?\s*[\])]$", r"\1", sizes.strip())  # As Python prints a list or a tuple.
+    parts = re.split(r"\s*[xX\N{MULTIPLICATION SIGN}*,]\s*|\s+", bare.strip())
     if not all(part.isdecimal() and int(part) > 0 for part in parts):
         raise argparse.ArgumentTypeError(f"expected positive sizes, as in 1x128 or input_ids=1x128, not {text!r}")
-    return name, tuple(map(int, parts))
+    return name.strip(), tuple(map(int, parts))
 
 
 def add_strict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="do every rounding as the graph writes it")
+
+
+def add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace a file that this command did not write")
+
+
+def check_replaceable(
+    path: Path, inputs: Sequence[Path], force: bool, kind: str, is_of_kind: Callable[[Path], bool]
+) -> None:
+    """A slip such as `octavo quantize *.onnx` must not cost a model."""
+    check_writable(path, inputs)
+    if force or not (path.is_block_device() or (path.is_file() and path.stat().st_size)):
+        return
+    if path.is_block_device() or not is_of_kind(path):
+        raise ValueError(f"{path} exists, and is not {kind}; give another name, or --force to replace it")
+
+
+def first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1024)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

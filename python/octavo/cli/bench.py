@@ -2,15 +2,21 @@
 
 import argparse
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from octavo import _native
-from octavo.cli.arguments import Subparsers, add_inputs, add_json, add_strict, add_threads, positive
-from octavo.cli.output import format_decibels, format_shapes, print_json, print_table, say
+from octavo.analysis.benchmark import benchmark
+from octavo.analysis.noise import draws_noise
+from octavo.cli.arguments import add_inputs, add_json, add_strict, add_threads, positive
+from octavo.cli.feed import feed_for
+from octavo.cli.output import format_decibels, format_shapes, print_json, say
+from octavo.cli.tables import print_table
+from octavo.files import model_files
+from octavo.graph.heavy_nodes import is_optimized
 from octavo.runtime.opening import is_worth_rewriting
 
 
-def add_command(subparsers: Subparsers) -> None:
-    parser = subparsers.add_parser("bench", help="time a model in stock onnxruntime and under Octavo")
+def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("--float", metavar="MODEL", help="the float original, to time too and to judge accuracy by")
     parser.add_argument("--rounds", type=positive, default=7, metavar="N", help="turns for each engine (default 7)")
@@ -20,12 +26,6 @@ def add_command(subparsers: Subparsers) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from octavo.analysis.benchmark import benchmark
-    from octavo.analysis.noise import draws_noise
-    from octavo.cli.feed import feed_for
-    from octavo.files import model_files
-    from octavo.graph.heavy_nodes import is_optimized
-
     model = model_files.load(arguments.model, arguments.strict)
     if is_optimized(model):
         raise ValueError(f"{arguments.model} is already optimized, so stock cannot run it; expected the original")
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         notes.append("The graph draws random noise, so use 'octavo compare' for its accuracy.")
     shapes, reference = {name: array.shape for name, array in feed.items()}, next(iter(scores))
     if arguments.json:
-        setting = {"model": arguments.model, "isa": _native.isa(), "threads": threads, "shapes": shapes}
+        setting = {"model": Path(arguments.model).name, "isa": _native.isa(), "threads": threads, "shapes": shapes}
         results = {engine: asdict(score) for engine, score in scores.items()}
         print_json({**setting, "reference": reference, "engines": results, "notes": notes})
         return 0

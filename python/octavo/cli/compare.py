@@ -1,22 +1,19 @@
 """`octavo compare`."""
 
-from __future__ import annotations
-
 import argparse
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
-from octavo.cli.arguments import Subparsers, add_inputs, add_json, add_strict
-from octavo.cli.output import format_decibels, print_json, print_table, say
-
-if TYPE_CHECKING:
-    from octavo.analysis.comparison import LayerScore, OutputScore
+from octavo.analysis.comparison import LayerScore, OutputScore, compare
+from octavo.cli.arguments import add_inputs, add_json, add_strict
+from octavo.cli.feed import feed_for
+from octavo.cli.output import format_decibels, print_json, say
+from octavo.cli.tables import print_table
+from octavo.files import model_files
 
 _LONGEST_BAR = 20
 
 
-def add_command(subparsers: Subparsers) -> None:
-    parser = subparsers.add_parser("compare", help="find the layer where quantization loses accuracy")
+def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("float", metavar="FLOAT", help="the float original")
     parser.add_argument("quantized", metavar="QUANTIZED")
     for add in (add_inputs, add_strict, add_json):
@@ -50,10 +47,6 @@ def _print_layers(layers: list[LayerScore]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from octavo.analysis.comparison import compare
-    from octavo.cli.feed import feed_for
-    from octavo.files import model_files
-
     names = arguments.float, arguments.quantized
     original, quantized = (model_files.load(name, arguments.strict) for name in names)
     feed = feed_for(original, arguments)

@@ -1,37 +1,42 @@
 """`octavo explain`."""
 
-from __future__ import annotations
-
 import argparse
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from octavo.cli.arguments import Subparsers, add_inputs, add_json, add_strict, add_threads
-from octavo.cli.output import format_shapes, print_json, print_table, say
-
-if TYPE_CHECKING:
-    from octavo.analysis.explanation import Explanation
+from octavo.analysis import page, summary
+from octavo.analysis.explanation import Explanation, explain_model
+from octavo.cli.arguments import (
+    add_force,
+    add_inputs,
+    add_json,
+    add_strict,
+    add_threads,
+    check_replaceable,
+    first_bytes,
+)
+from octavo.cli.feed import feed_for
+from octavo.cli.output import format_shapes, print_json, say
+from octavo.cli.tables import print_table
+from octavo.files import destinations, model_files
+from octavo.files.sources import source_files
 
 _SHORT_TABLE = 10
 
 
-def add_command(subparsers: Subparsers) -> None:
-    parser = subparsers.add_parser("explain", help="show where the time goes, what computes in float, and why")
+def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("--all", action="store_true", help=f"list every heavy node, not the {_SHORT_TABLE} slowest")
     parser.add_argument("--no-run", action="store_true", help="only read the graph: no times, and nothing on stock")
     parser.add_argument(
         "--html", nargs="?", const="-", metavar="FILE", help="write one self-contained page (default: standard output)"
     )
-    for add in (add_json, add_inputs, add_threads, add_strict):
+    for add in (add_json, add_inputs, add_threads, add_strict, add_force):
         add(parser)
     parser.set_defaults(run=run)
 
 
 def _print(explanation: Explanation, everything: bool) -> None:
-    from octavo.analysis import summary
-
     for line in summary.headlines(explanation):
         say(line)
     measured = explanation.milliseconds is not None
@@ -55,23 +60,20 @@ def _print(explanation: Explanation, everything: bool) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from octavo.analysis import page
-    from octavo.analysis.explanation import explain_model
-    from octavo.cli.feed import feed_for
-    from octavo.files import model_files
-
     if arguments.html == "-" and arguments.json:
         raise ValueError("expected a file name after --html, since --json takes standard output")
     model = model_files.load(arguments.model, arguments.strict)
     target = Path(arguments.html) if arguments.html not in (None, "-") else None
+    sources = source_files(arguments.model)
     if target:
-        model_files.check_destination(target, model, arguments.model, arguments.inputs)
+        inputs = [*sources, arguments.inputs] if arguments.inputs else sources
+        check_replaceable(target, inputs, arguments.force, "a page of Octavo's", lambda x: page.is_page(first_bytes(x)))
     feed = None if arguments.no_run else feed_for(model, arguments)
     explanation = explain_model(model, arguments.model, arguments.strict, feed, arguments.threads)
     if target:
-        target.write_text(page.render(explanation), encoding="utf-8")
+        destinations.write_bytes(target, page.render(explanation).encode(), sources)
     if arguments.html == "-":
-        print(page.render(explanation))
+        print(page.render(explanation).encode("ascii", "xmlcharrefreplace").decode())  # Whatever the encoding.
     elif arguments.json:
         print_json(asdict(explanation))
     else:

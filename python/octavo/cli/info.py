@@ -1,24 +1,33 @@
 """`octavo info`."""
 
 import argparse
+import importlib
 import platform
 from importlib.metadata import distributions
+from importlib.util import find_spec
+
+import onnxruntime
 
 from octavo import _native
-from octavo.cli.arguments import Subparsers, add_json
+from octavo.cli.arguments import add_json
 from octavo.cli.output import print_json, say
 from octavo.library import library_path
+from octavo.release import VERSION
 
 
-def add_command(subparsers: Subparsers) -> None:
-    parser = subparsers.add_parser("info", help="show the CPU, the kernels chosen for it, and versions")
+def configure(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
     parser.add_argument("--library", action="store_true", help="print only the custom-op library's path")
     parser.set_defaults(run=run)
 
 
-def own_version() -> str:
-    return next((found.version for found in distributions(name="octavo")), "(not installed)")
+def _cpu() -> str:
+    name = importlib.import_module("cpuinfo").get_cpu_info().get("brand_raw") if find_spec("cpuinfo") else None
+    return name or platform.machine()
+
+
+def _version(package: str) -> str:
+    return next((found.version for found in distributions(name=package)), "(not installed)")
 
 
 def _warnings() -> list[str]:
@@ -42,19 +51,14 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.library:
         print(library_path())
         return 0
-    import cpuinfo
-    import numpy
-    import onnx
-    import onnx_ir
-    import onnxruntime
-
     facts: dict[str, str | list[str]] = {
         "isa": _native.isa(),
         "supported": _native.supported_isas(),
-        "cpu": cpuinfo.get_cpu_info().get("brand_raw") or platform.machine(),
+        "cpu": _cpu(),
         "library": library_path(),
-        "octavo": own_version(),
-        **{module.__name__: module.__version__ for module in (onnxruntime, onnx, onnx_ir, numpy)},
+        "octavo": VERSION,
+        "onnxruntime": onnxruntime.__version__,  # Its package has several names.
+        **{package: _version(package) for package in ("onnx", "onnx_ir", "numpy")},
         "python": platform.python_version(),
     }
     if arguments.json:

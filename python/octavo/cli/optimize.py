@@ -1,14 +1,18 @@
 """`octavo optimize`."""
 
 import argparse
+from pathlib import Path
 
-from octavo.cli.arguments import Subparsers, add_strict
-from octavo.cli.output import say
+from octavo.cli.arguments import add_force, add_strict, check_replaceable, first_bytes
+from octavo.cli.output import say_beside
+from octavo.files.outline import read_outline
+from octavo.files.sources import source_files
 from octavo.optimizer import optimize
+from octavo.report import summarize
+from octavo.web.container import MAGIC
 
 
-def add_command(subparsers: Subparsers) -> None:
-    parser = subparsers.add_parser("optimize", help="rewrite a model ahead of time")
+def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SRC", help="the model, which is never changed")
     parser.add_argument("destination", metavar="DST", help="where to save the result")
     parser.add_argument(
@@ -17,15 +21,37 @@ def add_command(subparsers: Subparsers) -> None:
         default="native",
         help="an ONNX model for onnxruntime (native, the default), or a plan for the octavo-web package (web)",
     )
+    parser.add_argument(
+        "--external-data", action="store_true", help="put the weights in DST.data, which processes then share"
+    )
     add_strict(parser)
+    add_force(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from octavo.report import summarize
-
-    reports = optimize(arguments.source, arguments.destination, strict=arguments.strict, target=arguments.target)
-    say(f"Wrote {arguments.destination}: {summarize(reports)}.")
+    path, sources = Path(arguments.destination), source_files(arguments.source)
+    if arguments.target == "web":
+        check_replaceable(path, sources, arguments.force, "a plan for the web", _is_plan)
+    else:
+        check_replaceable(path, sources, arguments.force, "a model that Octavo optimized", _is_optimized)
+    reports = optimize(
+        arguments.source,
+        path,
+        strict=arguments.strict,
+        target=arguments.target,
+        external_data=arguments.external_data,
+        force=arguments.force,
+    )
+    say_beside(path, f"Wrote {arguments.destination}: {summarize(reports)}.")
     if any(report.reason for report in reports):
-        say("'octavo explain' on the original says why for each.")
+        say_beside(path, "'octavo explain' on the original says why for each.")
     return 0
+
+
+def _is_plan(path: Path) -> bool:
+    return first_bytes(path).startswith(MAGIC)
+
+
+def _is_optimized(path: Path) -> bool:
+    return read_outline(path).is_optimized

@@ -2,12 +2,10 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
 
 from octavo.text import printable
 
@@ -16,16 +14,12 @@ def say(text: str = "") -> None:
     print(printable(text))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Iterable[str] = ()) -> None:
-    table, right = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), set(numeric)
-    for heading in headings:
-        table.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    console = Console()
-    if not console.is_terminal:
-        console.width = 400  # A row stays on one line, for grep.
-    console.print(table)
+def say_beside(result: os.PathLike[str] | str, text: str) -> None:
+    """On standard error, if the result itself went to standard output."""
+    stream = sys.stdout
+    with suppress(OSError, ValueError):
+        stream = sys.stderr if os.path.samestat(Path(result).stat(), os.fstat(sys.stdout.fileno())) else stream
+    print(printable(text), file=stream)
 
 
 def _portable(value: object) -> object:

@@ -2,16 +2,17 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
-from octavo.cli.arguments import Subparsers
-from octavo.cli.output import say
+from octavo.cli.arguments import add_force, check_replaceable
+from octavo.cli.output import say_beside
+from octavo.files.outline import read_outline
+from octavo.files.sources import source_files
 from octavo.quantizer.api import BLOCK_SIZES, quantize
 
 
-def add_command(subparsers: Subparsers) -> None:
-    summary = "quantize a float model"
-    parser = subparsers.add_parser("quantize", help=summary, description=summary.capitalize() + ".")
+def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", type=Path, help="a float32 ONNX model")
     add("destination", type=Path, help="where to write the result")
@@ -21,10 +22,14 @@ def add_command(subparsers: Subparsers) -> None:
     add("--min-snr", type=float, metavar="DB", help="keep the most harmful layers in float until this is reached")
     add("--dynamic", action="store_true", help="use the samples only to measure, not to calibrate static ranges")
     add("--portable", action="store_true", help="write standard ONNX, which runs without Octavo")
+    add_force(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    path, inputs = arguments.destination, [*source_files(arguments.source), *(arguments.samples or ())]
+    check_replaceable(path, inputs, arguments.force, "a model that Octavo wrote", lambda old: read_outline(old).is_ours)
+    say = partial(say_beside, path)
     report = quantize(
         arguments.source,
         arguments.destination,
@@ -35,6 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         dynamic=arguments.dynamic,
         portable=arguments.portable,
         progress=sys.stderr.isatty(),
+        force=arguments.force,
     )
     total = len(report.quantized) + len(report.kept_in_float)
     say(f"Wrote {arguments.destination}: {len(report.quantized)} of {total} layers quantized ({report.method}).")

@@ -6,12 +6,11 @@ import shutil
 from pathlib import Path
 
 from octavo import runtime
-from octavo.cli.arguments import Subparsers, add_strict
+from octavo.cli.arguments import add_strict
 from octavo.runtime.opening import require_hook
 
 
-def add_command(subparsers: Subparsers) -> None:
-    parser = subparsers.add_parser("run", help="run a command with every onnxruntime session in it rewritten")
+def configure(parser: argparse.ArgumentParser) -> None:
     add_strict(parser)
     parser.add_argument("--quantize", action="store_true", help="quantize float models to int8 first")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...", help="such as: python app.py")
@@ -30,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError(str(error)) from error
     startup = str(Path(runtime.__file__).with_name("startup"))
     environment = {
-        **os.environ,
+        **arguments.environment,
         "PYTHONPATH": os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")])),
         "OCTAVO_RUN": ",".join(flag for flag in ("strict", "quantize") if getattr(arguments, flag)),
     }

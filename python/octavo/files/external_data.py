@@ -5,18 +5,16 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from octavo.errors import ModelError, OutsideFolderError
+from octavo.errors import ModelError
+from octavo.files.sources import data_file
 
 
 def located(tensor: ir.ExternalTensor, model_path: Path | None, label: str) -> ir.ExternalTensor:
-    """The tensor with its file found and checked. In a hub's cache both files are links into one other folder."""
+    """The tensor with its file found and checked."""
     location = os.fspath(tensor.location)
     if model_path is None:
         raise ModelError(f"{label} keeps weights in {location!r}; give its path, so that they can be found")
-    path = (model_path.parent / location).resolve()
-    folders = model_path.parent.resolve(), model_path.resolve().parent
-    if Path(location).is_absolute() or not any(map(path.is_relative_to, folders)):
-        raise OutsideFolderError(f"{label} names external data outside its folder: {location!r}")
+    path = data_file(model_path, location)
     if not path.is_file():
         raise ModelError(f"{label} needs the external data file {location!r}, which is missing")
     status = path.stat()

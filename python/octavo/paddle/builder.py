@@ -11,6 +11,8 @@ from onnx import helper, numpy_helper
 from octavo.format.packing import Array
 from octavo.paddle.program import Op, Program
 
+_LARGEST_SPELLED_OUT = 4096
+
 
 @dataclass(frozen=True)
 class Codes:
@@ -39,6 +41,7 @@ class Builder:
             for variable in op.inputs:
                 self.consumers[variable].append(op)
         self._names = {*program.inputs, *program.outputs}
+        self._stored: dict[int, tuple[Array, str]] = {}  # By identity. Holding an array keeps its id from reuse.
 
     def _fresh(self, stem: str) -> str:
         name = f"{stem}_{len(self._names)}"
@@ -52,8 +55,16 @@ class Builder:
             return value
         if isinstance(value, Codes):
             return self.node("Cast", value.name, to=onnx.TensorProto.FLOAT)
+        if id(value) not in self._stored:
+            self._stored[id(value)] = value, self._store(value)
+        return self._stored[id(value)][1]
+
+    def _store(self, array: Array) -> str:
+        if array.size > _LARGEST_SPELLED_OUT and not any(array.strides):  # One value, broadcast.
+            fill = numpy_helper.from_array(np.array([array.flat[0]]))
+            return self.node("ConstantOfShape", np.array(array.shape, np.int64), value=fill)
         name = self._fresh("constant")
-        self.graph.initializer.append(numpy_helper.from_array(value, name))
+        self.graph.initializer.append(numpy_helper.from_array(array, name))
         return name
 
     def node(self, op_type: str, *inputs: Value | float, **attributes: Any) -> str:

@@ -122,7 +122,7 @@ def _full(build: Builder, op: Op) -> Value:
     if math.prod(shape) > _MOST_FILLED:
         raise UnsupportedError(f"of more than {_MOST_FILLED} elements")
     value = float(op.attributes.get("str_value") or build.number(op, 1, "value"))
-    return np.full(shape, value, DTYPES.get(dtype, dtype))
+    return np.broadcast_to(np.full((), value, DTYPES.get(dtype, dtype)), shape)
 
 
 OPERATORS: dict[str, Callable[[Builder, Op], Value]] = {

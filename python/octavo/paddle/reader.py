@@ -19,16 +19,11 @@ _MOST_PROGRAM_MB = 256
 _MOST_PARAMETER_MB = 1800  # The result is one protobuf message, which must stay under 2 GB.
 
 
-def is_paddle(path: str | os.PathLike[str]) -> bool:
-    """By name alone, so that a damaged Paddle model is reported as one."""
-    return Path(path).suffix.lower() in _PARSERS
-
-
 def read_paddle(path: str | os.PathLike[str], strict: bool = False) -> onnx.ModelProto:
     """Translates a `.pdmodel` or `.json` and the `.pdiparams` beside it. `strict` ignores observer-only pairs."""
     graph, weights = Path(path), Path(path).with_suffix(".pdiparams")
     with _blaming(graph):
-        if not is_paddle(graph):
+        if graph.suffix.lower() not in _PARSERS:
             raise ModelError("is not a Paddle inference model: give the .pdmodel or .json file")
         program = _PARSERS[graph.suffix.lower()](_read(graph, _MOST_PROGRAM_MB))
         check_supported(program)

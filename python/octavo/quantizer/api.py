@@ -30,12 +30,14 @@ def quantize(
     dynamic: bool = False,
     portable: bool = False,
     progress: bool = False,
+    force: bool = False,
 ) -> QuantizeReport:
     """Saves a quantized copy of a float model: rewritten for Octavo, or as standard ONNX if `portable`.
 
     `samples` are feeds, as dictionaries or `.npz` files. At 8 bits they calibrate static ranges, unless `dynamic`.
     With `min_snr`, the layers that hurt most stay in float until the outputs are that many decibels above their error.
-    The destination is written whole or not at all, and the source is never changed.
+    The destination is written whole or not at all, and the source is never changed. Unless `force`, arguments that are
+    plainly swapped are refused.
     """
     if bits not in (4, 8):
         raise ValueError(f"bits must be 4 or 8, not {bits!r}")
@@ -48,7 +50,9 @@ def quantize(
     if min_snr is not None and not math.isfinite(min_snr):
         raise ValueError(f"the minimum SNR must be a finite number of decibels, not {min_snr}")
     method = "4-bit" if bits == 4 else "dynamic" if dynamic or samples is None else "static"
-    return run(source, Path(destination), samples, Settings(method, int(block_size), min_snr, portable, progress))
+    return run(
+        source, Path(destination), samples, Settings(method, int(block_size), min_snr, portable, progress, force)
+    )
 
 
 def quantize_model(model: onnx.ModelProto | ir.Model) -> ir.Model:

@@ -1,5 +1,6 @@
 """From a float model to the saved result. What is measured is built exactly as what is saved."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,9 +13,12 @@ from rich.console import Console
 from rich.progress import Progress
 
 from octavo.errors import ModelError
-from octavo.files import model_files
+from octavo.files import destinations, model_files, saving
 from octavo.files.feeds import Feed
-from octavo.optimizer import optimize
+from octavo.files.outline import read_outline
+from octavo.files.sources import label, source_files
+from octavo.files.staging import staging_folder
+from octavo.optimizer import rewrite_and_save
 from octavo.quantizer import measure, static, without_data
 from octavo.quantizer.layers import find_layers
 from octavo.quantizer.outcome import QuantizeReport
@@ -32,6 +36,7 @@ class Settings:
     min_snr: float | None
     portable: bool
     progress: bool
+    force: bool
 
     @property
     def opset(self) -> int:
@@ -41,18 +46,20 @@ class Settings:
 
 
 def run(source: model_files.ModelSource, target: Path, samples: Samples | None, settings: Settings) -> QuantizeReport:
-    model, given = model_files.load(source), [] if samples is None else listed(samples)
+    model, given, sources = model_files.load(source), [] if samples is None else listed(samples), source_files(source)
     data = [tensor.path for tensor in model_files.external_tensors(model)]
-    model_files.check_destination(target, model, source, *given)
+    destinations.check_writable(target, [*sources, *(Path(x) for x in given if isinstance(x, str | os.PathLike))])
+    if not settings.force and sources and read_outline(sources[0]).is_ours:
+        saving.check_not_an_original(target, label(source))
     model = prepare(model, settings.opset)
     feeds = read_feeds(given, model)
     with (
         Progress(console=Console(stderr=True), transient=True, disable=not settings.progress) as progress,
         # Beside the result, since the system's temporary folder may be small or in memory.
-        tempfile.TemporaryDirectory(prefix=".octavo-", dir=target.parent) as folder,
+        staging_folder(None if destinations.is_stream(target) else target.parent) as folder,
     ):
-        job = _Job(model, settings, Path(folder).absolute(), bool(data), progress)
-        return job.run(model_files.label(source), feeds, target)
+        job = _Job(model, settings, folder, bool(data), progress, label(source), sources)
+        return job.run(feeds, target)
 
 
 @dataclass(frozen=True)
@@ -62,19 +69,21 @@ class _Job:
     folder: Path
     external: bool
     progress: Progress
+    label: str
+    sources: list[Path]  # The result is no more readable than these files.
 
-    def run(self, label: str, feeds: list[Feed], target: Path) -> QuantizeReport:
+    def run(self, feeds: list[Feed], target: Path) -> QuantizeReport:
         task = self.progress.add_task(f"Quantizing ({self.settings.method})", total=None)
         truth = []
         if feeds:  # First, so that a sample that cannot run is reported by us and not by the calibrator.
-            model_files.save(self.model.clone(), self.folder / "float.onnx", self.external)
+            saving.save(self.model.clone(), self.folder / "float.onnx", self.external)
             truth = measure.float_outputs(self.folder / "float.onnx", self._tracked(feeds, "Running in float"))
         measurable = any(truth)
         if self.settings.min_snr is not None and not measurable:
-            raise ValueError(f"{label} has no float output to measure an SNR on")
+            raise ValueError(f"{self.label} has no float output to measure an SNR on")
         layers, build = self._method(feeds)
         if not layers:
-            raise ModelError(f"{label} has no layer with float32 weights to quantize; is it quantized or float16?")
+            raise ModelError(f"{self.label} has no layer with float32 weights to quantize; is it quantized or float16?")
 
         @cache
         def snr_of(chosen: frozenset[str]) -> float:
@@ -108,12 +117,13 @@ class _Job:
 
     def _save(self, model: ir.Model, path: Path) -> None:
         if self.settings.portable:
-            model_files.save(model, path, self.external)
+            saving.stamp(model)
+            saving.save(model, path, self.external, sources=self.sources)
             return
         with tempfile.TemporaryDirectory(dir=self.folder) as staging:
             standard = Path(staging, "standard.onnx")
-            model_files.save(model, standard, self.external)
-            optimize(standard, path)
+            saving.save(model, standard, self.external)
+            rewrite_and_save(str(standard), path, self.label, self.sources)
 
     def _tracked(self, items: list[_Item], description: str) -> Iterator[_Item]:
         """A bar that goes away when done, since a search repeats these steps."""

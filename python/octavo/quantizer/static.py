@@ -10,7 +10,7 @@ import onnxruntime as ort
 from onnx_ir.passes import common
 from onnxruntime import quantization
 
-from octavo.files import model_files
+from octavo.files import model_files, saving
 from octavo.files.feeds import Feed
 from octavo.graph.queries import attribute, is_constant, kind, operand, present
 from octavo.library import StockSession
@@ -66,7 +66,7 @@ def _preprocessed(model: ir.Model, folder: Path, external: bool) -> ir.Model:
             _move_factors(model.graph, node)
     raw, folded, inferred = (folder / f"{name}.onnx" for name in ("raw", "folded", "inferred"))
     common.NameFixPass()(model)
-    model_files.save(model, raw, external)
+    saving.save(model, raw, external)
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(folded)
@@ -105,7 +105,7 @@ class StaticQuantizer:
         layers = [layer for layer in find_layers(self._model, depthwise=True) if layer.node.graph is self._model.graph]
         self.layers = [layer.name for layer in layers]
         self._owners = _owners(self._model, layers)
-        model_files.save(self._model.clone(), self._path, external)
+        saving.save(self._model.clone(), self._path, external)
 
     def quantize(self, chosen: Collection[str]) -> ir.Model:
         """The result's external data lasts until the next call."""

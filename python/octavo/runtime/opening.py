@@ -1,25 +1,37 @@
-"""Chooses what a session opens, the rewritten model or the one it was given, and hands that to onnxruntime."""
+"""Chooses what a session opens, the rewritten model or the one it was given, and hands that to onnxruntime.
+
+A saved model needs only what is imported here. The cache and the rewriter are imported when a session turns to them.
+"""
 
 from __future__ import annotations
 
 import os
+import sys
+import time
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import onnxruntime as ort
 
 from octavo import _native
-from octavo.errors import ModelError, OutsideFolderError, RewriteWarning
-from octavo.files.sources import is_ort_format
-from octavo.library import RUNTIME_ERRORS, register
-from octavo.runtime.session_options import supplies_any
-from octavo.text import one_line, squeezed
+from octavo.dependencies import MissingPackageError, importing_the_rewriter, naming_missing_packages
+from octavo.errors import ModelError, RewriteWarning
+from octavo.files.outline import data_locations, read_outline
+from octavo.files.sources import data_file, is_ort_format, label, needs_translation, plain_source
+from octavo.library import RUNTIME_ERRORS, config_entry, register
+from octavo.runtime import session_options
+from octavo.runtime.choice import SUPPLIED, Choice, failure
+from octavo.runtime.settings import Settings
+from octavo.text import one_line
 
 if TYPE_CHECKING:
-    import onnx_ir as ir
+    from octavo.files.model_files import ModelSource
+    from octavo.runtime.cache import Entry
+    from octavo.runtime.rewriting import Supplies
 
 _CPU_PROVIDERS = {"CPUExecutionProvider", "AzureExecutionProvider"}
 
@@ -39,123 +51,178 @@ def require_hook() -> None:
 
 def _accelerator(options: ort.SessionOptions, providers: Sequence[Any] | None) -> str | None:
     names = [entry[0] if isinstance(entry, tuple) else entry for entry in providers or ()]
-    if not names and hasattr(options, "has_providers") and options.has_providers():
+    if not names and session_options.has_providers(options):
         return "a provider from the session options"
     # Azure's provider takes no nodes, so the one after it decides.
     first = next((name for name in names if name != "AzureExecutionProvider"), None)
     return None if first is None or first in _CPU_PROVIDERS else str(first)
 
 
-@dataclass(frozen=True)
-class Choice:
-    outcome: str
-    path: str | None = None  # Of the rewritten model, if there is one.
-    unreadable: Exception | None = None  # Why Octavo could not read the model. onnxruntime still may.
-    failed: bool = False  # Whether rewriting was tried, and went wrong.
-
-
-def _failure(what: str, error: Exception) -> Choice:
-    return Choice(f"left alone: {what}: {squeezed(error)[:400]}", failed=True)
+def _warn(message: str) -> None:
+    """Points at the line that made the session."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in {"octavo", "onnxruntime"}:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(one_line(message), RewriteWarning, stacklevel=level)
 
 
 class Opener:
-    """Lives as long as its session, and keeps the rewritten files: `set_providers` opens them again."""
+    """Lives as long as its session, and chooses again for each `set_providers`."""
 
-    def __init__(self, source: str | bytes, strict: bool, quantize: bool = False, has_options: bool = True) -> None:
-        self.source, self.strict = source, strict
-        self.label = source if isinstance(source, str) else "the model"
-        self.supplies_initializers = False
-        self.quantize, self._has_options = quantize, has_options
-        self._for_cpu: Choice | None = None
+    def __init__(self, source: ModelSource, settings: Settings, under_patch: bool = False) -> None:
+        self.label, self.source, self.settings = label(source), plain_source(source), settings
+        self._under_patch = under_patch
+        self.choice = Choice("")  # The last one that opened.
+        self.log_line = ""
 
-    def choose(self, options: ort.SessionOptions, providers: Sequence[Any] | None) -> Choice:
-        if accelerator := _accelerator(options, providers):
-            return Choice(f"left alone: {accelerator} comes first")
-        if not is_worth_rewriting():
-            return Choice("left alone: only the portable kernels can be used")
-        if is_ort_format(self.source):
-            return Choice("left alone: it is in onnxruntime's own format")
-        if self._for_cpu is None:
+    def open(self, session: ort.InferenceSession, providers: Sequence[Any] | None, create: Callable[[], None]) -> None:
+        """Calls onnxruntime's `create` on the best choice that it accepts."""
+        start, given = time.perf_counter(), session._sess_options
+        choices, refusal = self._choices(given, providers), None
+        while True:
             try:
-                self._for_cpu = self._rewrite(options)
-            except OutsideFolderError:
+                options = session._sess_options = register(given or session._sess_options or ort.SessionOptions())
+                choice = next(choices, refusal)
+                assert choice is not None  # The choices end only after a refusal.
+                model = choice.model or self._original()
+            except Exception:
+                session.disable_fallback()  # Or onnxruntime would take our error for a provider's, and retry.
                 raise
-            except Exception as error:
-                self._for_cpu = _failure(f"rewriting raised {type(error).__name__}", error)
-        return self._for_cpu
+            try:
+                _create(session, options, model, choice.weights, create)
+                break
+            except RUNTIME_ERRORS as error:
+                if choice.model is not None:
+                    refusal = failure("onnxruntime refused the rewritten model", error)
+                elif choice.unreadable and not self._under_patch:
+                    session.disable_fallback()
+                    raise choice.unreadable from error
+                else:
+                    raise
+        choices.close()
+        self.choice = choice._replace(model=None, weights=None, unreadable=None)
+        details = f"{_native.isa()}, {time.perf_counter() - start:.2f} s, {choice.cache_note}"
+        self.log_line = one_line(f"{self.label}: {choice.outcome} ({details})")
+        if choice.failed:
+            _warn(f"{self.label}: {choice.outcome}")
 
-    def _rewrite(self, options: ort.SessionOptions) -> Choice:
-        from octavo.files import model_files
-        from octavo.graph.heavy_nodes import is_optimized, is_quantized
-        from octavo.report import summarize
-        from octavo.rewrite.pipeline import rewrite
-        from octavo.rewrite.reporting import describe
+    def _original(self) -> str | bytes:
+        if not needs_translation(self.source):
+            return self.source
+        with importing_the_rewriter():
+            from octavo.files.model_files import as_given
+        return as_given(self.source, self.settings.strict)
 
+    def _reason_to_leave(self, options: ort.SessionOptions, providers: Sequence[Any] | None) -> str | None:
+        if self._under_patch and options.optimized_model_filepath:
+            return "the session saves a model, which others must be able to open"
+        if accelerator := _accelerator(options, providers):
+            return f"{accelerator} comes first"
+        if not is_worth_rewriting():
+            return "only the portable kernels can be used"
+        if is_ort_format(self.source) or config_entry(options, "session.load_model_format") == "ORT":
+            return "it is in onnxruntime's own format"
+        folder = config_entry(options, session_options.DATA_FOLDER)
+        home = Path(self.source).parent.resolve() if isinstance(self.source, str) else None
+        if folder and Path(folder).resolve() != home and data_locations(self.source):
+            return "the session options say where its weights are"
+        return None
+
+    def _saved(self) -> Choice | None:
+        outline = read_outline(self.source)
+        # A float model that `optimize` could only copy may yet be quantized.
+        if not outline.is_optimized or (self.settings.quantize and not outline.has_our_nodes):
+            return None
+        return Choice(
+            "already optimized" + (f": {outline.summary}" if outline.summary else ""), None, "no cache needed"
+        )
+
+    def _choices(
+        self, given: ort.SessionOptions | None, providers: Sequence[Any] | None
+    ) -> Generator[Choice, None, None]:
+        """Each is tried if onnxruntime refused the one before. None follows one that opens the original."""
+        options = given or ort.SessionOptions()
         try:
-            model = model_files.load(self.source, self.strict)
-        except OutsideFolderError:
-            raise
-        except (ModelError, OSError) as error:
-            return Choice(f"left alone: {error}", unreadable=error)
-        if self._has_options and supplies_any(options, (n for graph in model.graphs() for n in graph.initializers)):
-            self.supplies_initializers = True
-            return Choice("left alone: the session options supply its initializers")
-        if is_optimized(model):
-            return Choice(f"already optimized: {summarize(describe(model))}")
-        quantizes = self.quantize and not is_quantized(model)
-        if quantizes:
-            from octavo.quantizer import quantize_model
-
-            model = quantize_model(model)
-        was_float = not is_quantized(model)
-        remark = " (the model is float)" if was_float else ""
+            if reason := self._reason_to_leave(options, providers):
+                yield Choice(f"left alone: {reason}")
+            if saved := self._saved():
+                yield saved._replace(unreadable=self._check_data_files())
+        except OSError as error:
+            self._tidy_cache()
+            yield Choice(f"left alone: {error}", unreadable=error)
+        supplies = partial(session_options.supplies_any, given) if given else None
         try:
-            if not rewrite(model, self.strict):
-                return Choice(f"left alone: it has nothing that Octavo rewrites{remark}")
-        except ModelError as error:
-            refusal = ModelError(f"{self.label} is not a valid ONNX model: {error}")
-            return Choice(f"left alone: {refusal}", unreadable=refusal)
-        done = "quantized and rewritten" if quantizes and not was_float else "rewritten"
-        outcome = f"{done}{remark}: {summarize(describe(model))}"
-        # onnxruntime's saved copy must not point into a folder that we remove.
-        return Choice(outcome, self._store(model, inline=bool(options.optimized_model_filepath)))
+            yield from self._rewritten(self.settings.adjusted_to(options), supplies)
+        except MissingPackageError as error:
+            yield Choice(f"left alone: {error}", failed=True)
 
-    def _store(self, model: ir.Model, inline: bool) -> str:
-        """In a file, whose weights are mapped rather than copied."""
-        import shutil
-        import tempfile
-        from multiprocessing.util import Finalize
+    def _check_data_files(self) -> ModelError | None:
+        """Raises if one lies outside the model's folder. Only the options can make up for one that is missing."""
+        if isinstance(self.source, bytes):
+            return None
+        missing = [name for name in data_locations(self.source) if not data_file(Path(self.source), name).is_file()]
+        if not missing:
+            return None
+        return ModelError(f"{self.label} needs the external data file {missing[0]!r}, which is missing")
 
-        from octavo.files import model_files
+    def _tidy_cache(self) -> None:
+        with suppress(ImportError):
+            from octavo.runtime import cache
 
-        folder = tempfile.mkdtemp(prefix="octavo-")
-        # Unlike weakref.finalize, this runs when a worker process ends too, and never in a forked child.
-        Finalize(self, shutil.rmtree, (folder, True), exitpriority=0)
-        path = Path(folder, "model.onnx")
-        model_files.write(model, path, None if inline else "model.onnx.data")
-        return str(path)
+            if folder := cache.folder():
+                cache.drop_orphans(folder)
+
+    def _rewritten(self, settings: Settings, supplies: Supplies | None) -> Iterator[Choice]:
+        if isinstance(self.source, bytes):
+            yield self._rewrite(settings, supplies, None)
+            return
+        with naming_missing_packages():
+            from octavo.runtime import cache
+        if folder := cache.folder():
+            bound = cache.most_bytes()
+            cache.drop_orphans(folder)
+            entry = cache.Entry(folder, self.source, settings)
+            if record := entry.read():
+                locations = [os.path.relpath(item.path, entry.source.parent) for item in record.sources[1:]]
+                if supplies and supplies(record.constants, locations):
+                    yield Choice(SUPPLIED)
+                model = record.files[0].path if record.files else None
+                yield Choice(record.outcome, model, "from the cache", record.sources)
+            else:
+                choice = self._rewrite(settings, supplies, entry)
+                try:
+                    yield choice
+                finally:  # Only now, since the session needs its entry until it has opened.
+                    cache.trim(folder, bound)
+                if isinstance(choice.model, bytes):
+                    return
+            with suppress(OSError):
+                cache.remove(entry.path)
+        yield self._rewrite(settings, supplies, None)
+
+    def _rewrite(self, settings: Settings, supplies: Supplies | None, entry: Entry | None) -> Choice:
+        with importing_the_rewriter():
+            from octavo.runtime.rewriting import rewritten
+        return rewritten(self.source, settings, supplies, entry)
 
 
-def _open(session: ort.InferenceSession, choice: Choice, create: Callable[[], None]) -> None:
-    """Calls onnxruntime's `create`. Afterwards the session names the original again, since libraries copy that file."""
-    session._sess_options = register(session._sess_options or ort.SessionOptions())
-    given = session._model_path
-    session._model_path = choice.path or given
+def _create(
+    session: ort.InferenceSession,
+    options: ort.SessionOptions,
+    model: str | bytes,
+    weights: dict[str, ort.OrtValue] | None,
+    create: Callable[[], None],
+) -> None:
+    """Afterwards the session names the original again, since libraries copy that file."""
+    original = session._model_path, session._model_bytes
+    session._model_path, session._model_bytes = (model, None) if isinstance(model, str) else (None, model)
+    if weights:
+        session._sess_options = register(session_options.copy(options))
+        session._sess_options.add_external_initializers(list(weights), list(weights.values()))
     try:
         create()
+    except BaseException:
+        session._sess_options = options
+        raise
     finally:
-        session._model_path = given
-
-
-def open_choice(session: ort.InferenceSession, label: str, choice: Choice, create: Callable[[], None]) -> Choice:
-    """Opens the original if the rewritten model is refused. Returns what was opened."""
-    try:
-        _open(session, choice, create)
-    except RUNTIME_ERRORS as error:
-        if choice.path is None:
-            raise
-        choice = _failure("onnxruntime refused the rewritten model", error)
-        _open(session, choice, create)
-    if choice.failed:
-        warnings.warn(one_line(f"{label}: {choice.outcome}"), RewriteWarning, stacklevel=5)
-    return choice
+        session._model_path, session._model_bytes = original

@@ -12,8 +12,8 @@ from typing import Any, Self
 import onnxruntime as ort
 
 from octavo.library import StockSession
-from octavo.runtime.opening import Choice, Opener, open_choice, require_hook
-from octavo.text import one_line
+from octavo.runtime.opening import Opener, require_hook
+from octavo.runtime.settings import Settings
 
 _log = logging.getLogger("octavo.patch")
 _lock = threading.Lock()
@@ -35,17 +35,12 @@ def _wrap(original: Callable[..., None]) -> Callable[..., None]:
         if not latest or isinstance(session, StockSession):
             proceed()
             return
-        options = session._sess_options
         if not hasattr(session, "_octavo_opener"):
             source = session._model_path or session._model_bytes
-            session._octavo_opener = Opener(source, latest[0].strict, latest[0].quantize, options is not None)
+            session._octavo_opener = Opener(source, latest[0].settings, under_patch=True)
         opener: Opener = session._octavo_opener
-        if options is not None and options.optimized_model_filepath:
-            choice = Choice("left alone: the session saves a model, which others must be able to open")
-        else:
-            choice = opener.choose(options or ort.SessionOptions(), providers)
-        choice = open_choice(session, opener.label, choice, proceed)
-        _announce(one_line(f"{opener.label}: {choice.outcome}"))
+        opener.open(session, providers, proceed)
+        _announce(opener.log_line)
 
     return create
 
@@ -53,8 +48,8 @@ def _wrap(original: Callable[..., None]) -> Callable[..., None]:
 class Patch:
     """In force until `undo`, or the end of its `with` block. Sessions made meanwhile stay rewritten."""
 
-    def __init__(self, strict: bool, quantize: bool) -> None:
-        self.strict, self.quantize = strict, quantize
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
 
     def undo(self) -> None:
         with _lock:
@@ -79,7 +74,7 @@ def patch(*, strict: bool = False, quantize: bool = False) -> Patch:
     require_hook()
     if _log.level == logging.NOTSET:
         _log.setLevel(logging.INFO)
-    made = Patch(strict, quantize)
+    made = Patch(Settings(bool(strict), bool(quantize)))
     with _lock:
         if not _active:
             ort.InferenceSession._create_inference_session = _wrap(ort.InferenceSession._create_inference_session)

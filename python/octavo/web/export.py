@@ -1,14 +1,13 @@
 """`optimize` for the web."""
 
 import dataclasses
-import tempfile
-from pathlib import Path
 
 import onnx_ir as ir
 
 from octavo.errors import ModelError
 from octavo.files import model_files
 from octavo.files.model_files import ModelSource
+from octavo.files.sources import label
 from octavo.graph.heavy_nodes import is_heavy
 from octavo.report import NodeReport
 from octavo.rewrite.normalize.uniform import make_uniform
@@ -18,10 +17,9 @@ from octavo.web.bodies import seal_bodies
 from octavo.web.plan import make_plan
 
 
-def export(source: ModelSource, destination: Path, strict: bool) -> list[NodeReport]:
-    """Saves the plan whole or not at all."""
+def export(source: ModelSource, strict: bool) -> tuple[bytes, list[NodeReport]]:
+    """The plan's bytes, and what became of the heavy nodes."""
     model = model_files.load(source, strict)
-    model_files.check_destination(destination, model, source)
     try:
         in_bodies = _prepare(model)
         gained = rewrite(model, strict)
@@ -30,12 +28,8 @@ def export(source: ModelSource, destination: Path, strict: bool) -> list[NodeRep
             _prepare(model := model_files.load(source, strict))
         plan = make_plan(model)
     except ModelError as error:
-        raise ModelError(f"{model_files.label(source)} cannot be prepared for the web: {error}") from error
-    with tempfile.TemporaryDirectory(prefix=".octavo-", dir=destination.parent) as folder:
-        staged = Path(folder, destination.name)
-        staged.write_bytes(plan)
-        staged.replace(destination)
-    return reports
+        raise ModelError(f"{label(source)} cannot be prepared for the web: {error}") from error
+    return plan, reports
 
 
 def _prepare(model: ir.Model) -> list[NodeReport]:

@@ -1,0 +1,88 @@
+"""What onnxruntime accepts in a model and onnx_ir does not: sparse constants, and text that is not UTF-8."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from octavo.errors import ModelError, TooLargeError
+
+_MOST_DENSE_BYTES = 2**30
+
+
+@cache
+def _parts(descriptor: Any) -> tuple[list[str], list[str]]:
+    """The names of a kind of message's fields of text, and of those that hold messages."""
+    return (
+        [part.name for part in descriptor.fields if part.type == part.TYPE_STRING],
+        [part.name for part in descriptor.fields if part.type == part.TYPE_MESSAGE],
+    )
+
+
+def _decoded(text: str | bytes) -> str:
+    return text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
+
+
+def spell_out_bad_text(message: Any) -> None:
+    """Protobuf reads such text as bytes, and will not write it. Equal names stay equal."""
+    texts, children = _parts(message.DESCRIPTOR)
+    for name in texts:
+        value = getattr(message, name)
+        if isinstance(value, bytes):
+            setattr(message, name, _decoded(value))
+        elif not isinstance(value, str) and bytes in map(type, value):
+            value[:] = [*map(_decoded, value)]
+    for name in children:
+        value = getattr(message, name)
+        for child in value if hasattr(value, "add") else [value] * message.HasField(name):
+            spell_out_bad_text(child)
+
+
+def bodies(model: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
+    pending: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
+    while pending:
+        yield (body := pending.pop())
+        for node in body.node:
+            for item in node.attribute:
+                pending += [item.g] if item.HasField("g") else item.graphs
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    if sparse.values.external_data or sparse.indices.external_data:
+        raise ModelError("keeps a sparse tensor in external data, which Octavo does not read")
+    try:
+        values, shape = numpy_helper.to_array(sparse.values), tuple(sparse.dims)
+        dense = np.full(shape, "" if values.dtype == object else 0, values.dtype)
+        if values.size:
+            places = numpy_helper.to_array(sparse.indices)
+            dense.reshape(-1)[np.ravel_multi_index(tuple(places.T), shape) if places.ndim == 2 else places] = values
+    except (IndexError, KeyError, TypeError, ValueError) as error:
+        raise ModelError(f"is not a valid ONNX model: sparse tensor {sparse.values.name!r}: {error}") from error
+    return numpy_helper.from_array(dense, sparse.values.name)
+
+
+def make_dense(model: onnx.ModelProto) -> None:
+    """As onnxruntime does when it opens a model."""
+    graphs = [body for body in bodies(model) if isinstance(body, onnx.GraphProto)]
+    nodes = [node for body in bodies(model) for node in body.node]
+    constants = [
+        item for node in nodes if node.op_type == "Constant" for item in node.attribute if item.name == "sparse_value"
+    ]
+    sparse = [item.sparse_tensor for item in constants] + [x for graph in graphs for x in graph.sparse_initializer]
+    if not sparse:
+        return
+    if 4 * sum(abs(math.prod(tensor.dims)) for tensor in sparse) > _MOST_DENSE_BYTES:
+        raise TooLargeError(f"is too large: its sparse tensors stand for more than {_MOST_DENSE_BYTES // 4:,} values")
+    if any(node.op_type == "SparseToDenseMatMul" for node in nodes) or any(
+        output.type.HasField("sparse_tensor_type") for output in model.graph.output
+    ):
+        raise ModelError("needs its sparse constants to stay sparse, which Octavo does not support")
+    for item in constants:
+        item.CopyFrom(onnx.helper.make_attribute("value", _dense(item.sparse_tensor)))
+    for graph in graphs:
+        graph.initializer.extend(map(_dense, graph.sparse_initializer))
+        graph.ClearField("sparse_initializer")

@@ -1,0 +1,115 @@
+"""A model as bytes: in one file, or with its weights in a second. The same model always gives the same bytes."""
+
+import io
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx
+import onnx_ir as ir
+
+from octavo import wire
+from octavo.files.tensor_slots import Slot, slots, tensors
+
+# Protobuf cannot write a message of 2 GB, and the graph needs room too.
+MOST_INLINE_BYTES = 1800 * 2**20
+# Starts every data file, so that one can be told from a file of the user's.
+DATA_MARK = b"Weights of an ONNX model, written by Octavo.\n"
+_PAGE = 4096  # onnxruntime maps each external tensor where it lies.
+
+
+def fits_one_file(model: ir.Model, growth: int = 1) -> bool:
+    return growth * sum(tensor.nbytes for tensor in tensors(model)) <= MOST_INLINE_BYTES
+
+
+def is_weight(slot: Slot) -> bool:
+    """Whether a tensor may lie outside the graph. Lists of integers may be sizes, which shape inference must read."""
+    tensor = slot.tensor
+    lists_sizes = len(tensor.shape) < 2 and tensor.dtype in (ir.DataType.INT32, ir.DataType.INT64)
+    return slot.is_initializer and tensor.dtype != ir.DataType.STRING and not lists_sizes and tensor.nbytes >= _PAGE
+
+
+def _write_tensor(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
+    if isinstance(tensor, ir.ExternalTensor):
+        tensor.tofile(file)  # Its tobytes() would keep a descriptor open for each tensor.
+    else:
+        file.write(tensor.tobytes())
+
+
+def tensor_bytes(tensor: ir.TensorProtocol) -> bytes:
+    _write_tensor(tensor, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def _inline(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    if not isinstance(tensor, ir.ExternalTensor):
+        return tensor
+    proto = onnx.TensorProto(name=tensor.name, data_type=tensor.dtype, dims=tensor.shape.numpy())
+    proto.raw_data = tensor_bytes(tensor)
+    return ir.serde.TensorProtoTensor(proto)
+
+
+def external(tensor: ir.TensorProtocol, location: str, offset: int) -> ir.ExternalTensor:
+    shape = ir.Shape(tensor.shape.numpy())
+    return ir.ExternalTensor(location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=tensor.name or "")
+
+
+def write_graph(
+    model: ir.Model, file: BinaryIO, move_out: Callable[[Slot], ir.ExternalTensor | None] = lambda slot: None
+) -> None:
+    """Every tensor is written inline, unless `move_out` gives it another place. The model is left as it was."""
+    originals = slots(model)
+    try:
+        for slot in originals:
+            moved = move_out(slot)
+            slot.put(_inline(slot.tensor) if moved is None else moved)
+        proto = ir.to_proto(model)
+    finally:
+        for slot in originals:
+            slot.put(slot.tensor)
+    _write_proto(proto, file)
+
+
+def _write_proto(proto: onnx.ModelProto, file: BinaryIO) -> None:
+    """One initializer at a time, since serializing them together takes two more copies of them all."""
+    graph, initializers = proto.graph, list(proto.graph.initializer)
+    ending = onnx.GraphProto(metadata_props=graph.metadata_props)  # Where read_outline looks for the stamp.
+    graph.ClearField("initializer")
+    graph.ClearField("metadata_props")
+    proto.ClearField("graph")
+
+    def pieces() -> Iterator[bytes]:
+        yield graph.SerializeToString()
+        for tensor in initializers:
+            data = tensor.SerializeToString()
+            yield from (wire.header(graph.INITIALIZER_FIELD_NUMBER, len(data)), data)
+        yield ending.SerializeToString()
+
+    # The length comes first, and keeping the pieces until it is known would be another copy.
+    file.write(proto.SerializeToString() + wire.header(proto.GRAPH_FIELD_NUMBER, sum(map(len, pieces()))))
+    file.writelines(pieces())
+
+
+def to_bytes(model: ir.Model) -> bytes:
+    write_graph(model, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def write(model: ir.Model, path: Path, data_name: str | None) -> None:
+    """With a `data_name`, the weights go in a file of that name beside `path`."""
+    with path.open("wb") as file:
+        if data_name is None:
+            write_graph(model, file)
+            return
+        with path.with_name(data_name).open("wb") as data:
+            data.write(DATA_MARK)
+
+            def move_out(slot: Slot) -> ir.ExternalTensor | None:
+                if not is_weight(slot):
+                    return None
+                data.write(bytes(-data.tell() % _PAGE))
+                moved = external(slot.tensor, data_name, data.tell())
+                _write_tensor(slot.tensor, data)
+                return moved
+
+            write_graph(model, file, move_out)

@@ -1,0 +1,49 @@
+"""Private folders for files that are not finished. The next writer removes any that a killed process left."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+_PREFIX, _SUFFIX = ".octavo-", ".unfinished"
+
+
+@contextmanager
+def _descriptor(path: Path, flags: int = os.O_DIRECTORY | os.O_NOFOLLOW) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | flags)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def remove_abandoned(parent: Path) -> None:
+    """A writer holds a lock on its folder, and the system releases it however the writer ends."""
+    for folder in parent.glob(f"{_PREFIX}*{_SUFFIX}"):
+        with suppress(OSError), _descriptor(folder) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)
+
+
+@contextmanager
+def staging_folder(parent: Path | None = None) -> Iterator[Path]:
+    """In `parent`, or in the temporary folder. It is removed afterwards, unless it has been renamed."""
+    parent = (parent or Path(tempfile.gettempdir())).absolute()
+    remove_abandoned(parent)
+    with ExitStack() as stack:
+        folder = None
+        while folder is None or not folder.exists():  # Until it is locked, another process may take it for abandoned.
+            folder = Path(tempfile.mkdtemp(_SUFFIX, _PREFIX, parent))
+            with suppress(OSError):  # Some file systems have no locks, and there no folder counts as abandoned.
+                fcntl.flock(stack.enter_context(_descriptor(folder)), fcntl.LOCK_SH)
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield folder
+
+
+def flush_to_disk(path: Path) -> None:
+    """Before a rename, or a power cut could leave the name with nothing behind it."""
+    with _descriptor(path, 0) as descriptor:
+        os.fsync(descriptor)
