@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
+#include <string_view>
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -22,9 +23,35 @@ namespace {
 // In order of preference. A name from another architecture caps nothing but its own.
 constexpr const char* kNames[] = {"portable", "avx2", "avxvnni", "avx512", "avx512vnni", "neon"};
 
+// The units that the compiler and the assembler could build.
+constexpr const KernelTable* kBuilt[] = {
+    &kPortableKernels,
+#ifdef OCTAVO_HAS_AVX2
+    &kAvx2Kernels,
+#endif
+#ifdef OCTAVO_HAS_AVXVNNI
+    &kAvxVnniKernels,
+#endif
+#ifdef OCTAVO_HAS_AVX512
+    &kAvx512Kernels,
+#endif
+#ifdef OCTAVO_HAS_AVX512VNNI
+    &kAvx512VnniKernels,
+#endif
+#ifdef OCTAVO_HAS_NEON
+    &kNeonKernels,
+#endif
+};
+
 struct Cpu {
   std::vector<const KernelTable*> tables{&kPortableKernels};
   const char* matrix_extension = "";
+
+  void offer(std::string_view name) {
+    for (const KernelTable* table : kBuilt) {
+      if (table->name == name) tables.push_back(table);
+    }
+  }
 };
 
 #ifdef __x86_64__
@@ -45,7 +72,7 @@ Cpu detect() {
   unsigned saved = 0, high = 0;                   // The registers that the operating system saves.
   asm("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
   if (!has(saved, {1, 2}) || !has(extended.ebx, {5})) return cpu;  // XMM, YMM; AVX2
-  cpu.tables.push_back(&kAvx2Kernels);
+  cpu.offer("avx2");
   // Masks and ZMM; BMI2, AVX-512 F, DQ, BW, VL
   const bool avx512 = has(saved, {5, 6, 7}) && has(extended.ebx, {8, 16, 17, 30, 31});
 #ifdef OCTAVO_EMULATE_VNNI
@@ -53,9 +80,9 @@ Cpu detect() {
 #else
   const bool avx_vnni = extended.eax >= 1 && has(Leaf(7, 1).eax, {4}), avx512_vnni = avx512 && has(extended.ecx, {11});
 #endif
-  if (avx_vnni) cpu.tables.push_back(&kAvxVnniKernels);
-  if (avx512) cpu.tables.push_back(&kAvx512Kernels);
-  if (avx512_vnni) cpu.tables.push_back(&kAvx512VnniKernels);
+  if (avx_vnni) cpu.offer("avxvnni");
+  if (avx512) cpu.offer("avx512");
+  if (avx512_vnni) cpu.offer("avx512vnni");
   if (has(extended.edx, {25})) cpu.matrix_extension = "AMX";
   return cpu;
 }
@@ -78,7 +105,7 @@ bool has_i8mm() { return (getauxval(AT_HWCAP2) >> 13 & 1) != 0; }
 
 Cpu detect() {
   Cpu cpu;
-  if (has_dot_product()) cpu.tables.push_back(&kNeonKernels);
+  if (has_dot_product()) cpu.offer("neon");
   if (has_i8mm()) cpu.matrix_extension = "i8mm";
   return cpu;
 }

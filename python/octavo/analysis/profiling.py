@@ -15,6 +15,7 @@ import onnxruntime as ort
 
 from octavo.analysis import engines
 from octavo.analysis.lineage import counterparts
+from octavo.files import mending
 from octavo.files.feeds import Feed
 from octavo.files.staging import staging_folder
 from octavo.graph.heavy_nodes import computes_in_integers, is_heavy
@@ -110,4 +111,6 @@ def _run(
                 engines.run(session, feed, name)
             session.end_profiling()
             spent = _microseconds(trace.read())
-        return ir.from_proto(onnx.load(optimized, "protobuf", load_external_data=False)), spent
+        graph = onnx.load(optimized, "protobuf", load_external_data=False)
+    mending.hide_map_types(graph)
+    return ir.from_proto(graph), spent

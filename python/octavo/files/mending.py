@@ -1,4 +1,4 @@
-"""What onnxruntime accepts in a model and onnx_ir does not: sparse constants, and text that is not UTF-8."""
+"""What onnxruntime accepts in a model and onnx_ir does not: sparse constants, maps, and text that is not UTF-8."""
 
 import math
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from onnx import numpy_helper
 from octavo.errors import ModelError, TooLargeError
 
 _MOST_DENSE_BYTES = 2**30
+_HIDDEN_TYPE = "octavo.type"
 
 
 @cache
@@ -86,3 +87,36 @@ def make_dense(model: onnx.ModelProto) -> None:
     for graph in graphs:
         graph.initializer.extend(map(_dense, graph.sparse_initializer))
         graph.ClearField("sparse_initializer")
+
+
+def _declarations(model: onnx.ModelProto) -> Iterator[onnx.ValueInfoProto]:
+    """Only the operators of ai.onnx.ml take or give maps, though a model may also pass one through."""
+    if not any(opset.domain == "ai.onnx.ml" for opset in model.opset_import):
+        yield from (*model.graph.input, *model.graph.output)
+        return
+    for body in bodies(model):
+        yield from body.value_info
+        if isinstance(body, onnx.GraphProto):
+            yield from (*body.input, *body.output)
+
+
+def _holds_map(declared: onnx.TypeProto) -> bool:
+    kind = declared.WhichOneof("value")
+    return kind == "map_type" or (
+        kind in ("sequence_type", "optional_type") and _holds_map(getattr(declared, kind).elem_type)
+    )
+
+
+def hide_map_types(model: onnx.ModelProto) -> None:
+    """Such a value has no type until `restore_map_types`, so the rewriter leaves it alone."""
+    for value in _declarations(model):
+        if _holds_map(value.type):
+            value.metadata_props.add(key=_HIDDEN_TYPE, value=value.type.SerializeToString().hex())
+            value.ClearField("type")
+
+
+def restore_map_types(model: onnx.ModelProto) -> None:
+    for value in _declarations(model):
+        for hidden in [entry for entry in value.metadata_props if entry.key == _HIDDEN_TYPE]:
+            value.type.ParseFromString(bytes.fromhex(hidden.value))
+            value.metadata_props.remove(hidden)

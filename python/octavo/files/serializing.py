@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from octavo import wire
+from octavo.files.mending import restore_map_types
 from octavo.files.tensor_slots import Slot, slots, tensors
 
 # Protobuf cannot write a message of 2 GB, and the graph needs room too.
@@ -67,6 +68,7 @@ def write_graph(
     finally:
         for slot in originals:
             slot.put(slot.tensor)
+    restore_map_types(proto)
     _write_proto(proto, file)
 
 
