@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -41,6 +42,25 @@ def staging_folder(parent: Path | None = None) -> Iterator[Path]:
                 fcntl.flock(stack.enter_context(_descriptor(folder)), fcntl.LOCK_SH)
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         yield folder
+
+
+@contextmanager
+def taking_turns(parent: Path, name: str, patience_seconds: float) -> Iterator[None]:
+    """Waits until no other process works on `name`. It only saves work, so on any trouble the caller just goes ahead."""
+    folder, deadline = parent / f"{_PREFIX}{name}{_SUFFIX}", time.monotonic() + patience_seconds
+    with ExitStack() as stack:
+        with suppress(OSError):
+            parent.mkdir(0o700, parents=True, exist_ok=True)
+            folder.mkdir(0o700, exist_ok=True)
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            descriptor = stack.enter_context(_descriptor(folder))
+            while time.monotonic() < deadline:
+                with suppress(BlockingIOError):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
+                    break
+                time.sleep(0.02)
+        yield
 
 
 def flush_to_disk(path: Path) -> None:

@@ -10,7 +10,7 @@ import os
 import re
 import stat
 import zlib
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
@@ -21,11 +21,13 @@ import platformdirs
 
 from octavo.files import fingerprints
 from octavo.files.fingerprints import Fingerprint
+from octavo.files.staging import taking_turns
 from octavo.release import VERSION
 from octavo.runtime.settings import Settings
 
 MOST_ENTRIES = 200
 _DEFAULT_MEGABYTES = 10_000
+_PATIENCE_SECONDS = 60  # The process that fills an entry may have been stopped.
 _RECORD, _SUFFIX = "record", ".entry"
 _ENTRY_NAME = re.compile(r"octavo-[0-9a-f]{8}" + re.escape(_SUFFIX))  # The folder may hold the user's own files too.
 _MEMORY_FILE_SYSTEMS = {"devtmpfs", "hugetlbfs", "ramfs", "tmpfs"}
@@ -130,6 +132,10 @@ class Entry:
             staged.replace(into / _RECORD)
         finally:
             staged.unlink(missing_ok=True)
+
+
+def turn_to_fill(entry: Entry) -> AbstractContextManager[None]:
+    return taking_turns(entry.path.parent, entry.path.stem, _PATIENCE_SECONDS)
 
 
 def remove(entry: Path) -> None:

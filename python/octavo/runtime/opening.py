@@ -182,14 +182,12 @@ class Opener:
             bound = cache.most_bytes()
             cache.drop_orphans(folder)
             entry = cache.Entry(folder, self.source, settings)
-            if record := entry.read():
-                locations = [os.path.relpath(item.path, entry.source.parent) for item in record.sources[1:]]
-                if supplies and supplies(record.constants, locations):
-                    yield Choice(SUPPLIED)
-                model = record.files[0].path if record.files else None
-                yield Choice(record.outcome, model, "from the cache", record.sources)
+            if found := _recalled(entry, supplies):
+                yield found
             else:
-                choice = self._rewrite(settings, supplies, entry)
+                # Workers that start together then pay for one rewriting, in time and in memory.
+                with cache.turn_to_fill(entry):
+                    choice = _recalled(entry, supplies) or self._rewrite(settings, supplies, entry)
                 try:
                     yield choice
                 finally:  # Only now, since the session needs its entry until it has opened.
@@ -204,6 +202,15 @@ class Opener:
         with importing_the_rewriter():
             from octavo.runtime.rewriting import rewritten
         return rewritten(self.source, settings, supplies, entry)
+
+
+def _recalled(entry: Entry, supplies: Supplies | None) -> Choice | None:
+    if not (record := entry.read()):
+        return None
+    locations = [os.path.relpath(item.path, entry.source.parent) for item in record.sources[1:]]
+    if supplies and supplies(record.constants, locations):
+        return Choice(SUPPLIED)
+    return Choice(record.outcome, record.files[0].path if record.files else None, "from the cache", record.sources)
 
 
 def _create(
