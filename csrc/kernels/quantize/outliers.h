@@ -1,7 +1,7 @@
 // A row's few largest values, taken out before the rest is rounded, and multiplied in float.
 //
-// The typical size of a row's large values is the median of its 16 lanes' greatest magnitudes, which up to eight lanes
-// with outliers cannot move.
+// The typical size of a row's large values is the fourth lowest of its 16 lanes' greatest magnitudes, which up to
+// twelve lanes with outliers cannot move.
 #pragma once
 
 #include "kernels/quantize/codes.h"
@@ -9,13 +9,13 @@
 namespace octavo {
 namespace {
 
-// The greatest of the lanes that have fewer than eight below them.
-OCTAVO_INLINE float lower_median(F32 v) {
+// The greatest of the lanes that have fewer than four below them.
+OCTAVO_INLINE float lower_quartile(F32 v) {
   float lanes[kLanes];
   store(lanes, v);
   I32 below = splat_int(0);
   OCTAVO_UNROLL for (const float lane : lanes) { below = below - (splat(lane) < v); }
-  return reduce(select(below < splat_int(kLanes / 2), v, splat(0)), [](F32 a, F32 b) { return max(a, b); });
+  return reduce(select(below < splat_int(kLanes / 4), v, splat(0)), [](F32 a, F32 b) { return max(a, b); });
 }
 
 // Lists the values beyond `limit` in order, and copies the others. Returns -1 if there are more than `most`.
@@ -47,7 +47,7 @@ Index take_outliers(const float* x, Index width, float ratio, Index most, Outlie
   for_pieces<kLanes>(width, [&](Index start, int count)
                                 OCTAVO_ALWAYS { greatest = max(greatest, bits_of(abs(load(x + start, count)))); });
   const float peak = reduce(from_bits(greatest), [](F32 a, F32 b) { return from_bits(max(bits_of(a), bits_of(b))); });
-  const float typical = lower_median(from_bits(greatest));
+  const float typical = lower_quartile(from_bits(greatest));
   if (!(peak > ratio * typical && peak > 1e-30F && peak < 1e30F)) return 0;
   // The limit doubles until few enough values lie beyond it. At the peak, none does.
   for (float limit = greater(kFirstLimit * typical, kFinestLimit * peak);; limit *= 2) {

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from octavo.analysis import engines, noise
+from octavo.analysis import engines
 from octavo.analysis.accuracy import overlap_decibels, spectral_decibels
 from octavo.analysis.lineage import nearest_before, next_named
 from octavo.files.feeds import Feed
+from octavo.graph import noise
 from octavo.graph.heavy_nodes import is_heavy, is_optimized
 from octavo.library import opening
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from octavo.analysis.inputs import make_feed
 from octavo.analysis.lineage import counterparts
 from octavo.analysis.profiling import Kernel, profile
 from octavo.errors import ModelError
 from octavo.files import model_files
 from octavo.files.feeds import Feed
+from octavo.files.invented_feeds import make_feed
 from octavo.files.model_files import ModelSource
 from octavo.files.sources import label
 from octavo.format.packing import Array

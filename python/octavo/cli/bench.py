@@ -6,13 +6,13 @@ from pathlib import Path
 
 from octavo import _native
 from octavo.analysis.benchmark import benchmark
-from octavo.analysis.noise import draws_noise
 from octavo.cli.arguments import add_inputs, add_json, add_strict, add_threads, positive
 from octavo.cli.feed import feed_for
 from octavo.cli.output import format_decibels, format_shapes, print_json, say
 from octavo.cli.tables import print_table
 from octavo.files import model_files
 from octavo.graph.heavy_nodes import is_optimized
+from octavo.graph.noise import draws_noise
 from octavo.runtime.opening import is_worth_rewriting
 
 

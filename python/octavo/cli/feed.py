@@ -4,8 +4,8 @@ import argparse
 
 import onnx_ir as ir
 
-from octavo.analysis.inputs import make_feed
 from octavo.files.feeds import Feed, read_feed
+from octavo.files.invented_feeds import make_feed
 
 
 def feed_for(model: ir.Model, arguments: argparse.Namespace) -> Feed:

@@ -3,7 +3,7 @@ import onnx_ir as ir
 import pytest
 from onnx import parser
 
-from octavo.analysis.inputs import make_feed
+from octavo.files.invented_feeds import make_feed
 
 TEXT = "int64[batch, sequence] input_ids, int64[batch, sequence] attention_mask, int64[batch, sequence] token_type_ids"
 
