@@ -3,6 +3,7 @@
 import argparse
 import faulthandler
 import multiprocessing
+import signal
 import sys
 import time
 import traceback
@@ -19,7 +20,7 @@ from differential.generate import Case, generate
 from differential.shrink import show, shrink
 from differential.stock import Refused
 
-STOCK_CRASHES = "skipped: stock crashes"
+STOCK_CRASHES = "skipped: stock crashes or hangs"
 
 
 def failure_of(case, seed):
@@ -48,22 +49,28 @@ def explain(seed, case, failure, arguments):
 
 def work(seeds, arguments, pipe, retried):
     """Sends each seed's counts. Before each stage it sends what to count if the process dies there."""
+
+    def begin(counts, seconds):
+        """A stage that never ends is killed. Only CPU time counts, and each limit is far beyond the usual."""
+        pipe.send((False, counts))
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+
     if arguments.traceback:
         faulthandler.enable()
     ort.set_default_logger_severity(4)
     for seed in seeds:
-        pipe.send((False, {STOCK_CRASHES: 1}))
+        begin({STOCK_CRASHES: 1}, 5)
         try:
             case = generate(seed)
             feeds = len(case.feeds)
             if seed == retried:  # Some of onnxruntime's operators crash on an empty tensor, which is in the last feed.
                 case = Case(case.model, case.feeds[:2])
-            result = check(case, bool(seed % 2), lambda: pipe.send((False, {"failed: crashes": 1})))
+            result = check(case, bool(seed % 2), lambda: begin({"failed: crashes or hangs": 1}, 60))
             counts = asdict(result) | {"passed": 1, "feeds refused": feeds - result.feeds}
         except Refused:
             counts = {"skipped: stock refuses": 1}
         except Failure as failure:
-            pipe.send((False, counts := {f"failed: {failure.kind}": 1}))
+            begin(counts := {f"failed: {failure.kind}": 1}, 60)
             explain(seed, case, failure, arguments)
         pipe.send((True, counts))
 

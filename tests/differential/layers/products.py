@@ -27,7 +27,7 @@ def float_product(g, x, depth, columns, make_weight, rounded=False):
         return g.mark(y, rounded=rounded)
     if g.odd(0.04):
         stack = g.pick((depth,), (1, depth, columns), (1, 1, 1, depth, columns), (*g.shape(x)[-3:-2], depth, columns))
-        require(make_weight is not weights.weight_only or len(stack) != 2)
+        require(rank > 1 and (make_weight is not weights.weight_only or len(stack) != 2))
         return g.mark(g.MatMul(x, make_weight(g, stack, len(stack) - 1)), rounded=rounded)
     if g.odd(0.06):
         flips = g.chance(0.5)
