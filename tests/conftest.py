@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from octavo import _native
+from octavo.rewrite.stage import Stage
 
 
 def pytest_addoption(parser):
@@ -44,6 +45,24 @@ def cache_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("OCTAVO_CACHE", str(folder))
     monkeypatch.delenv("OCTAVO_CACHE_MB", raising=False)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _check_the_stages(monkeypatch):
+    """Every rewrite in every test checks what each stage requires and ensures."""
+    run = Stage.run
+
+    def check(stage, verb, editor):
+        for condition in getattr(stage, verb):
+            culprit = next(condition(editor.model), None)
+            assert culprit is None, f"{stage.name} {verb} {condition.__name__}, which fails at {culprit}"
+
+    def checked_run(stage, editor):
+        check(stage, "requires", editor)
+        run(stage, editor)
+        check(stage, "ensures", editor)
+
+    monkeypatch.setattr(Stage, "run", checked_run)
 
 
 @pytest.fixture

@@ -20,7 +20,8 @@ from octavo.format.packing import Array
 from octavo.graph.heavy_nodes import is_optimized
 from octavo.optimizer import named_refusal, rewrite_named
 from octavo.report import NodeReport
-from octavo.rewrite.normalize.uniform import make_uniform, tidy
+from octavo.rewrite.finish.tidy import tidy
+from octavo.rewrite.normalize.uniform import make_uniform
 from octavo.rewrite.reporting import describe
 from octavo.runtime.opening import is_worth_rewriting
 

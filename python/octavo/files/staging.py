@@ -46,7 +46,7 @@ def staging_folder(parent: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def taking_turns(parent: Path, name: str, patience_seconds: float) -> Iterator[None]:
-    """Waits until no other process works on `name`. It only saves work, so on any trouble the caller just goes ahead."""
+    """Waits until no other process works on `name`. It only saves work, so on any trouble the caller goes ahead."""
     folder, deadline = parent / f"{_PREFIX}{name}{_SUFFIX}", time.monotonic() + patience_seconds
     with ExitStack() as stack:
         with suppress(OSError):

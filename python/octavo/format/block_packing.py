@@ -7,9 +7,15 @@ from typing import Self
 import numpy as np
 
 from octavo import _native
-from octavo.format.packing import PANEL, Array, aligned, dense, join
+from octavo.format.packing import PANEL, Array, NamedArrays, aligned, dense, join
 
-STEPS = (64, 32, 16)  # The sizes of an activation's block.
+# Activations are quantized in blocks of their own, whose size divides that of the weight's blocks.
+MIN_ACTIVATION_BLOCK = _native.LIMITS["min_activation_block"]
+_ACTIVATION_BLOCKS = [
+    size
+    for size in range(_native.LIMITS["max_activation_block"], MIN_ACTIVATION_BLOCK - 1, -1)
+    if size.bit_count() == 1
+]
 
 
 @dataclass(frozen=True)
@@ -21,15 +27,15 @@ class BlockMatrix:
     zero: Array  # [blocks, columns], uint8
     bits: int
     block: int
-    step: int
+    activation_block: int
 
     @classmethod
     def of(cls, codes: Array, scale: Array, zero: Array, bits: int, block: int = 0) -> Self:
         """Codes and zeros are signed or unsigned alike. Without a `block`, one spans the whole depth."""
         depth, columns = codes.shape
         offset = 2 ** (bits - 1) if codes.dtype == np.int8 else 0
-        step = next(step for step in STEPS if block % step == 0)
-        block = block or max(1, -(-depth // step)) * step
+        activation_block = next(size for size in _ACTIVATION_BLOCKS if block % size == 0)
+        block = block or max(1, -(-depth // activation_block)) * activation_block
         grid = (-(-depth // block), columns)
         unsigned = codes.view(np.uint8) + np.uint8(offset) if offset else codes
         return cls(
@@ -38,7 +44,7 @@ class BlockMatrix:
             np.broadcast_to(zero.astype(np.int32) + offset, grid).astype(np.uint8),
             bits,
             block,
-            step,
+            activation_block,
         )
 
     @property
@@ -46,7 +52,7 @@ class BlockMatrix:
         return self.codes.shape
 
     def attributes(self) -> dict[str, int]:
-        return {"bits": self.bits, "block": self.block, "step": self.step}
+        return {"bits": self.bits, "block": self.block, "step": self.activation_block}
 
     def columns(self, which: slice) -> Self:
         return replace(self, codes=self.codes[:, which], scale=self.scale[:, which], zero=self.zero[:, which])
@@ -55,13 +61,13 @@ class BlockMatrix:
         return replace(self, scale=(self.scale * factor).astype(np.float32))
 
     def in_taps(self, taps: int) -> Self:
-        """For a convolution with one block: pads each tap, with the largest step that wastes no more than the least."""
+        """For a convolution: pads each tap to whole activation blocks, of the largest size that needs least padding."""
         channels, columns = self.shape[0] // taps, self.shape[1]
-        step = min(STEPS, key=lambda size: -channels % size)
-        codes = np.pad(self.codes.reshape(taps, channels, columns), ((0, 0), (0, -channels % step), (0, 0))).reshape(
+        size = min(_ACTIVATION_BLOCKS, key=lambda size: -channels % size)
+        codes = np.pad(self.codes.reshape(taps, channels, columns), ((0, 0), (0, -channels % size), (0, 0))).reshape(
             -1, columns
         )
-        return replace(self, codes=codes, block=len(codes), step=step)
+        return replace(self, codes=codes, block=len(codes), activation_block=size)
 
 
 def _in_panels(grid: Array, padding: int = 0) -> Array:
@@ -71,19 +77,18 @@ def _in_panels(grid: Array, padding: int = 0) -> Array:
 
 def _pack_codes(matrix: BlockMatrix) -> Array:
     """Padding may hold any code, since the activations that meet it are 0."""
-    short = -matrix.shape[0] % matrix.step
+    short = -matrix.shape[0] % matrix.activation_block
     codes = np.pad(matrix.codes, ((0, short), (0, 0))) if short else matrix.codes
     panels = _native.pack_int8(dense(codes), matrix.bits == 8)[0].view(np.uint8)
     return panels if matrix.bits == 8 else panels[:, 0::2] | panels[:, 1::2] << 4
 
 
-def pack_blocks(matrices: Sequence[BlockMatrix]) -> list[Array | None]:
-    """The inputs weight, weight_scale and weight_zero, for matrices of one format that lie side by side."""
+def pack_blocks(matrices: Sequence[BlockMatrix]) -> NamedArrays:
+    """The weight inputs for matrices of one format that lie side by side."""
     middle = 2 ** (matrices[0].bits - 1)
     zeros = join([_in_panels(matrix.zero, middle) for matrix in matrices])
-    scales = join([_in_panels(matrix.scale) for matrix in matrices])
-    return [
-        aligned(join([_pack_codes(matrix) for matrix in matrices])),
-        scales,
-        None if (zeros == middle).all() else zeros,
-    ]
+    return {
+        "weight": aligned(join([_pack_codes(matrix) for matrix in matrices])),
+        "weight_scale": join([_in_panels(matrix.scale) for matrix in matrices]),
+        "weight_zero": None if (zeros == middle).all() else zeros,
+    }

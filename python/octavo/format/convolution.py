@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from octavo import _native
 from octavo.format import packing
-from octavo.format.packing import Array, Int8Matrix
+from octavo.format.operators import MAX_WINDOW, choice_index
+from octavo.format.packing import PANEL, QUAD, Array, Int8Matrix, NamedArrays
 
-MAX_WINDOW = 2**15  # As in csrc/ops/image/window.h.
-_CHANNEL_WRAP = 64
-_SAME = {"NOTSET": 0, "VALID": 0, "SAME_UPPER": 1, "SAME_LOWER": 2}
+_CHANNEL_WRAP = _native.LIMITS["channel_wrap"]
 
 Sizes = tuple[int, ...]
 
@@ -36,9 +36,13 @@ class Window:
             values = getattr(self, name)
             if len(values) != count or not all(low <= value <= MAX_WINDOW for value in values):
                 return f"{name} must be {count} numbers from {low} to {MAX_WINDOW}, not {list(values)}"
-        if self.auto_pad not in _SAME or (self.auto_pad != "NOTSET" and any(self.pads)):
-            return f"auto_pad must be one of {', '.join(_SAME)}, and NOTSET where there are pads"
+        if self._same is None or (self.auto_pad != "NOTSET" and any(self.pads)):
+            return "auto_pad must be one of NOTSET, VALID, SAME_UPPER, SAME_LOWER, and NOTSET where there are pads"
         return None
+
+    @property
+    def _same(self) -> int | None:
+        return choice_index("same", "NOTSET" if self.auto_pad == "VALID" else self.auto_pad)
 
     def attributes(self) -> dict[str, object]:
         axes = len(self.kernel)
@@ -49,7 +53,7 @@ class Window:
             "pads_before": self.pads[:axes],
             "pads_after": self.pads[axes:],
         }
-        return {name: list(values) for name, values in lists.items()} | {"same": _SAME[self.auto_pad]}
+        return {name: list(values) for name, values in lists.items()} | {"same": self._same}
 
 
 @dataclass(frozen=True)
@@ -92,8 +96,14 @@ class Convolution:
     def phase_kernel(self) -> Sizes:
         return tuple(-(-self.reach(axis) // stride) for axis, stride in enumerate(self.window.strides))
 
-    def pack(self, matrix: Int8Matrix, bias: Array | None) -> list[Array | None]:
-        """The inputs from weight to bias."""
+    def transposed_bytes(self) -> int:
+        """The size of a transposed convolution's packed weights: each phase of each group is padded to whole panels."""
+        filters = math.prod(self.window.strides) * self.groups
+        depth = math.prod(self.phase_kernel) * self.channels // self.groups
+        return filters * (depth + -depth % QUAD) * -(-self.columns // self.groups // PANEL) * PANEL
+
+    def pack(self, matrix: Int8Matrix, bias: Array | None) -> NamedArrays:
+        """The inputs that hold the weights and the bias."""
         matrix = matrix.signed()
         if self.op_type == "DepthwiseConv":
             return self._pack_depthwise(matrix, bias)
@@ -106,20 +116,18 @@ class Convolution:
         parts = [whole.columns(group) for whole in filters for group in groups]
         biases = [None if bias is None else bias[group] for _ in filters for group in groups]
         segments = math.prod(kernel[:-1] if joins_taps else kernel)
-        return [*packing.pack_int8(parts, segments), packing.pack_bias(biases, [width] * len(parts))]
+        return packing.pack_int8(parts, segments) | {"bias": packing.pack_bias(biases, [width] * len(parts))}
 
-    def _pack_depthwise(self, matrix: Int8Matrix, bias: Array | None) -> list[Array | None]:
+    def _pack_depthwise(self, matrix: Int8Matrix, bias: Array | None) -> NamedArrays:
         taps, wrap = matrix.shape[0], np.arange(self.channels + _CHANNEL_WRAP) % self.channels
-        quads = np.pad(matrix.codes, ((0, -taps % 4), (0, 0))).reshape(-1, 4, self.channels)[:, :, wrap]
-        sums = (matrix.codes - matrix.zero).sum(0, np.int32)
-        zeros = matrix.zero[wrap] if matrix.zero.any() else None
-        return [
-            quads.transpose(0, 2, 1).copy(),
-            matrix.scale[wrap],
-            sums[wrap],
-            zeros,
-            None if bias is None else bias[wrap].astype(np.float32),
-        ]
+        quads = np.pad(matrix.codes, ((0, -taps % QUAD), (0, 0))).reshape(-1, QUAD, self.channels)[:, :, wrap]
+        return {
+            "weight": quads.transpose(0, 2, 1).copy(),
+            "weight_scale": matrix.scale[wrap],
+            "weight_sums": (matrix.codes - matrix.zero).sum(0, np.int32)[wrap],
+            "weight_zero": matrix.zero[wrap] if matrix.zero.any() else None,
+            "bias": None if bias is None else bias[wrap].astype(np.float32),
+        }
 
     def _phases(self, matrix: Int8Matrix) -> list[Int8Matrix]:
         """A phase takes every stride-th tap, last first. Taps that the kernel lacks hold the zero point."""

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from octavo import _native
+
 
 class Step(NamedTuple):
     name: str
@@ -10,15 +12,10 @@ class Step(NamedTuple):
 
     @property
     def reads_operand(self) -> bool:
-        return self.name in {"add", "mul", "add_codes", "quantize_table"}
+        return self.name == "quantize_table" or _native.STEP_READS_OPERAND.get(self.name, False)
 
 
 STORE = Step("store")
-
-# The limits of csrc/kernels/epilogue/epilogue.h and csrc/ops/core/chain.h.
-MAX_STEPS = 12
-MAX_OPERANDS = 8
-MAX_CHAINS = 8
 
 
 def encode(steps: Iterable[Step]) -> dict[str, str | list[float]]:

@@ -8,9 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo import _native
+from octavo.format.operators import MAX_EXACT_DEPTH
 
 Array = NDArray[Any]
-PANEL = 16
+NamedArrays = dict[str, Array | None]  # Inputs of an operator, by name.
+PANEL = _native.LIMITS["panel"]
+QUAD = _native.LIMITS["quad"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Int8Matrix:
 
     def can_overflow(self) -> bool:
         """Whether some row of 8-bit codes has a sum that does not fit in int32."""
-        if self.shape[0] * 255 * 255 < 2**31:
+        if self.shape[0] <= MAX_EXACT_DEPTH:
             return False
         reach = np.abs(self.codes.astype(np.int16) - self.zero.astype(np.int16)).sum(0, np.int64)
         return bool(reach.max(initial=0) * 255 >= 2**31)
@@ -83,15 +86,15 @@ def pack_bias(biases: Sequence[Array | None], widths: Sequence[int]) -> Array | 
     return join([pad_columns(bias.astype(np.float32)) for bias in filled])
 
 
-def pack_int8(matrices: Sequence[Int8Matrix], segments: int = 1) -> list[Array | None]:
-    """The inputs weight, weight_scale, weight_sums and weight_zero, for matrices that lie side by side.
+def pack_int8(matrices: Sequence[Int8Matrix], segments: int = 1) -> NamedArrays:
+    """The weight inputs for matrices that lie side by side.
 
     The depth may be made of equal `segments`, each of which is padded to whole quads.
     """
     panels, sums, zeros = [], [], []
     for matrix in matrices:
         depth, columns = matrix.shape
-        if segments > 1 and (short := -(depth // segments) % 4):
+        if segments > 1 and (short := -(depth // segments) % QUAD):
             matrix = matrix.signed()
             padded = np.pad(matrix.codes.reshape(segments, -1, columns), ((0, 0), (0, short), (0, 0)))
             matrix = replace(matrix, codes=padded.reshape(-1, columns))
@@ -101,9 +104,13 @@ def pack_int8(matrices: Sequence[Int8Matrix], segments: int = 1) -> list[Array |
         panels.append(packed)
         sums.append(total - zero * np.int32(depth))
         zeros.append(zero)
-    scales = join([pad_columns(matrix.scale) for matrix in matrices])
-    return [join(panels), scales, join(sums), join(zeros) if any(zero.any() for zero in zeros) else None]
+    return {
+        "weight": join(panels),
+        "weight_scale": join([pad_columns(matrix.scale) for matrix in matrices]),
+        "weight_sums": join(sums),
+        "weight_zero": join(zeros) if any(zero.any() for zero in zeros) else None,
+    }
 
 
-def pack_float(matrices: Sequence[Array]) -> Array:
-    return join([_native.pack_float(dense(matrix)) for matrix in matrices])
+def pack_float(matrices: Sequence[Array]) -> NamedArrays:
+    return {"weight": join([_native.pack_float(dense(matrix)) for matrix in matrices])}

@@ -1,33 +1,34 @@
 """Changes to a model that keep it whole: names stay unique, new values have types, and dead nodes go at once."""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from octavo.format.operators import SCHEMAS
 from octavo.format.packing import Array
-from octavo.graph.queries import DOMAIN, SMALL, is_used, present, subgraphs
+from octavo.graph.annotations import IS_NEW, STANDS_FOR
+from octavo.graph.queries import DOMAIN, MICROSOFT, SMALL, is_used, present, subgraphs
+from octavo.graph.reasons import REASON
 from octavo.graph.shapes.dims import Dim, describe, dims_of
 from octavo.graph.shapes.inference import infer
 
 Operand = ir.Value | Array | np.generic | None
 Description = tuple[ir.DataType | None, Sequence[Dim] | None]
 
-
-def walk(graph: ir.Graph) -> Iterator[ir.Node]:
-    """Every node, each before its subgraphs' nodes. The graph may change on the way."""
-    for node in graph:
-        yield node
-        if node.graph is not None:
-            for body in subgraphs(node):
-                yield from walk(body)
+# Nodes that must be lowered are written in this opset, whatever the model's. It has blocks and 4-bit types.
+_TEMPORARY_OPSET = 21
+# A model that names no opset of ONNX's gets onnxruntime's newest. The nodes that we add mean the same from here on.
+_UNSTATED_OPSET = 23
 
 
 class Editor:
     def __init__(self, model: ir.Model, strict: bool) -> None:
         self.model, self.strict = model, strict
+        self.opset = model.opset_imports.get("", _UNSTATED_OPSET)
+        self.has_gained = False  # Set by a rule that makes a model faster without a node of Octavo's.
         self._serials = itertools.count()
         self._small_constants: dict[Hashable, ir.Value] = {}
         self._taken: set[str | None] = set()
@@ -35,12 +36,16 @@ class Editor:
             self._taken.update(graph.initializers, (value.name for value in graph.inputs))
             for node in graph:
                 self._taken.update((node.name,), (value.name for value in node.outputs))
-                node.version = model.opset_imports.get(node.domain)
+                node.version = model.opset_imports.get(node.domain) if node.domain else self.opset
 
     def fresh_name(self, stem: str) -> str:
         while (name := f"octavo/{stem}_{next(self._serials)}") in self._taken:
             pass
         return name
+
+    def has_named(self, value: ir.Value) -> bool:
+        """Whether the value's name is a fresh one, rather than one of the model's."""
+        return value.name not in self._taken
 
     def constant(self, data: Array | np.generic | ir.TensorProtocol) -> ir.Value:
         """An initializer of the main graph, where every subgraph sees it."""
@@ -63,7 +68,9 @@ class Editor:
     def before(self, anchor: ir.Node) -> "Builder":
         return Builder(self, anchor)
 
-    def set_input(self, node: ir.Node, index: int, operand: Operand) -> None:
+    def set_input(self, node: ir.Node, which: int | str, operand: Operand) -> None:
+        """The inputs of Octavo's nodes go by name."""
+        index = SCHEMAS[node.op_type].position(which) if isinstance(which, str) else which
         if index >= len(node.inputs):
             node.resize_inputs(index + 1)
         old = node.inputs[index]
@@ -73,7 +80,7 @@ class Editor:
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Gives `old`'s readers `new`. The model's outputs keep their names and declarations."""
         maker, taker = old.producer(), new.producer()
-        is_ours = taker is not None and not new.is_graph_output() and new.name not in self._taken
+        is_ours = taker is not None and not new.is_graph_output() and self.has_named(new)
         if old.is_graph_output() and not (is_ours and new.graph is old.graph):
             assert maker is not None
             new, is_ours = self.before(maker).op("Identity", new), True
@@ -96,7 +103,8 @@ class Editor:
         while pending:
             value = pending.pop()
             node, graph = value.producer(), value.graph
-            if graph is None or is_used(value):
+            # Small constants go at the very end: counting the readers of one that all layers share takes long.
+            if graph is None or (value.const_value is not None and value.const_value.size <= SMALL) or is_used(value):
                 continue
             if node is None:
                 if value.is_initializer() and not value.is_graph_input():
@@ -110,30 +118,28 @@ class Editor:
         assert node.graph is not None
         anchor.prepend(node)
 
-    @staticmethod
-    def refuse(node: ir.Node, reason: str) -> bool:
-        """Records why a node is left as it is, for `explain`. Returns False, as a rule that changed nothing does."""
-        node.meta.setdefault("reason", reason)
-        return False
-
 
 class Builder:
-    """Adds nodes in front of one node."""
+    """Adds nodes in front of one node. With `stands_for`, they are temporary: parts of that node's expansion."""
 
-    def __init__(self, editor: Editor, anchor: ir.Node) -> None:
-        self.editor, self.anchor = editor, anchor
+    def __init__(self, editor: Editor, anchor: ir.Node, stands_for: ir.Node | None = None) -> None:
+        self.editor, self.anchor, self.stands_for = editor, anchor, stands_for
 
     def node(self, op_type: str, *inputs: Operand, domain: str = "", outputs: int = 1, **attributes: Any) -> ir.Node:
-        editor = self.editor
+        editor, is_temporary = self.editor, self.stands_for is not None
+        if op_type in {"QuantizeLinear", "DequantizeLinear"} and editor.opset < 10 and not is_temporary:
+            domain = MICROSOFT  # The same operators, from before ONNX had them.
+        standard = _TEMPORARY_OPSET if is_temporary else editor.opset
         node = ir.node(
             op_type,
             [editor.value(x) for x in inputs],
             {name: value for name, value in attributes.items() if value is not None},
             domain=domain,
-            version=editor.model.opset_imports.setdefault(domain, 1 if domain else 17),
+            version=editor.model.opset_imports.setdefault(domain, 1) if domain else standard,
             name=editor.fresh_name(op_type),
             outputs=[ir.Value(name=editor.fresh_name("value")) for _ in range(outputs)],
         )
+        IS_NEW[node], STANDS_FOR[node] = True, self.stands_for
         self.anchor.prepend(node)
         infer(node)
         return node
@@ -141,18 +147,22 @@ class Builder:
     def copy(self, node: ir.Node, inputs: Sequence[Operand], **changes: Any) -> ir.Node:
         """The same operator on other inputs, with some attributes changed."""
         attributes: dict[str, Any] = {**node.attributes, **changes}
-        return self.node(node.op_type, *inputs, domain=node.domain, outputs=len(node.outputs), **attributes)
+        build = Builder(self.editor, self.anchor, STANDS_FOR[node])
+        copied = build.node(node.op_type, *inputs, domain=node.domain, outputs=len(node.outputs), **attributes)
+        REASON[copied] = REASON[node]
+        return copied
 
     def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> ir.Value:
         return self.node(op_type, *inputs, **attributes).outputs[0]
 
     def ours(
-        self, op_type: str, inputs: Sequence[Operand], outputs: Sequence[Description], **attributes: Any
+        self, op_type: str, inputs: Mapping[str, Operand], outputs: Sequence[Description], **attributes: Any
     ) -> ir.Node:
+        """A node of Octavo's. onnxruntime cannot infer the types of its outputs, so they must be known."""
         plain = {name: int(value) if isinstance(value, bool) else value for name, value in attributes.items()}
-        node = self.node(op_type, *inputs, domain=DOMAIN, outputs=len(outputs), **plain)
-        node.meta["new"] = True
+        node = self.node(op_type, *SCHEMAS[op_type].in_order(inputs), domain=DOMAIN, outputs=len(outputs), **plain)
         for value, (dtype, dims) in zip(node.outputs, outputs, strict=True):
+            assert dtype is not None
             describe(value, dtype, dims)
         return node
 
@@ -160,7 +170,7 @@ class Builder:
         return self.op("Reshape", x, np.array(sizes, np.int64))
 
     def unsqueeze(self, x: ir.Value, *axes: int) -> ir.Value:
-        if self.editor.model.opset_imports.get("", 13) < 13:
+        if self.editor.opset < 13:
             return self.op("Unsqueeze", x, axes=list(axes))
         return self.op("Unsqueeze", x, np.array(axes, np.int64))
 
@@ -172,16 +182,5 @@ def like(value: ir.Value) -> Description:
     return value.dtype, dims_of(value)
 
 
+# A rule is offered one node, and returns whether it changed the graph around it.
 Rule = Callable[[Editor, ir.Node], bool]
-
-
-class RulePass(ir.passes.InPlacePass):
-    """Offers every node to a rule, which says whether it changed anything."""
-
-    def __init__(self, editor: Editor, rule: Rule) -> None:
-        super().__init__()
-        self.editor, self.rule = editor, rule
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        changes = [self.rule(self.editor, node) for node in walk(model.graph)]
-        return ir.passes.PassResult(model, any(changes))

@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from octavo.graph.queries import DOMAIN, attribute, operand
+from octavo.format.operators import SCHEMAS, Product
+from octavo.graph.queries import DOMAIN, attribute, named_input
 
 _INTEGER = {
     "ConvInteger",
@@ -18,20 +19,15 @@ _INTEGER = {
 }
 _HEAVY = _INTEGER | {
     "Attention",
-    "BlockConv",
-    "BlockLinear",
     "Conv",
     "ConvTranspose",
-    "DepthwiseConv",
     "Einsum",
-    "FloatLinear",
     "FusedConv",
     "FusedGemm",
     "FusedMatMul",
     "Gemm",
     "GroupQueryAttention",
     "GRU",
-    "Linear",
     "LSTM",
     "MatMul",
     "MatMulBnb4",
@@ -44,8 +40,13 @@ _QUANTIZED = _INTEGER | {"DequantizeLinear", "MatMulBnb4", "MatMulNBits"}
 _INT8_ACCURACY_LEVEL = 4
 
 
+def product_of(node: ir.Node) -> Product:
+    """What one of Octavo's nodes multiplies. A file may name an operator that this release lacks."""
+    return SCHEMAS[node.op_type].product if node.op_type in SCHEMAS else Product.NONE
+
+
 def is_heavy(node: ir.Node) -> bool:
-    return node.op_type in _HEAVY
+    return product_of(node) != Product.NONE if node.domain == DOMAIN else node.op_type in _HEAVY
 
 
 def is_optimized(model: ir.Model) -> bool:
@@ -59,11 +60,9 @@ def is_quantized(model: ir.Model) -> bool:
 def computes_in_integers(node: ir.Node) -> bool:
     """Of a heavy node that runs as it stands, with no fusion still to come."""
     if node.domain == DOMAIN:
-        return (
-            node.op_type not in {"Attention", "FloatLinear"}
-            and not attribute(node, "float_activations")
-            and (node.op_type != "MatMul" or operand(node, 1) is not None)
-        )
+        if product_of(node) == Product.ACTIVATIONS:
+            return named_input(node, "a_scale") is not None
+        return product_of(node) != Product.FLOATS and not attribute(node, "float_activations")
     if node.op_type == "MatMulNBits":
         return bool(attribute(node, "accuracy_level", 0) == _INT8_ACCURACY_LEVEL)
     return node.op_type in _INTEGER

@@ -1,32 +1,38 @@
 """Questions about a graph. Nothing here changes it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from octavo.format.operators import SCHEMAS
 from octavo.format.packing import Array
 from octavo.graph import tensors
+from octavo.graph.annotations import IS_FOLDABLE, IS_OPAQUE, Annotation
 
 DOMAIN = "ai.octavo"
 MICROSOFT = "com.microsoft"
 FLOAT = ir.DataType.FLOAT
+FLOAT16 = ir.DataType.FLOAT16
 UINT8 = ir.DataType.UINT8
 INT8 = ir.DataType.INT8
 
 # Constants up to this many elements are cheap to keep, hash and hand to shape inference.
 SMALL = 64
 
+_ARRAY = Annotation[ir.Value, Array | None]("array", None)
+_ALSO_IN_ONNX = {"QuantizeLinear", "DequantizeLinear", "Gelu"}
+
 
 def kind(node: ir.Node | None) -> str:
     """The op type, prefixed with any domain but ONNX's. Contrib operators that mean the same count as ONNX's."""
     if node is None:
         return ""
-    if node.meta.get("opaque"):
+    if IS_OPAQUE[node]:
         return "?"
-    same = node.domain == MICROSOFT and node.op_type in {"QuantizeLinear", "DequantizeLinear", "Gelu"}
-    return node.op_type if same or not node.domain else f"{node.domain}.{node.op_type}"
+    domain, op_type = node.domain, node.op_type
+    return op_type if not domain or (domain == MICROSOFT and op_type in _ALSO_IN_ONNX) else f"{domain}.{op_type}"
 
 
 def operand(node: ir.Node, index: int) -> ir.Value | None:
@@ -39,6 +45,17 @@ def source(node: ir.Node, index: int = 0) -> ir.Value:
     value = node.inputs[index]
     assert value is not None
     return value
+
+
+def named_input(node: ir.Node, name: str) -> ir.Value | None:
+    """An input of one of Octavo's nodes."""
+    return operand(node, SCHEMAS[node.op_type].position(name))
+
+
+def named_inputs(node: ir.Node) -> dict[str, ir.Value]:
+    """The inputs that one of Octavo's nodes is given."""
+    names = SCHEMAS[node.op_type].inputs
+    return {name: value for name, value in zip(names, node.inputs, strict=False) if value is not None}
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
@@ -59,14 +76,23 @@ def is_constant(value: ir.Value | None) -> bool:
     return value is not None and value.const_value is not None and not value.is_graph_input()
 
 
-def constant(value: ir.Value | None) -> Array | None:
+def follows_from_constants(value: ir.Value | None) -> bool:
+    """Whether it is a constant by the time that onnxruntime has opened the model."""
+    maker = None if value is None else value.producer()
+    return is_constant(value) if maker is None else IS_FOLDABLE[maker]
+
+
+def constant(value: ir.Value | None, keep: bool = False) -> Array | None:
+    """Reading may copy. With `keep`, later calls share that copy, as the layers that share a weight should."""
     if value is None or value.const_value is None or value.is_graph_input():
         return None
-    array: Array | None = value.meta.get("array")
+    array = _ARRAY[value]
     if array is None:
         array = tensors.read(value.const_value)
         if array.size <= SMALL:
-            value.meta["array"] = array = array.copy()
+            _ARRAY[value] = array = array.copy()  # A view would keep a file mapped.
+        elif keep:
+            _ARRAY[value] = array
     return array
 
 
@@ -148,6 +174,15 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
         elif item.type == ir.AttributeType.GRAPHS:
             found.extend(item.as_graphs())
     return found
+
+
+def walk(graph: ir.Graph) -> Iterator[ir.Node]:
+    """Every node, each before those of its bodies. The graph may change on the way."""
+    for node in graph:
+        yield node
+        if node.attributes and node.graph is not None:
+            for body in subgraphs(node):
+                yield from walk(body)
 
 
 def is_close(a: float | None, b: float) -> bool:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from octavo.format.packing import Array
 
+_MOST_MAPPINGS = 32  # Each holds a descriptor, and a model may have a file for each weight.
 _mappings: WeakValueDictionary[tuple[int, int, int], mmap.mmap] = WeakValueDictionary()
 
 
@@ -20,8 +21,13 @@ def read(tensor: ir.TensorProtocol) -> Array:
     with Path(tensor.path).open("rb") as file:
         status = os.fstat(file.fileno())
         key = status.st_dev, status.st_ino, status.st_size
-        mapping = _mappings.get(key) or _mappings.setdefault(key, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    raw = np.frombuffer(mapping, np.uint8, tensor.nbytes, tensor.offset or 0)
+        mapping = _mappings.get(key)
+        if mapping is None and len(_mappings) < _MOST_MAPPINGS:
+            _mappings[key] = mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if mapping is None:
+            raw = np.fromfile(file, np.uint8, tensor.nbytes, offset=tensor.offset or 0)
+        else:
+            raw = np.frombuffer(mapping, np.uint8, tensor.nbytes, tensor.offset or 0)
     if tensor.dtype.bitwidth < 8:
         return ir.PackedTensor(raw, tensor.dtype, shape=tensor.shape).numpy()
     return raw.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())

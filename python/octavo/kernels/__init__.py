@@ -7,17 +7,16 @@ they were made.
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from octavo import _native
 from octavo.format import packing
 from octavo.format.block_packing import BlockMatrix, pack_blocks
 from octavo.format.convolution import Convolution, Window
 from octavo.format.epilogue import STORE, Step, encode
-from octavo.format.packing import Int8Matrix
+from octavo.format.packing import Int8Matrix, NamedArrays
 from octavo.kernels.arguments import (
     CODES,
     checked,
@@ -30,6 +29,7 @@ from octavo.kernels.arguments import (
     per_column,
     scales,
 )
+from octavo.kernels.operator import Operator
 
 __all__ = [
     "BlockLinear",
@@ -53,18 +53,10 @@ Codes = NDArray[np.uint8] | NDArray[np.int8]
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hard_swish"]
 
 
-def _operator(name: str, **attributes: object) -> _native.Operator:
-    return _native.Operator(name, {"format": _native.FORMAT, **attributes})
-
-
 def _steps(activation: Activation | None) -> list[Step]:
     if activation is not None and activation not in get_args(Activation):
         raise ValueError(f"activation must be None or one of {', '.join(get_args(Activation))}, not {activation!r}")
     return [] if activation is None else [Step(activation)]
-
-
-def _first(operator: _native.Operator, inputs: list[NDArray[Any] | None], threads: int) -> NDArray[Any]:
-    return operator.run(inputs, threads)[0]
 
 
 def quantize(
@@ -73,7 +65,7 @@ def quantize(
     """ONNX's QuantizeLinear. The codes have the dtype of `zero_point`, and are uint8 if that is absent or an int."""
     scale = scales("scale", scale)
     zero = codes_like("zero_point", zero_point, getattr(zero_point, "dtype", np.dtype(np.uint8)), scale.shape)
-    return _first(_operator("Quantize", axis=integer("axis", axis)), [floats("x", x), scale, zero], threads)
+    return Operator("Quantize", axis=integer("axis", axis))(threads, x=floats("x", x), scale=scale, zero_point=zero)
 
 
 def dequantize(
@@ -81,18 +73,15 @@ def dequantize(
 ) -> Floats:
     """ONNX's DequantizeLinear."""
     x, scale = checked("x", x, *CODES), scales("scale", scale)
-    return _first(
-        _operator("Dequantize", axis=integer("axis", axis)),
-        [x, scale, codes_like("zero_point", zero_point, x.dtype, scale.shape)],
-        threads,
-    )
+    zero = codes_like("zero_point", zero_point, x.dtype, scale.shape)
+    return Operator("Dequantize", axis=integer("axis", axis))(threads, x=x, scale=scale, zero_point=zero)
 
 
 def dynamic_quantize(
     x: Floats, *, per_row: bool = False, threads: int = 1
 ) -> tuple[NDArray[np.uint8], Floats, NDArray[np.uint8]]:
     """ONNX's DynamicQuantizeLinear: codes, scale and zero point. With `per_row`, the last two have shape [..., 1]."""
-    codes, scale, zero = _operator("DynamicQuantize", per_row=per_row).run([floats("x", x)], threads)
+    codes, scale, zero = Operator("DynamicQuantize", per_row=per_row).outputs(threads, x=floats("x", x))
     return codes, scale, zero
 
 
@@ -104,7 +93,7 @@ class IntegerGemm:
         zero = per_column("b_zero_point", codes_like("b_zero_point", b_zero_point, b.dtype), b.shape[1])
         self._depth = b.shape[0]
         self._weights = packing.pack_int8([Int8Matrix.of(b, np.ones(1), zero)])
-        self._operator = _operator("Linear", depth=b.shape[0], columns=[b.shape[1]], steps="sums")
+        self._operator = Operator("Linear", depth=b.shape[0], columns=[b.shape[1]], steps="sums")
 
     def __call__(self, a: Codes, a_zero_point: ArrayLike | None = None, *, threads: int = 1) -> NDArray[np.int32]:
         """`a` is [..., K], with one zero point or one for each row."""
@@ -116,7 +105,7 @@ class IntegerGemm:
             raise ValueError(
                 f"a_zero_point must be one value or one for each row of a, not of shape {list(zero.shape)}"
             )
-        return _first(self._operator, [a, None, zero, *self._weights], threads)
+        return self._operator(threads, x=a, x_zero=zero, **self._weights)
 
 
 def matmul_integer(
@@ -150,17 +139,17 @@ class _Projection:
         given = None if bias is None else per_column("bias", floats("bias", bias), shape[1])
         self._bias = packing.pack_bias([given], [shape[1]])
         self._plain, self._adding = (
-            _operator(
+            Operator(
                 name, depth=shape[0], columns=[shape[1]], **attributes, **encode([*_steps(activation), *more, STORE])
             )
             for more in ([], [Step("add")])
         )
 
-    def _run(self, x: Floats, inputs: list[NDArray[Any] | None], residual: Floats | None, threads: int) -> Floats:
+    def _run(self, x: Floats, inputs: NamedArrays, residual: Floats | None, threads: int) -> Floats:
         if residual is None:
-            return _first(self._plain, [*inputs, self._bias], threads)
+            return self._plain(threads, **inputs, bias=self._bias)
         residual = fitting("residual", floats("residual", residual), (*x.shape[:-1], self._columns))
-        return _first(self._adding, [*inputs, self._bias, residual], threads)
+        return self._adding(threads, **inputs, bias=self._bias, operand0=residual)
 
 
 class Linear(_Projection):
@@ -184,12 +173,12 @@ class Linear(_Projection):
         weights = _int8_matrix(weight, scale, zero_point)
         super().__init__("Linear", weight.shape, bias, activation)
         self._weights = packing.pack_int8([weights])
-        self._quantizer = _operator("DynamicQuantize") if strict else None
+        self._quantizer = Operator("DynamicQuantize") if strict else None
 
     def __call__(self, x: Floats, residual: Floats | None = None, *, threads: int = 1) -> Floats:
         x = floats("x", x)
-        left = [x, None, None] if self._quantizer is None else self._quantizer.run([x], threads)
-        return self._run(x, [*left, *self._weights], residual, threads)
+        codes, scale, zero = (x, None, None) if self._quantizer is None else self._quantizer.outputs(threads, x=x)
+        return self._run(x, {"x": codes, "x_scale": scale, "x_zero": zero, **self._weights}, residual, threads)
 
 
 class BlockLinear(_Projection):
@@ -230,7 +219,7 @@ class BlockLinear(_Projection):
 
     def __call__(self, x: Floats, residual: Floats | None = None, *, threads: int = 1) -> Floats:
         x = floats("x", x)
-        return self._run(x, [x, *self._weights], residual, threads)
+        return self._run(x, {"x": x, **self._weights}, residual, threads)
 
 
 class FloatLinear(_Projection):
@@ -239,11 +228,11 @@ class FloatLinear(_Projection):
     def __init__(self, weight: Floats, bias: Floats | None = None, *, activation: Activation | None = None) -> None:
         weight = matrix("weight", weight, np.float32)
         super().__init__("FloatLinear", weight.shape, bias, activation)
-        self._weight = packing.pack_float([weight])
+        self._weights = packing.pack_float([weight])
 
     def __call__(self, x: Floats, residual: Floats | None = None, *, threads: int = 1) -> Floats:
         x = floats("x", x)
-        return self._run(x, [x, self._weight], residual, threads)
+        return self._run(x, {"x": x, **self._weights}, residual, threads)
 
 
 class Conv:
@@ -299,7 +288,7 @@ class Conv:
         steps = _steps(activation)
         if activation == "relu" and store.constants:  # On a grid, ReLU is a clamp at the zero point.
             steps, store = [], Step("quantize", (*store.constants[:2], store.constants[1], 255))
-        self._operator = _operator(convolution.op_type, **convolution.attributes(), **encode([*steps, store]))
+        self._operator = Operator(convolution.op_type, **convolution.attributes(), **encode([*steps, store]))
 
     def __call__(
         self,
@@ -313,23 +302,23 @@ class Conv:
         if x_scale is None and x_zero_point is not None:
             raise ValueError("x_zero_point needs an x_scale")
         if x_scale is None:
-            return _first(self._operator, [floats("x", x), None, None, *self._weights], threads)
+            return self._operator(threads, x=floats("x", x), **self._weights)
         x = checked("x", x, *CODES)
-        grid = scales("x_scale", x_scale), codes_like("x_zero_point", x_zero_point, x.dtype)
-        return _first(self._operator, [x, *grid, *self._weights], threads)
+        scale, zero = scales("x_scale", x_scale), codes_like("x_zero_point", x_zero_point, x.dtype)
+        return self._operator(threads, x=x, x_scale=scale, x_zero=zero, **self._weights)
 
 
 def matmul(a: Floats, b: Floats, *, threads: int = 1) -> Floats:
     """a @ b in float32, for arrays of two axes or more."""
-    return _first(_operator("MatMul", steps="store"), [floats("a", a), None, None, floats("b", b)], threads)
+    return Operator("MatMul", steps="store")(threads, a=floats("a", a), b=floats("b", b))
 
 
 def _norm(
     x: Floats, residual: Floats | None, gain: Floats | None, bias: Floats | None, threads: int, **attributes: object
 ) -> Floats:
     given = {"x": x, "residual": residual, "gain": gain, "bias": bias}
-    inputs = [None if array is None else floats(name, array) for name, array in given.items()]
-    return _first(_operator("Norm", gives_floats=True, **attributes), inputs, threads)
+    inputs = {name: floats(name, array) for name, array in given.items() if array is not None}
+    return Operator("Norm", gives_floats=True, **attributes)(threads, **inputs)
 
 
 def layer_norm(
@@ -363,10 +352,10 @@ def group_norm(
     threads: int = 1,
 ) -> Floats:
     """GroupNorm of [batch, channels, ...]. With a group for each channel it is InstanceNorm."""
-    operator = _operator(
+    operator = Operator(
         "GroupNorm", groups=integer("groups", groups), epsilon=float(epsilon), **encode([*_steps(activation), STORE])
     )
-    return _first(operator, [floats("x", x), floats("gain", gain), floats("bias", bias)], threads)
+    return operator(threads, x=floats("x", x), gain=floats("gain", gain), bias=floats("bias", bias))
 
 
 def attention(
@@ -387,7 +376,7 @@ def attention(
     q, k, v = floats("q", q), floats("k", k), floats("v", v)
     mask = None if mask is None else checked("mask", mask, np.float32, np.bool)
     whole = q.ndim == k.ndim == 4 and q.size > 0 and k.size > 0
-    operator = _operator(
+    operator = Operator(
         "Attention",
         **dict.fromkeys(["q_axes", "k_axes", "v_axes"], (0, 1, 2, 3)),
         group=max(1, q.shape[1] // k.shape[1]) if whole else 1,
@@ -395,6 +384,5 @@ def attention(
         causal=2 * causal,
         zeroes_masked_rows=True,
     )
-    return _first(
-        operator, [q, k, v, *((None, mask) if mask is not None and mask.dtype == np.bool else (mask,))], threads
-    )
+    role = "mask" if mask is not None and mask.dtype == np.bool else "bias"
+    return operator(threads, q=q, k=k, v=v, **{role: mask})

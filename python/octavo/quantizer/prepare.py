@@ -9,7 +9,7 @@ from octavo.files import model_files
 from octavo.graph.editor import Editor
 from octavo.graph.queries import attribute, kind, operand
 from octavo.graph.shapes.dims import rank_of
-from octavo.rewrite.normalize.simplify import Simplify
+from octavo.rewrite.normalize.simplify import simplify
 from octavo.rewrite.normalize.uniform import make_uniform
 from octavo.text import squeezed
 
@@ -46,7 +46,7 @@ def _mark_last_axes(model: ir.Model) -> None:
         return
     inferred = model.clone()
     make_uniform(inferred)
-    Simplify(Editor(inferred, strict=True), [])(inferred)
+    simplify(Editor(inferred, strict=True))
     for node in inferred.graph:
         if node.name in softmaxes and rank_of(operand(node, 0)) == attribute(softmaxes[node.name], "axis", 1) + 1:
             softmaxes[node.name].attributes["axis"] = ir.AttrInt64("axis", -1)

@@ -1,4 +1,4 @@
-"""Our nodes while they can still grow: their weights and epilogues stay Python objects until pack.py writes them."""
+"""Octavo's nodes while rules can still change them: weights and epilogues stay Python objects until they are packed."""
 
 from dataclasses import dataclass, field
 
@@ -6,31 +6,19 @@ import onnx_ir as ir
 
 from octavo.format.block_packing import BlockMatrix
 from octavo.format.convolution import Convolution
-from octavo.format.epilogue import MAX_OPERANDS, MAX_STEPS, STORE, Step
+from octavo.format.epilogue import STORE, Step
+from octavo.format.operators import MAX_STEPS, SCHEMAS
 from octavo.format.packing import Array, Int8Matrix
+from octavo.graph.annotations import IS_NEW, Annotation
 from octavo.graph.editor import Editor, Operand
-from octavo.graph.queries import DOMAIN, present
+from octavo.graph.queries import DOMAIN, named_inputs
 
-# Where the operands of steps begin among each operator's inputs. An operator that is not here takes none.
-FIRST_OPERAND = {
-    "AveragePool": 3,
-    "BlockConv": 5,
-    "BlockLinear": 5,
-    "Combine": 6,
-    "Conv": 8,
-    "ConvTranspose": 8,
-    "DepthwiseConv": 8,
-    "FloatLinear": 3,
-    "Linear": 8,
-    "MatMul": 6,
-    "ResizeLinear": 4,
-    "Softmax": 2,
-}
+# The operators that can compute several projections of one input, each with a draft of its own.
 PROJECTIONS = ("BlockLinear", "FloatLinear", "Linear")
 
 
 @dataclass
-class Chain:
+class Draft:
     """How one output comes to be: a product with `weight`, if there is one, then `bias`, `steps` and `store`."""
 
     weight: Int8Matrix | BlockMatrix | Array | None = None
@@ -45,31 +33,37 @@ class Chain:
         return self.weight.shape[1]
 
 
+_DRAFTS = Annotation[ir.Node, tuple[Draft, ...]]("drafts", ())
+_OPERAND_NAMES = {op_type: schema.numbered("operand") for op_type, schema in SCHEMAS.items()}
+
+
 def is_new(node: ir.Node | None, *op_types: str) -> bool:
-    """Nodes of a model that was optimized before are packed already, and are left alone."""
-    return (
-        node is not None and node.domain == DOMAIN and "new" in node.meta and (not op_types or node.op_type in op_types)
-    )
+    """Whether this rewrite made the node, and it is one of Octavo's. Those of a saved model are packed already."""
+    return node is not None and node.domain == DOMAIN and IS_NEW[node] and (not op_types or node.op_type in op_types)
 
 
-def chains_of(node: ir.Node) -> list[Chain]:
-    chains: list[Chain] = node.meta.get("chains", [])
-    return chains
+def drafts_of(node: ir.Node) -> tuple[Draft, ...]:
+    return _DRAFTS[node]
 
 
-def with_chains(node: ir.Node, *chains: Chain) -> ir.Node:
-    node.meta["chains"] = list(chains)
+def with_drafts(node: ir.Node, *drafts: Draft) -> ir.Node:
+    _DRAFTS[node] = drafts
     return node
 
 
+def operand_names(node: ir.Node) -> list[str]:
+    """Operands are the inputs that an epilogue's steps read, in the order of the steps."""
+    return _OPERAND_NAMES[node.op_type]
+
+
 def operands_of(node: ir.Node) -> list[ir.Value]:
-    return present(node.inputs[FIRST_OPERAND[node.op_type] :]) if node.op_type in FIRST_OPERAND else []
+    return [value for name, value in named_inputs(node).items() if name in operand_names(node)]
 
 
 def has_room(node: ir.Node, steps: int, operands: int = 0) -> bool:
-    limit = MAX_OPERANDS if node.op_type in FIRST_OPERAND else 0
-    return len(chains_of(node)[0].steps) + steps <= MAX_STEPS and len(operands_of(node)) + operands <= limit
+    (draft,) = drafts_of(node)
+    return len(draft.steps) + steps <= MAX_STEPS and len(operands_of(node)) + operands <= len(operand_names(node))
 
 
 def add_operand(editor: Editor, node: ir.Node, operand: Operand) -> None:
-    editor.set_input(node, FIRST_OPERAND[node.op_type] + len(operands_of(node)), operand)
+    editor.set_input(node, operand_names(node)[len(operands_of(node))], operand)

@@ -1,16 +1,18 @@
-"""The graph rewriter. docs/architecture.md describes its stages."""
+"""The rewriter's stages, in order. docs/architecture.md describes them."""
+
+from functools import partial
 
 import onnx_ir as ir
 
-from octavo.graph.editor import Editor, Rule, RulePass, walk
-from octavo.rewrite.dialects.attention import expand_attention
-from octavo.rewrite.dialects.contrib import expand_contrib
-from octavo.rewrite.dialects.dynamic import expand_contrib_dynamic, normalize_integer_product
-from octavo.rewrite.dialects.nbits import expand_nbits
-from octavo.rewrite.dialects.qoperator import expand_qoperator
+from octavo.graph.editor import Editor
+from octavo.graph.queries import walk
+from octavo.rewrite import conditions
+from octavo.rewrite.dialects.expansion import Originals, expand_at_once, expand_integer_product
 from octavo.rewrite.drafts import is_new
 from octavo.rewrite.finish.guard import guard_bad_scales, guard_output_types
-from octavo.rewrite.finish.pack import Packer
+from octavo.rewrite.finish.pack import pack
+from octavo.rewrite.finish.searches import copy_constants_into_searches
+from octavo.rewrite.finish.tidy import remove_unused, tidy
 from octavo.rewrite.fuse.attention import fuse_attention
 from octavo.rewrite.fuse.epilogue import fuse_epilogue
 from octavo.rewrite.fuse.group_norm import fuse_group_norm
@@ -24,55 +26,90 @@ from octavo.rewrite.lower.fuse_layout import cancel_transposes, fuse_layout
 from octavo.rewrite.lower.layout import keep_channels_last
 from octavo.rewrite.lower.product import lower_product
 from octavo.rewrite.lower.resample import lower_resample
+from octavo.rewrite.normalize.declare import declare_like_onnxruntime
 from octavo.rewrite.normalize.gather_first import gather_first
 from octavo.rewrite.normalize.move_quantizers import move_quantizers, quantize_earlier
 from octavo.rewrite.normalize.signs import normalize_signs
-from octavo.rewrite.normalize.simplify import Simplify
-from octavo.rewrite.normalize.uniform import make_uniform, remove_unused, tidy
+from octavo.rewrite.normalize.simplify import simplify
+from octavo.rewrite.normalize.uniform import make_uniform
+from octavo.rewrite.stage import Stage, sweep
 
-_EXPANSIONS: list[Rule] = [expand_qoperator, expand_nbits, expand_contrib_dynamic, expand_contrib, expand_attention]
+_SOUND = (conditions.in_order, conditions.names_are_unique, conditions.new_nodes_are_valid)
 
-
-def _lower_images(editor: Editor, node: ir.Node) -> bool:
-    """One sweep, so that the layout flows from each node to the next."""
-    return lower_conv(editor, node) or lower_resample(editor, node) or keep_channels_last(editor, node)
-
-
-# Each rule sees the whole model before the next one starts.
-_RULES: list[Rule] = [
-    normalize_integer_product,
-    normalize_signs,
-    move_quantizers,
-    gather_first,
-    fuse_norm,
-    extend_norm,
-    fuse_group_norm,
-    fuse_attention,
-    _lower_images,
-    move_quantizers,
-    quantize_earlier,
-    lower_product,
-    fuse_epilogue,
-    lower_codes,
-    split_projection,
-    fuse_residual,
-    merge_gate,
-    merge_projections,
-    share_quantization,
-    cancel_transposes,
-    fuse_layout,
-    guard_bad_scales,
-    guard_output_types,
-    remove_unused,
-]
+# These run again if an expansion has to be undone.
+LOWERING_STAGES = (
+    Stage(
+        "simplify",
+        [partial(simplify, expand=expand_at_once)],
+        requires=_SOUND,
+        ensures=(*_SOUND, conditions.constants_are_initializers),
+    ),
+    Stage(
+        "normalize",
+        [*map(sweep, (expand_integer_product, normalize_signs, move_quantizers, gather_first))],
+        requires=(*_SOUND, conditions.constants_are_initializers),
+        ensures=(*_SOUND, conditions.dialects_are_expanded, conditions.activations_are_unsigned),
+    ),
+    Stage(
+        "recognize",
+        [*map(sweep, (fuse_norm, extend_norm, fuse_group_norm, fuse_attention))],
+        requires=(*_SOUND, conditions.dialects_are_expanded, conditions.products_are_plain),
+        ensures=_SOUND,
+    ),
+    Stage(
+        "lower",
+        [
+            sweep(
+                lower_conv, lower_resample, keep_channels_last
+            ),  # As one, so that the layout flows from node to node.
+            sweep(move_quantizers),  # The changes of layout have brought quantizers together.
+            sweep(quantize_earlier),  # Before the epilogues grow, so that they can take the quantizer in.
+            sweep(lower_product),
+            sweep(fuse_epilogue),
+            sweep(lower_codes),  # For what no epilogue has taken.
+            remove_unused,
+        ],
+        requires=(*_SOUND, conditions.dialects_are_expanded, conditions.activations_are_unsigned),
+        ensures=(*_SOUND, conditions.products_are_decided, conditions.one_draft_each),
+    ),
+)
+FINISHING_STAGES = (
+    Stage(
+        "merge",
+        [
+            *map(sweep, (split_projection, fuse_residual, merge_gate, merge_projections)),
+            sweep(share_quantization),  # After the merges, which leave fewer readers.
+            *map(sweep, (cancel_transposes, fuse_layout)),
+        ],
+        requires=(*_SOUND, conditions.nothing_is_temporary, conditions.one_draft_each),
+        ensures=_SOUND,
+    ),
+    Stage(
+        "guard",
+        [sweep(guard_bad_scales), sweep(guard_output_types), remove_unused],
+        requires=(*_SOUND, conditions.products_are_decided),
+        ensures=(*_SOUND, conditions.nothing_is_unused),
+    ),
+    Stage(
+        "pack",
+        [pack, copy_constants_into_searches, lambda editor: tidy(editor.model)],
+        requires=(*_SOUND, conditions.nothing_is_unused),
+        ensures=(*_SOUND, conditions.nothing_is_temporary, conditions.nodes_are_packed),
+    ),
+)
 
 
 def rewrite(model: ir.Model, strict: bool) -> bool:
     """Rewrites the model in place. Returns whether that gained anything; if not, use the original."""
     make_uniform(model)
-    editor = Editor(model, strict)
-    ir.passes.Sequential(Simplify(editor, _EXPANSIONS), *(RulePass(editor, rule) for rule in _RULES))(model)
-    lowered = "improved" in model.meta or any(map(is_new, walk(model.graph)))
-    RulePass(editor, Packer())(model)
-    tidy(model)
-    return lowered
+    declare_like_onnxruntime(model)
+    originals = Originals(model)
+    while True:
+        editor = Editor(model, strict)
+        for stage in LOWERING_STAGES:
+            stage.run(editor)
+        if not originals.undo_unlowered():
+            break
+    for stage in FINISHING_STAGES:
+        stage.run(editor)
+    return editor.has_gained or any(map(is_new, walk(model.graph)))

@@ -11,11 +11,11 @@ from octavo.errors import ModelError
 from octavo.files.feeds import declared_sizes
 from octavo.graph.queries import DOMAIN, is_constant, present
 from octavo.graph.shapes.dims import dims_of
+from octavo.web.actions import Action, find_actions
 from octavo.web.bodies import serialize_node
 from octavo.web.container import Section, assemble
 from octavo.web.schedule import ForeignGraph, schedule
 from octavo.web.seven_bits import has_seven_bit_weights
-from octavo.web.steps import Step, find_steps
 
 Json = dict[str, Any]
 
@@ -56,11 +56,11 @@ class _Writer:
     def write(self) -> bytes:
         graph = self._model.graph
         inputs = [self._port(value) for value in graph.inputs]
-        order = schedule(find_steps(graph), list(graph.outputs))
-        steps = [self._graph(item) if isinstance(item, ForeignGraph) else self._step(item) for item in order]
+        order = schedule(find_actions(graph), list(graph.outputs))
+        actions = [self._graph(item) if isinstance(item, ForeignGraph) else self._action(item) for item in order]
         outputs = [self._port(value) for value in graph.outputs]
-        description = {"inputs": inputs, "outputs": outputs, "constants": self._constants, "steps": steps}
-        seven_bits = has_seven_bit_weights(item for item in order if isinstance(item, Step))
+        description = {"inputs": inputs, "outputs": outputs, "constants": self._constants, "steps": actions}
+        seven_bits = has_seven_bit_weights(item for item in order if isinstance(item, Action))
         return assemble(description | {"sevenBitWeights": seven_bits}, self._weights, self._graphs)
 
     def _number(self, value: ir.Value) -> int:
@@ -81,14 +81,14 @@ class _Writer:
         number = self._number(value)
         return {"name": value.name, "value": number, "type": _type_name(value), "dims": declared_sizes(value)}
 
-    def _step(self, step: Step) -> Json:
-        node = step.node
-        fields = {"kind": step.kind, "name": node.name or "", **step.fields}
-        if step.kind == "operator":
+    def _action(self, action: Action) -> Json:
+        node = action.node
+        fields = {"kind": action.kind, "name": node.name or "", **action.fields}
+        if action.kind == "operator":
             fields["attributes"] = [self._attribute(item) for item in fields["attributes"]]
-        if step.kind != "view":
+        if action.kind != "view":
             fields["types"] = [_type_name(value) for value in node.outputs]
-        return fields | {"inputs": self._numbered(step.inputs), "outputs": self._numbered(node.outputs)}
+        return fields | {"inputs": self._numbered(action.inputs), "outputs": self._numbered(node.outputs)}
 
     def _attribute(self, item: ir.Attr) -> Json:
         """Its items go with the weights, since JSON holds neither infinities nor all of int64."""

@@ -1,7 +1,8 @@
-"""Orders steps so that a run crosses to onnxruntime-web as few times as it can.
+"""Orders actions so that a run crosses to onnxruntime-web as few times as it can.
 
-Stages are counted back from the outputs: even ones are the walker's, and each odd one is an ONNX graph. Every step goes
-in the last stage that its readers allow. There are then only as many graphs as the worst path through the model needs.
+The plan's walker and onnxruntime-web take turns, which are counted back from the outputs: even ones are the walker's,
+and each odd one is an ONNX graph. Every action goes in the last turn that its readers allow. There are then only as
+many graphs as the worst path through the model needs.
 """
 
 from collections import defaultdict
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from octavo.graph.queries import is_constant, kind, present
-from octavo.web.steps import Step
+from octavo.web.actions import Action
 
 
 @dataclass
@@ -20,24 +21,24 @@ class ForeignGraph:
     outputs: list[ir.Value]
 
 
-def schedule(steps: list[Step], outputs: list[ir.Value]) -> list[Step | ForeignGraph]:
-    """Steps that no output depends on are dropped."""
+def schedule(actions: list[Action], outputs: list[ir.Value]) -> list[Action | ForeignGraph]:
+    """Actions that no output depends on are dropped."""
     read_in: defaultdict[ir.Value, set[int]] = defaultdict(set, {value: {0} for value in outputs})
-    stages: defaultdict[int, list[Step]] = defaultdict(list)
-    for step in reversed(steps):
-        readers = set().union(*(read_in[value] for value in step.node.outputs))
-        for stage in _stages_for(step, readers) if readers else ():
-            stages[stage].append(step)
-            for value in present(step.inputs):
-                read_in[value].add(stage)
+    turns: defaultdict[int, list[Action]] = defaultdict(list)
+    for action in reversed(actions):
+        readers = set().union(*(read_in[value] for value in action.node.outputs))
+        for turn in _turns_for(action, readers) if readers else ():
+            turns[turn].append(action)
+            for value in present(action.inputs):
+                read_in[value].add(turn)
 
-    order: list[Step | ForeignGraph] = []
+    order: list[Action | ForeignGraph] = []
     made_before = set[ir.Value]()
-    for stage in sorted(stages, reverse=True):
-        if stage % 2 == 0:
-            order += reversed(stages[stage])
+    for turn in sorted(turns, reverse=True):
+        if turn % 2 == 0:
+            order += reversed(turns[turn])
             continue
-        nodes = [step.node for step in reversed(stages[stage])]
+        nodes = [action.node for action in reversed(turns[turn])]
         made = dict.fromkeys(value for node in nodes for value in node.outputs)
         read = dict.fromkeys(value for node in nodes for value in present(node.inputs))
         inputs = [value for value in read if value not in made and not is_constant(value)]
@@ -46,19 +47,19 @@ def schedule(steps: list[Step], outputs: list[ir.Value]) -> list[Step | ForeignG
     return _drop_unread_outputs(order, outputs)
 
 
-def _stages_for(step: Step, readers: set[int]) -> set[int]:
+def _turns_for(action: Action, readers: set[int]) -> set[int]:
     first = max(readers)
-    if step.kind == "view":
+    if action.kind == "view":
         return {first}  # Either side can do it.
-    if step.kind != "foreign":
+    if action.kind != "foreign":
         return {first + first % 2}
-    if kind(step.node) == "DequantizeLinear" and all(map(is_constant, present(step.inputs))):
+    if kind(action.node) == "DequantizeLinear" and all(map(is_constant, present(action.inputs))):
         # Each graph gets its own copy of a shared weight, since onnxruntime fuses only what it can see.
         return {first | 1} | {reader for reader in readers if reader % 2}
     return {first | 1}
 
 
-def _drop_unread_outputs(order: list[Step | ForeignGraph], outputs: list[ir.Value]) -> list[Step | ForeignGraph]:
+def _drop_unread_outputs(order: list[Action | ForeignGraph], outputs: list[ir.Value]) -> list[Action | ForeignGraph]:
     wanted = set(outputs)
     for item in reversed(order):
         if isinstance(item, ForeignGraph):

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 import onnx_ir as ir
 
+from octavo.graph.annotations import Annotation
 from octavo.graph.queries import attribute, operand
 
 _serials = itertools.count()
@@ -34,6 +35,7 @@ class Symbol:
 Dim = int | Symbol
 Dims = tuple[Dim, ...]
 
+_DIMS = Annotation[ir.Value, Dims | None]("dims", None)
 _derived: WeakValueDictionary[Hashable, Symbol] = WeakValueDictionary()
 
 
@@ -127,8 +129,14 @@ def dims_of(value: ir.Value | None) -> Dims | None:
         return None
     if value.const_value is not None and not value.is_graph_input():
         return tuple(value.const_value.shape.numpy())
-    dims: Dims | None = value.meta.get("dims")
-    return dims
+    return _DIMS[value]
+
+
+def fixed_dims(value: ir.Value | None) -> tuple[int, ...] | None:
+    """None unless every size is a number."""
+    dims = dims_of(value)
+    sizes = tuple(size for size in dims or () if isinstance(size, int))
+    return sizes if sizes == dims else None
 
 
 def rank_of(value: ir.Value | None) -> int | None:
@@ -150,7 +158,7 @@ def fits_into(operand: ir.Value, result: ir.Value) -> bool:
 
 
 def describe(value: ir.Value, dtype: ir.DataType | None, dims: Sequence[Dim] | None) -> ir.Value:
-    if dtype is not None:
-        value.dtype = dtype
-    value.meta["dims"] = None if dims is None else tuple(dims)
+    if dtype is not None and dtype != value.dtype:
+        value.type = ir.TensorType(dtype)
+    _DIMS[value] = None if dims is None else tuple(dims)
     return value

@@ -17,12 +17,17 @@ from octavo.graph.queries import MICROSOFT, attribute, integers, kind
 Evaluator = Callable[..., Any]
 
 
+def python_slice(start: int, end: int, step: int, size: int) -> slice:
+    """onnxruntime's Slice along one axis. Going backwards, it reads the largest int32 or int64 as "to the end"."""
+    return slice(max(start, -size), None if step < 0 and end in {2**31 - 1, 2**63 - 1} else end, step)
+
+
 def _slice(node: ir.Node, x: Array, *_: Array) -> Array:
     starts, ends = integers(node, "starts", 1) or [], integers(node, "ends", 2) or []
     axes, steps = integers(node, "axes", 3) or range(len(starts)), integers(node, "steps", 4) or [1] * len(starts)
     index = [slice(None)] * x.ndim
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
-        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+        index[axis] = python_slice(start, end, step, x.shape[axis])
     return x[tuple(index)]
 
 
@@ -67,15 +72,18 @@ def _along_axis(node: ir.Node, x: Array, parameter: Array) -> Array:
     axis = attribute(node, "axis", 1) % x.ndim
     if block := attribute(node, "block_size", 0):
         return parameter.repeat(block, axis).take(range(x.shape[axis]), axis)
-    return parameter.reshape([-1 if i == axis else 1 for i in range(x.ndim)])
+    if parameter.size == x.size:
+        # onnxruntime's quantizer names axis 0 for a Gemm's bias of one row, and its fusion never looks.
+        return parameter.reshape(x.shape)
+    return parameter.reshape([x.shape[i] if i == axis else 1 for i in range(x.ndim)])
 
 
 def _quantize(node: ir.Node, x: Array, scale: Array, zero: Array | None = None) -> Array:
     dtype = node.outputs[0].dtype
     assert dtype is not None
     offset = 0 if zero is None else _along_axis(node, x, zero.astype(np.float32))
-    steps = np.rint(x.astype(np.float32) / _along_axis(node, x, scale.astype(np.float32)))
-    codes: Array = np.clip(np.nan_to_num(steps + offset, nan=float(dtype.min)), dtype.min, dtype.max)
+    rounded = np.rint(x.astype(np.float32) / _along_axis(node, x, scale.astype(np.float32)))
+    codes: Array = np.clip(np.nan_to_num(rounded + offset, nan=float(dtype.min)), dtype.min, dtype.max)
     return codes
 
 
@@ -92,7 +100,26 @@ def _clip(node: ir.Node, x: Array, low: Array | None = None, high: Array | None 
 
 
 def _divide(node: ir.Node, a: Array, b: Array) -> Any:
-    return a / b if a.dtype.kind == "f" else np.sign(a) * np.sign(b) * (np.abs(a) // np.abs(b))
+    if a.dtype.kind == "f":
+        return a / b
+    if (b == 0).any() or ((a == np.iinfo(a.dtype).min) & (b == -1)).any():
+        raise ValueError("the quotient is undefined")
+    return (a - np.fmod(a, b)) // b  # Towards zero.
+
+
+def _cast(node: ir.Node, x: Array, *_: Array) -> Array:
+    dtype = node.outputs[0].dtype
+    if x.dtype.kind == "f" and dtype is not None and dtype.is_integer():
+        whole = np.trunc(x.astype(np.float64))
+        if not ((whole >= dtype.min) & (whole < dtype.max + 1)).all():
+            raise ValueError("CPUs differ on a number that the type cannot hold")
+    return x
+
+
+def _power(node: ir.Node, a: Array, b: Array) -> Any:
+    if a.dtype.kind != "f":
+        raise ValueError("onnxruntime computes a power of integers in one of several ways")
+    return np.power(a.astype(np.float64), b)
 
 
 def _in_double(function: Callable[[ir.Node, Array], Any]) -> Evaluator:
@@ -116,7 +143,7 @@ def _hard_sigmoid(node: ir.Node, x: Array) -> Any:
 ELEMENTWISE: dict[str, Evaluator] = {
     "Abs": lambda node, x: np.abs(x),
     "Add": lambda node, a, b: a + b,
-    "Cast": lambda node, x: x,
+    "Cast": _cast,
     "Clip": _clip,
     "DequantizeLinear": _dequantize,
     "Div": _divide,
@@ -135,7 +162,7 @@ ELEMENTWISE: dict[str, Evaluator] = {
     "Mul": lambda node, a, b: a * b,
     "Neg": lambda node, x: -x,
     "Not": lambda node, x: ~x,
-    "Pow": lambda node, a, b: np.power(a.astype(np.float64), b),
+    "Pow": _power,
     "QuantizeLinear": _quantize,
     "Reciprocal": lambda node, x: 1 / x,
     "Relu": lambda node, x: np.maximum(x, 0),
@@ -147,6 +174,9 @@ ELEMENTWISE: dict[str, Evaluator] = {
     "Where": lambda node, condition, a, b: np.where(condition, a, b),
 }
 
+# onnxruntime approximates these, so it may differ from them in the last bits.
+APPROXIMATED = {"Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "Log", "Mish", "Sigmoid", "Softplus", "Tanh"}
+
 
 def _fill(node: ir.Node, shape: Array) -> Array:
     value = attribute(node, "value")
@@ -157,13 +187,15 @@ def _reduce_product(node: ir.Node, x: Array, *_: Array) -> Any:
     axes = integers(node, "axes", 1)
     if not axes and attribute(node, "noop_with_empty_axes", 0):
         return x
+    if x.dtype.kind != "i" or np.abs(x, dtype=np.float64).clip(1).prod() >= 2**31:
+        raise ValueError("the order of the factors matters, or the product may overflow")
     return x.prod(tuple(axes) if axes else None, keepdims=bool(attribute(node, "keepdims", 1)))
 
 
 EVALUATORS: dict[str, Evaluator] = {
     **MOVERS,
     **ELEMENTWISE,
-    "CastLike": lambda node, x, like: x,
+    "CastLike": _cast,
     "ConstantOfShape": _fill,
     "Expand": lambda node, x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.tolist()))),
     "ReduceProd": _reduce_product,
@@ -171,7 +203,7 @@ EVALUATORS: dict[str, Evaluator] = {
 
 
 def evaluate(node: ir.Node, inputs: Sequence[Array | None]) -> Array | None:
-    """The node's one output, or None if the inputs are ones that a run would refuse, such as an index out of range."""
+    """The node's one output, or None for inputs that a run would refuse, or on which its result is not certain."""
     dtype = node.outputs[0].dtype
     assert dtype is not None
     symbolic = any(x is not None and x.dtype == object for x in inputs)

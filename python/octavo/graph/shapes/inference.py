@@ -1,31 +1,40 @@
-"""Types and dims of a node's outputs, from those of its inputs.
+"""Types and dims of a node's outputs, from those of its inputs, and whether rules may read the node at all.
 
-ONNX infers one node at a time, with our symbols standing in for names, and shape_rules.py sharpens the answer. Shapes
-that the model declares for inner values are not used: they are often left over from the sample that it was traced on.
+ONNX infers one node at a time, with our symbols standing in for names, and rules.py sharpens the answer. Shapes that
+the model declares for inner values are not used: they are often left over from the sample that it was traced on.
 """
 
 import onnx
 import onnx_ir as ir
 
+from octavo.format.operators import MAX_RANK
+from octavo.graph.annotations import IS_FOLDABLE, IS_OPAQUE
+from octavo.graph.contrib import is_contrib, unknown_part
 from octavo.graph.queries import (
     FLOAT,
-    MICROSOFT,
     SMALL,
     UINT8,
     attribute,
+    follows_from_constants,
     is_constant,
     kind,
     operand,
     opset,
     present,
-    source,
     subgraphs,
 )
+from octavo.graph.reasons import Reason, Remedy, refuse
+from octavo.graph.shapes.contrib_rules import infer_contrib
 from octavo.graph.shapes.dims import Dim, Dims, Symbol, describe, dims_of, rank_of
-from octavo.graph.shapes.rules import RULES
-from octavo.graph.shapes.size_values import trace_content
+from octavo.graph.shapes.rules import RULES, SIZES_AGREE
+from octavo.graph.shapes.size_values import CONTENT, trace_content
+from octavo.text import squeezed
 
-_MOST_AXES = 12  # As in csrc/base/tensor.h.
+RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+# onnxruntime keeps a DequantizeLinear for its integer fusions, even that of a constant.
+_NEVER_FOLDED = {*RANDOM, "DequantizeLinear", "Dropout"}
+_QUANTIZER_ATTRIBUTES = {"axis", "block_size", "output_dtype", "saturate"}
+_OLDEST_OPSET = 7  # Before it, broadcasting had other rules.
 
 
 def describe_inputs(graph: ir.Graph, is_main: bool) -> None:
@@ -36,29 +45,45 @@ def describe_inputs(graph: ir.Graph, is_main: bool) -> None:
             describe(value, None, fixed)
 
 
+def make_opaque(node: ir.Node, reason: Reason) -> None:
+    """The node is left as it is, for onnxruntime to run or to refuse."""
+    IS_OPAQUE[node] = True
+    refuse(node, reason)
+
+
 def infer(node: ir.Node) -> None:
-    name = kind(node)
-    if name in {"QuantizeLinear", "DequantizeLinear"}:
+    bodies = subgraphs(node)
+    if not any(value.name for value in node.outputs):
+        make_opaque(node, Reason("it has no output", Remedy.FIX_MODEL))
+    elif kind(node) in {"QuantizeLinear", "DequantizeLinear"}:
         _infer_quantizer(node)
-    elif bodies := subgraphs(node):
+    elif bodies:
         _infer_control_flow(node, bodies)
+    elif is_contrib(node):
+        infer_contrib(node)
     elif not node.domain:
         _infer_standard(node)
-    elif node.domain == MICROSOFT and node.inputs and node.inputs[0] is not None and node.outputs:
-        _infer_contrib(node)
-    if (rank := max((rank_of(value) or 0 for value in (*node.inputs, *node.outputs)), default=0)) > _MOST_AXES:
-        node.meta.update({"opaque": True, "reason": f"it has {rank} axes, and Octavo handles {_MOST_AXES}"})
+    if is_contrib(node) and (part := unknown_part(node)):
+        make_opaque(node, Reason(f"it has {part} that Octavo does not know", Remedy.UPGRADE))
+    if (rank := max((rank_of(value) or 0 for value in (*node.inputs, *node.outputs)), default=0)) > MAX_RANK:
+        make_opaque(node, Reason(f"it has {rank} axes, and Octavo handles {MAX_RANK}", Remedy.NONE))
+    if not node.domain and not bodies and node.op_type not in _NEVER_FOLDED:
+        IS_FOLDABLE[node] = all(map(follows_from_constants, present(node.inputs)))
 
 
 def _infer_quantizer(node: ir.Node) -> None:
-    """By hand, since normalizers write per-axis ones into models of any opset."""
+    """By hand, which is quicker, and serves the contrib operators of the same names too."""
     x, scale, zero = (operand(node, i) for i in range(3))
     if x is None or scale is None or len(node.outputs) != 1 or len(node.inputs) > 3:
-        node.meta["opaque"] = True
-        return
+        return make_opaque(node, Reason("its inputs or outputs are not those of a quantizer", Remedy.FIX_MODEL))
     default = scale.dtype if node.op_type == "DequantizeLinear" else UINT8 if zero is None else zero.dtype
     chosen = attribute(node, "output_dtype", 0)
     describe(node.outputs[0], ir.DataType(chosen) if chosen else default, dims_of(x))
+    if x.type is None and zero is not None and node.op_type == "DequantizeLinear":
+        describe(x, zero.dtype, dims_of(x))
+    if any(item.value for name, item in node.attributes.items() if name not in _QUANTIZER_ATTRIBUTES):
+        make_opaque(node, Reason("it has an attribute that Octavo does not know", Remedy.UPGRADE))
+    return None
 
 
 def _infer_control_flow(node: ir.Node, bodies: list[ir.Graph]) -> None:
@@ -72,29 +97,15 @@ def _infer_control_flow(node: ir.Node, bodies: list[ir.Graph]) -> None:
         alike = a is not None and b is not None and len(a) == len(b)
         dims = [x if x == y else Symbol() for x, y in zip(a or (), b or (), strict=True)] if alike else None
         describe(output, results[0].dtype, dims)
-
-
-def _infer_contrib(node: ir.Node) -> None:
-    """The contrib operators that stay in transformers. Other ones' outputs have the types that the model declares."""
-    x = source(node)
-    dims = dims_of(x)
-    if node.op_type in {"BiasGelu", "FastGelu", "Gelu", "QLinearSoftmax", "QuickGelu", "RotaryEmbedding"}:
-        describe(node.outputs[0], x.dtype, dims)
-    elif node.op_type in {"Attention", "GroupQueryAttention", "MultiHeadAttention"}:
-        describe(node.outputs[0], x.dtype, dims and (*dims[:2], Symbol()))
-    elif node.op_type in {"EmbedLayerNormalization", "QEmbedLayerNormalization"} and (table := operand(node, 2)):
-        width = dims_of(table)
-        describe(
-            node.outputs[0], FLOAT if node.op_type[0] == "Q" else table.dtype, dims and width and (*dims, width[-1])
-        )
-        for lengths in node.outputs[1:2]:
-            describe(lengths, ir.DataType.INT32, dims and dims[:1])
+    needed = [node.inputs[0], *(value for body in bodies for value in body.outputs)]
+    IS_FOLDABLE[node] = all(map(follows_from_constants, needed))
 
 
 def _infer_standard(node: ir.Node) -> None:
+    if opset(node) < _OLDEST_OPSET:
+        return make_opaque(node, Reason(f"the model's opset is older than {_OLDEST_OPSET}", Remedy.EXPORT_NEWER_OPSET))
     if not onnx.defs.has(node.op_type, opset(node)):
-        node.meta["opaque"] = True
-        return
+        return make_opaque(node, Reason(f"ONNX has no such operator in opset {opset(node)}", Remedy.UPGRADE))
     symbols: dict[str, Symbol] = {}
     inputs = present(node.inputs)
     schema = onnx.defs.get_schema(node.op_type, opset(node))
@@ -111,16 +122,17 @@ def _infer_standard(node: ir.Node) -> None:
             context = onnx.checker.C.CheckerContext()
             context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset(node)}
             onnx.checker.check_node(proto, context)
-            return
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        # It is left as it is, for onnxruntime to run or to refuse.
-        node.meta["opaque"] = True
-        return
+            if node.op_type == "Cast":
+                describe(node.outputs[0], ir.DataType(attribute(node, "to")), dims_of(inputs[0]))
+            return None
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        return make_opaque(node, Reason(f"ONNX refuses it: {squeezed(error)[:120]}", Remedy.FIX_MODEL))
     for value in node.outputs:
         result = results.get(value.name or "")
         if result is not None and result.HasField("tensor_type") and result.tensor_type.elem_type:
-            describe(value, ir.DataType(result.tensor_type.elem_type), _read_dims(result, symbols))
-    _sharpen(node)
+            dims = _read_dims(result, symbols) if node.op_type in SIZES_AGREE else _only_rank(node, result)
+            describe(value, ir.DataType(result.tensor_type.elem_type), dims)
+    return _sharpen(node)
 
 
 def _deduce_input_types(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
@@ -134,7 +146,7 @@ def _deduce_input_types(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
     known = {name: value.dtype for value, name in pairs if isinstance(value.type, ir.TensorType)}
     for value, name in pairs:
         if value.type is None and (dtype := FLOAT if allowed.get(name) == ["tensor(float)"] else known.get(name)):
-            value.dtype = dtype
+            describe(value, dtype, dims_of(value))
 
 
 def _sharpen(node: ir.Node) -> None:
@@ -142,7 +154,7 @@ def _sharpen(node: ir.Node) -> None:
     if (rule := RULES.get(node.op_type)) and (dims := rule(node)) is not None:
         describe(first, None, dims)
     if (content := trace_content(node)) is not None and content.ndim <= 1:
-        describe(first, None, content.shape).meta["content"] = content
+        CONTENT[describe(first, None, content.shape)] = content
 
 
 def _type_proto(value: ir.Value, symbols: dict[str, Symbol]) -> onnx.TypeProto:
@@ -150,6 +162,13 @@ def _type_proto(value: ir.Value, symbols: dict[str, Symbol]) -> onnx.TypeProto:
     symbols.update({repr(dim): dim for dim in dims or () if isinstance(dim, Symbol)})
     shape = None if dims is None else [dim if isinstance(dim, int) else repr(dim) for dim in dims]
     return onnx.helper.make_tensor_type_proto(int(value.dtype or 0), shape)
+
+
+def _only_rank(node: ir.Node, result: onnx.TypeProto) -> Dims | None:
+    """For the operators that have a rule of ours, ONNX's inference may even stop before the last axis."""
+    if node.op_type in RULES or not result.tensor_type.HasField("shape"):
+        return None
+    return tuple(Symbol() for _ in result.tensor_type.shape.dim)
 
 
 def _read_dims(result: onnx.TypeProto, symbols: dict[str, Symbol]) -> Dims | None:

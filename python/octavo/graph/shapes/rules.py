@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from octavo.graph.queries import attribute, constant, integers, operand, present
+from octavo.graph.queries import attribute, integers, operand, present
 from octavo.graph.shapes import dims as algebra
+from octavo.graph.shapes import image_rules
 from octavo.graph.shapes.dims import Dim, Dims, Symbol, broadcast, dims_of, is_size
-from octavo.graph.shapes.size_values import sizes_in
-
-Rule = Callable[[ir.Node], Dims | None]
+from octavo.graph.shapes.evaluate import ELEMENTWISE, python_slice
+from octavo.graph.shapes.size_values import as_sizes, sizes_in
 
 
 def _broadcast_all(node: ir.Node) -> Dims | None:
@@ -24,11 +24,6 @@ def _matmul(node: ir.Node) -> Dims | None:
     if a is None or b is None or len(a) < 2 or len(b) < 2:
         return None
     return (*broadcast(a[:-2], b[:-2]), a[-2], b[-1])
-
-
-def _as_sizes(value: ir.Value | None) -> Dims | None:
-    sizes = sizes_in(value)
-    return None if sizes is None else tuple(s if is_size(s) else algebra.derived("as size", s) for s in sizes)
 
 
 def _reshape(node: ir.Node) -> Dims | None:
@@ -48,7 +43,7 @@ def _reshape(node: ir.Node) -> Dims | None:
 
 
 def _expand(node: ir.Node) -> Dims | None:
-    before, target = dims_of(node.inputs[0]), _as_sizes(node.inputs[1])
+    before, target = dims_of(node.inputs[0]), as_sizes(node.inputs[1])
     return None if before is None or target is None else broadcast(before, target)
 
 
@@ -68,19 +63,21 @@ def _concat(node: ir.Node) -> Dims | None:
 def _slice(node: ir.Node) -> Dims | None:
     before = dims_of(node.inputs[0])
     starts, ends = (attribute(node, name) or sizes_in(operand(node, i)) for name, i in (("starts", 1), ("ends", 2)))
-    if before is None or starts is None or ends is None:
+    if before is None:
         return None
+    starts, ends = starts or (), ends or ()
     axes = integers(node, "axes", 3) if operand(node, 3) or "axes" in node.attributes else range(len(starts))
     steps = sizes_in(operand(node, 4)) if operand(node, 4) else [1] * len(starts)
-    if axes is None or steps is None or not len(axes) == len(steps) == len(starts) == len(ends):
-        return None
+    if not axes or steps is None or not len(axes) == len(steps) == len(starts) == len(ends):
+        cut = {axis % max(1, len(before)) for axis in axes or range(len(before))}
+        return tuple(Symbol() if axis in cut else size for axis, size in enumerate(before))
     after = list(before)
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         if not -len(before) <= axis < len(before) or step == 0:
             return None
         size = before[axis]
         if isinstance(size, int) and isinstance(step, int) and isinstance(start, int) and isinstance(end, int):
-            after[axis] = len(range(size)[max(start, -size) : end : step])
+            after[axis] = len(range(size)[python_slice(start, end, step, size)])
         elif not (start == 0 and step == 1 and (end == size or (isinstance(end, int) and end >= 2**31 - 1))):
             after[axis] = algebra.derived("slice", size, start, end, step)
     return tuple(after)
@@ -88,48 +85,20 @@ def _slice(node: ir.Node) -> Dims | None:
 
 def _range(node: ir.Node) -> Dims | None:
     start, limit, delta = (sizes_in(value) for value in node.inputs)
-    if not (start and limit and delta) or all(isinstance(x[0], int) for x in (start, limit, delta)):
-        return None
+    if not (start and limit and delta) or delta == (0,):
+        return (Symbol(),)
+    if isinstance(start[0], int) and isinstance(limit[0], int) and isinstance(delta[0], int):
+        return (max(0, -((start[0] - limit[0]) // delta[0])),)
     counts_up = start == (0,) and delta == (1,) and is_size(limit[0])
     return limit if counts_up else (algebra.derived("range", start, limit, delta),)
 
 
-def _window(node: ir.Node) -> Dims | None:
-    """Conv and pooling. ONNX's own rule is exact when the sizes are numbers."""
-    before, weight = dims_of(node.inputs[0]), dims_of(operand(node, 1))
-    kernel = attribute(node, "kernel_shape") or [size for size in (weight or ())[2:] if isinstance(size, int)]
-    if not before or not kernel or len(before) != len(kernel) + 2 or attribute(node, "ceil_mode", 0):
+def _attention(node: ir.Node) -> Dims | None:
+    q, v = dims_of(node.inputs[0]), dims_of(node.inputs[2])
+    if not q or not v:
         return None
-    axes, auto_pad = len(kernel), attribute(node, "auto_pad", "NOTSET")
-    strides, dilations = (attribute(node, name) or [1] * axes for name in ("strides", "dilations"))
-    pads = attribute(node, "pads") or [0] * 2 * axes
-    if (
-        (len(strides), len(dilations), len(pads)) != (axes, axes, 2 * axes)
-        or min(strides) < 1
-        or (len(node.inputs) > 1 and not weight)
-    ):
-        return None
-    after = [before[0], weight[0] if weight else before[1]]
-    for i, size in enumerate(before[2:]):
-        reach = 1 if auto_pad.startswith("SAME") else (kernel[i] - 1) * dilations[i] + 1 - pads[i] - pads[axes + i]
-        after.append(algebra.window(size, strides[i] - reach, strides[i]))
-    return tuple(after) if all(map(is_size, after)) else None
-
-
-def _resize(node: ir.Node) -> Dims | None:
-    before = dims_of(node.inputs[0])
-    if (
-        before is None
-        or "axes" in node.attributes
-        or attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch"
-    ):
-        return None
-    if sizes := _as_sizes(operand(node, 3)):
-        return sizes
-    scales = constant(node.inputs[1 if len(node.inputs) == 2 else 2]) if len(node.inputs) > 1 else None
-    if scales is None or scales.shape != (len(before),) or not all(s > 0 and s.is_integer() for s in scales.tolist()):
-        return None
-    return tuple(algebra.product([size, int(scale)]) for size, scale in zip(before, scales, strict=True))
+    heads, kv_heads = attribute(node, "q_num_heads", 1), attribute(node, "kv_num_heads", 1)
+    return (*q[:-1], v[-1] if len(v) == 4 else algebra.product([algebra.quotient(v[-1], kv_heads), heads]))
 
 
 def _flatten(node: ir.Node) -> Dims | None:
@@ -139,17 +108,91 @@ def _flatten(node: ir.Node) -> Dims | None:
 
 _BROADCASTING = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Or Pow Sub Sum Where Xor"
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, Callable[[ir.Node], Dims | None]] = {
     **dict.fromkeys(_BROADCASTING.split(), _broadcast_all),
-    **dict.fromkeys(["AveragePool", "Conv", "ConvInteger", "MaxPool"], _window),
+    **image_rules.RULES,
+    "Attention": _attention,
     "Concat": _concat,
-    "ConstantOfShape": lambda node: _as_sizes(node.inputs[0]),
+    "ConstantOfShape": lambda node: as_sizes(node.inputs[0]),
     "Expand": _expand,
     "Flatten": _flatten,
     "MatMul": _matmul,
     "MatMulInteger": _matmul,
     "Range": _range,
     "Reshape": _reshape,
-    "Resize": _resize,
     "Slice": _slice,
+}
+
+# For these operators, the sizes that ONNX infers are those that onnxruntime's kernels give. Others get fresh symbols.
+SIZES_AGREE = {
+    *_BROADCASTING.split(),
+    *ELEMENTWISE,
+    *[
+        "Acos",
+        "Asin",
+        "Atan",
+        "Ceil",
+        "Celu",
+        "Cos",
+        "Cosh",
+        "Floor",
+        "IsInf",
+        "IsNaN",
+        "Round",
+        "Selu",
+        "Shrink",
+        "Sign",
+        "Sin",
+        "Sinh",
+        "Softsign",
+        "Swish",
+        "Tan",
+    ],
+    *["BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Mean", "Mod", "PRelu", "ThresholdedRelu"],
+    *["BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"],
+    *["Hardmax", "LogSoftmax", "LpNormalization", "LRN", "MeanVarianceNormalization", "Softmax"],
+    *["ArgMax", "ArgMin", "CumSum", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "TopK"],
+    *(
+        f"Reduce{name}"
+        for name in ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
+    ),
+    *[
+        "CastLike",
+        "Concat",
+        "Constant",
+        "ConstantOfShape",
+        "DepthToSpace",
+        "Dropout",
+        "Expand",
+        "EyeLike",
+        "Flatten",
+        "Identity",
+        "NonZero",
+    ],
+    *[
+        "Gather",
+        "GatherElements",
+        "GatherND",
+        "OneHot",
+        "Pad",
+        "Reshape",
+        "ReverseSequence",
+        "ScatterElements",
+        "ScatterND",
+        "Shape",
+        "Size",
+    ],
+    *["SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze"],
+    *[
+        "DynamicQuantizeLinear",
+        "Gemm",
+        "GRU",
+        "GridSample",
+        "LSTM",
+        "MatMul",
+        "MatMulInteger",
+        "QLinearMatMul",
+        "RNN",
+        "RotaryEmbedding",
+    ],
 }

@@ -7,12 +7,14 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.format.packing import Array
+from octavo.graph.annotations import Annotation
 from octavo.graph.queries import SMALL, attribute, constant, is_constant, kind, present, source
 from octavo.graph.shapes import dims as algebra
 from octavo.graph.shapes.dims import Dim, Dims, Symbol, dims_of, is_size
 from octavo.graph.shapes.evaluate import MOVERS, evaluate
 
 INTEGERS = {ir.DataType.INT64, ir.DataType.INT32}
+CONTENT = Annotation[ir.Value, Array | None]("content", None)
 
 
 def content_of(value: ir.Value | None) -> Array | None:
@@ -25,16 +27,21 @@ def content_of(value: ir.Value | None) -> Array | None:
         return None
     if (known := constant(value)) is not None:
         return known.astype(object)
-    if "content" not in value.meta:
+    if CONTENT[value] is None:
         unknowns = np.array([Symbol(is_size=False) for _ in range(length)], object)
-        value.meta["content"] = unknowns if dims else unknowns.reshape(())
-    content: Array = value.meta["content"]
-    return content
+        CONTENT[value] = unknowns if dims else unknowns.reshape(())
+    return CONTENT[value]
 
 
 def sizes_in(value: ir.Value | None) -> Dims | None:
     content = content_of(value)
     return None if content is None else tuple(content.reshape(-1).tolist())
+
+
+def as_sizes(value: ir.Value | None) -> Dims | None:
+    """The content of a tensor that gives a shape. The run fails unless each number is a size."""
+    sizes = sizes_in(value)
+    return None if sizes is None else tuple(s if is_size(s) else algebra.derived("as size", s) for s in sizes)
 
 
 def _equal(a: Dim, b: Dim) -> Dim:
@@ -79,4 +86,9 @@ def trace_content(node: ir.Node) -> Array | None:
         return contents[0] if output.dtype in INTEGERS and source(node).dtype in INTEGERS and lossless else None
     if name in MOVERS:
         return evaluate(node, [*contents, *map(constant, node.inputs[len(moved) :])])
-    return np.asarray(np.frompyfunc(_ARITHMETIC[name], len(contents), 1)(*contents), object)
+    if len({1, *(content.size for content in contents)}) > 2:
+        return None  # The run will fail.
+    result = np.asarray(np.frompyfunc(_ARITHMETIC[name], len(contents), 1)(*contents), object)
+    limit = 2**31 if output.dtype == ir.DataType.INT32 else 2**63
+    wraps = any(isinstance(x, int) and not -limit <= x < limit for x in result.flat)
+    return None if wraps else result

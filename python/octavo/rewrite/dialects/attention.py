@@ -9,33 +9,16 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from octavo.graph.editor import Editor
-from octavo.graph.queries import FLOAT, MICROSOFT, attribute, constant, is_used, kind, operand, producer
+from octavo.graph.queries import FLOAT, MICROSOFT, attribute, constant, is_constant, is_used, operand, producer
+from octavo.graph.reasons import Reason, Remedy
 from octavo.graph.shapes.dims import Dim, Symbol, dims_of, product, rank_of
-from octavo.rewrite.dialects.dynamic import dequantized_weight, matmul_weight
-from octavo.rewrite.fuse.attention import Scores, earliest_views, emit_attention
+from octavo.rewrite.dialects.dynamic import NOT_DYNAMIC
+from octavo.rewrite.dialects.spelling import Speller, Spelling
+from octavo.rewrite.emit.attention import Scores, earliest_views, emit_attention
 from octavo.rewrite.match.head_views import DEPTH, TOKEN, View, earliest_view
-from octavo.rewrite.match.quantized import Refusal
-from octavo.rewrite.match.weights import Weight
+from octavo.rewrite.match.weights import Weight, make_weight
 
 _LENGTH_MAKERS = (f"{MICROSOFT}.EmbedLayerNormalization", f"{MICROSOFT}.QEmbedLayerNormalization", "ReduceSum")
-
-
-def expand_attention(editor: Editor, node: ir.Node) -> bool:
-    expansions = {
-        f"{MICROSOFT}.Attention": _Expansion.packed,
-        f"{MICROSOFT}.QAttention": _Expansion.packed,
-        f"{MICROSOFT}.MultiHeadAttention": _Expansion.separate,
-        "Attention": _Expansion.standard,
-    }
-    if kind(node) not in expansions:
-        return False
-    reason = (
-        "the model's opset is older than 11"
-        if editor.model.opset_imports.get("", 11) < 11
-        else expansions[kind(node)](_Expansion(editor, node))
-    )
-    return editor.refuse(node, reason) if reason else True
 
 
 def _head_size(value: ir.Value | None, heads: int) -> int | None:
@@ -52,17 +35,17 @@ def _head_size(value: ir.Value | None, heads: int) -> int | None:
     return dims[-1] if len(dims) == 4 else dims[-1] // heads if heads > 0 and dims[-1] % heads == 0 else None
 
 
-class _Expansion:
-    """Each form checks everything first, and returns the reason if it leaves the node alone."""
+class _Attention:
+    """Each form checks everything before it makes a node."""
 
-    def __init__(self, editor: Editor, node: ir.Node) -> None:
-        self.editor, self.node, self.build = editor, node, editor.before(node)
-        self.inputs = [operand(node, i) for i in range(max(12, len(node.inputs)))]
-        self.heads: int = attribute(node, "num_heads", 0)
+    def __init__(self, speller: Speller) -> None:
+        self.speller, self.node, self.build = speller, speller.node, speller.build
+        self.inputs = [operand(self.node, i) for i in range(max(12, len(self.node.inputs)))]
+        self.heads: int = attribute(self.node, "num_heads", 0)
         self.scores = Scores()
         self.presents: list[tuple[ir.Value, ir.Value]] = []
 
-    def packed(self) -> str | None:
+    def packed(self) -> Spelling:
         node, quantized = self.node, self.node.op_type == "QAttention"
         x, weights, bias = self.inputs[:3]
         mask, past, extra = (self.inputs[5], self.inputs[8], None) if quantized else self.inputs[3:6]
@@ -75,7 +58,7 @@ class _Expansion:
             or not isinstance(shape[1], int)
             or (bias is not None and offsets is None)
         ):
-            return "the shapes of its input and weights are not known"
+            return Reason("the shapes of its input and weights are not known", Remedy.DECLARE_SHAPES)
         widths = list(attribute(node, "qkv_hidden_sizes") or [shape[1] // 3] * 3)
         if (
             len(widths) != 3
@@ -83,29 +66,27 @@ class _Expansion:
             or self.heads < 1
             or any(w < 1 or w % self.heads for w in widths)
         ):
-            return "its weights do not divide among its heads"
+            return Reason("its weights do not divide among its heads", Remedy.FIX_MODEL)
         if any(rest) or attribute(node, "do_rotary", 0) or attribute(node, "past_present_share_buffer", 0):
-            return "it rotates its inputs or shares its cache's buffer"
+            return Reason("it rotates its inputs or shares its cache's buffer", Remedy.NONE)
         weight: Weight | None = None
         if quantized:
             quantizer = producer(x, "DynamicQuantizeLinear")
-            found = matmul_weight(x, weights, constant(self.inputs[4]), self.inputs[7])
+            found = make_weight(weights, constant(self.inputs[4]), self.inputs[7], axis=-1)
             if quantizer is None or (self.inputs[3], self.inputs[6]) != tuple(quantizer.outputs[1:]):
-                return "its input does not come from a DynamicQuantizeLinear"
-            if isinstance(found, Refusal):
-                return found.reason
+                return NOT_DYNAMIC
+            if isinstance(found, Reason):
+                return found
             weight = found
-        elif x.dtype != FLOAT or constant(weights) is None:
-            return "it is not float32 with constant weights"
+        elif x.dtype != FLOAT or not is_constant(weights):
+            return Reason("it is not float32 with constant weights", Remedy.EXPORT_FLOAT32)
         if reason := self.check_padding(mask, x):
             return reason
 
         if weight is not None:
-            x, weights = (
-                self.build.op("DequantizeLinear", x, self.inputs[3], self.inputs[6]),
-                dequantized_weight(self.build, weight, -1),
-            )
-        matmul = self.build.node("MatMul", x, weights)
+            x = self.speller.temporary.op("DequantizeLinear", x, self.inputs[3], self.inputs[6])
+            weights = self.speller.dequantized(weight, -1)
+        matmul = (self.speller.temporary if quantized else self.build).node("MatMul", x, weights)
         matmul.name = f"{node.name or matmul.name}/qkv"
         projected = matmul.outputs[0] if bias is None else self.build.op("Add", matmul.outputs[0], bias)
         ends = np.cumsum([0, *widths])
@@ -127,10 +108,9 @@ class _Expansion:
                     self.build.op("Concat", self.build.unsqueeze(k, 0), self.build.unsqueeze(v, 0), axis=0),
                 )
             )
-        self.finish_contrib(q, k, v, mask, extra, widths[0] // self.heads)
-        return None
+        return self.finish_contrib(q, k, v, mask, extra, widths[0] // self.heads)
 
-    def separate(self) -> str | None:
+    def separate(self) -> Spelling:
         query, key, value, bias, mask, extra, past_key, past_value, *rest = self.inputs
         sizes = [_head_size(x, self.heads) for x in (query, key, value)]
         if (
@@ -141,16 +121,18 @@ class _Expansion:
             or rank_of(query) != 3
             or rank_of(key) != rank_of(value)
         ):
-            return "its q, k and v are packed together, are not float32, or have unknown shapes"
+            return Reason(
+                "its q, k and v are packed together, are not float32, or have unknown shapes", Remedy.EXPORT_UNFUSED
+            )
         offsets, ends = constant(bias), np.cumsum([self.heads * (size or 0) for size in sizes])
         if any(rest) or any(map(is_used, self.node.outputs[3:])) or (past_key is None) != (past_value is None):
-            return "it shares its cache's buffer or gives out its scores"
+            return Reason("it shares its cache's buffer or gives out its scores", Remedy.NONE)
         if bias is not None and (offsets is None or offsets.shape != (ends[-1],)):
-            return "its bias is not constant"
+            return Reason("its bias is not constant", Remedy.STORE_CONSTANTS)
         if rank_of(key) == 4 and (past_key is not None or any(map(is_used, self.node.outputs[1:]))):
-            return "it has a cache as well as keys that are already split into heads"
+            return Reason("it has a cache as well as keys that are already split into heads", Remedy.EXPORT_UNFUSED)
         if attribute(self.node, "unidirectional", 0) and (dims_of(query) or ())[1] != (dims_of(key) or ())[-2]:
-            return "it is causal, and its queries and keys may differ in number"
+            return Reason("it is causal, and its queries and keys may differ in number", Remedy.NONE)
         if reason := self.check_padding(mask, query):
             return reason
         parts = [None] * 3 if offsets is None else np.split(offsets, ends[:2])
@@ -159,21 +141,20 @@ class _Expansion:
             self.by_head(x if part is None or rank_of(x) == 4 else self.build.op("Add", x, part), self.heads)
             for x, part in zip((query, key, value), parts, strict=True)
         )
-        self.finish_contrib(q, *self.cached(k, v, past_key, past_value), mask, extra, sizes[0] or 1)
-        return None
+        return self.finish_contrib(q, *self.cached(k, v, past_key, past_value), mask, extra, sizes[0] or 1)
 
-    def standard(self) -> str | None:
+    def standard(self) -> Spelling:
         node = self.node
         query, key, value, mask, past_key, past_value, *rest = self.inputs
         counts = [attribute(node, name, 0) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
         sizes = [_head_size(x, count) for x, count in zip((query, key, value), counts, strict=True)]
         if query is None or key is None or value is None or None in sizes:
-            return "its q, k and v are not float32, or have unknown shapes"
+            return Reason("its q, k and v are not float32, or have unknown shapes", Remedy.EXPORT_FLOAT32)
         heads: list[Dim] = [
             (dims_of(x) or ())[1] if rank_of(x) == 4 else n for x, n in zip((query, key, value), counts, strict=True)
         ]
         if not isinstance(heads[0], int) or not isinstance(heads[1], int) or heads[1] < 1 or heads[0] % heads[1]:
-            return "its numbers of heads are not known"
+            return Reason("its numbers of heads are not known", Remedy.DECLARE_SHAPES)
         known = {
             "is_causal",
             "kv_num_heads",
@@ -189,14 +170,14 @@ class _Expansion:
             or attribute(node, "softcap", 0)
             or node.attributes.keys() - known
         ):
-            return "it caps or gives out its scores, or has a window or lengths for its keys"
+            return Reason("it caps or gives out its scores, or has a window or lengths for its keys", Remedy.NONE)
         causal = attribute(node, "is_causal", 0)
         if causal and past_key is not None and (dims_of(query) or ())[-2] != (dims_of(key) or ())[-2]:
-            return "it is causal, and its queries and keys may differ in number"
+            return Reason("it is causal, and its queries and keys may differ in number", Remedy.NONE)
         if mask is not None and (
             mask.dtype not in {FLOAT, ir.DataType.BOOL} or not self.covers_keys(mask, key, past_key)
         ):
-            return "its mask may be shorter than its keys"
+            return Reason("its mask may be shorter than its keys", Remedy.NONE)
         q, k, v = (self.by_head(x, count) for x, count in zip((query, key, value), counts, strict=True))
         self.scores = Scores(
             attribute(node, "scale", 1 / math.sqrt(sizes[0] or 1)),
@@ -207,10 +188,8 @@ class _Expansion:
             self.scores.biases.append(mask)
         else:
             self.scores.mask = mask
-        self.finish(
-            q, *self.cached(k, v, past_key, past_value), group=heads[0] // heads[1], flattens=rank_of(query) == 3
-        )
-        return None
+        k, v = self.cached(k, v, past_key, past_value)
+        return self.finish(q, k, v, group=heads[0] // heads[1], flattens=rank_of(query) == 3)
 
     @staticmethod
     def covers_keys(mask: ir.Value, key: ir.Value, past: ir.Value | None) -> bool:
@@ -239,18 +218,18 @@ class _Expansion:
         return k, v
 
     @staticmethod
-    def check_padding(mask: ir.Value | None, x: ir.Value) -> str | None:
+    def check_padding(mask: ir.Value | None, x: ir.Value) -> Reason | None:
         dims = dims_of(mask) or ()
         has_lengths = len(dims) == 1 and (producer(mask, *_LENGTH_MAKERS) or dims[0] == (dims_of(x) or ())[0])
         return (
             None
             if mask is None or has_lengths or len(dims) in {2, 3}
-            else "its padding mask has a form that Octavo does not read"
+            else Reason("its padding mask has a form that Octavo does not read", Remedy.EXPORT_UNFUSED)
         )
 
     def finish_contrib(
         self, q: ir.Value, k: ir.Value, v: ir.Value, mask: ir.Value | None, extra: ir.Value | None, size: int
-    ) -> None:
+    ) -> Spelling:
         build, node = self.build, self.node
         self.scores = Scores(
             attribute(node, "scale", 0.0) or 1 / math.sqrt(size), causal=2 * bool(attribute(node, "unidirectional", 0))
@@ -271,9 +250,9 @@ class _Expansion:
             )
         if extra is not None:
             self.scores.biases.append(extra)
-        self.finish(q, k, v, group=1, flattens=True)
+        return self.finish(q, k, v, group=1, flattens=True)
 
-    def finish(self, q: ir.Value, k: ir.Value, v: ir.Value, group: int, flattens: bool) -> None:
+    def finish(self, q: ir.Value, k: ir.Value, v: ir.Value, group: int, flattens: bool) -> Spelling:
         given = [View(x, (0, 1, 2, 3)) for x in (q, k, v)]
         views = earliest_views(*given) or given
         views[1] = replace(views[1], group=views[1].group * group)
@@ -281,10 +260,24 @@ class _Expansion:
         width = (dims_of(v) or (Symbol(),))[-1]
         dims = (batch, tokens, heads, width) if flattens else (batch, heads, tokens, width)
         fused = emit_attention(self.build, views, self.scores, (FLOAT, dims), rank=4, tokens_first=flattens)
-        fused.name, result = self.node.name or fused.name, fused.outputs[0]
+        result = self.speller.named(fused)
         if flattens:
             merged = product([heads, width])
             result = self.build.reshape(result, 0, 0, merged if isinstance(merged, int) else -1)
-        for old, new in *self.presents, (self.node.outputs[0], result):
-            self.editor.replace(old, new)
-        self.editor.prune(q, k, v)
+        # Their Transposes are not read, unless a cache gives them out.
+        self.speller.editor.prune(*{q, k, v} - {new for _, new in self.presents})
+        return dict([*self.presents, (self.node.outputs[0], result)])
+
+
+def _spell(speller: Speller) -> Spelling:
+    if speller.editor.opset < 11:  # Its masks are made with Range.
+        return Reason("the model's opset is older than 11", Remedy.EXPORT_NEWER_OPSET)
+    node, attention = speller.node, _Attention(speller)
+    if not node.domain:
+        return attention.standard()
+    return attention.separate() if node.op_type == "MultiHeadAttention" else attention.packed()
+
+
+EXPANSIONS = dict.fromkeys(
+    ("Attention", *(f"{MICROSOFT}.{name}" for name in ("Attention", "MultiHeadAttention", "QAttention"))), _spell
+)

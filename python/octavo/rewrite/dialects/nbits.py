@@ -3,10 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
-from octavo.format.block_packing import STEPS
 from octavo.format.packing import Array
-from octavo.graph.editor import Editor
-from octavo.graph.queries import FLOAT, MICROSOFT, attribute, constant, kind, operand
+from octavo.graph.queries import FLOAT, FLOAT16, MICROSOFT, attribute, attributes_of, constant, operand, source
+from octavo.graph.reasons import Reason, Remedy
+from octavo.rewrite.dialects.spelling import Speller, Spelling
+from octavo.rewrite.match.weights import Weight, made_once
 
 
 def _unpacked(packed: Array, bits: int, rows: int, count: int) -> Array | None:
@@ -17,43 +18,42 @@ def _unpacked(packed: Array, bits: int, rows: int, count: int) -> Array | None:
     return (packed if bits == 8 else np.stack([packed & 15, packed >> 4], -1).reshape(rows, -1))[:, :count]
 
 
-def expand_nbits(editor: Editor, node: ir.Node) -> bool:
-    if kind(node) != f"{MICROSOFT}.MatMulNBits":
-        return False
-    x, codes_value, scale_value, zero_value, order, bias = (operand(node, i) for i in range(6))
-    depth, columns, block, bits = (
-        attribute(node, name, default) for name, default in (("K", 0), ("N", 0), ("block_size", 0), ("bits", 4))
-    )
+def _read_weight(node: ir.Node) -> Weight | Reason:
+    codes_value, scale_value, zero_value, order = (operand(node, i) for i in range(1, 5))
+    depth, columns, block = (attribute(node, name, 0) for name in ("K", "N", "block_size"))
     packed, scale, given_zero = constant(codes_value), constant(scale_value), constant(zero_value)
-    if x is None or x.dtype is None or x.dtype not in {FLOAT, ir.DataType.FLOAT16} or packed is None or scale is None:
-        return editor.refuse(node, "it is neither float32 nor float16, or its weight is not constant")
-    if bits not in {4, 8} or order is not None or min(depth, columns, block) < 1 or block % min(STEPS):
-        return editor.refuse(node, f"it has {bits} bits, blocks of {block}, or reordered groups")
-    if node.attributes.keys() - {"K", "N", "accuracy_level", "bits", "block_size"}:
-        return editor.refuse(node, "it has an attribute that Octavo does not know")
+    if packed is None or scale is None or (zero_value is not None and given_zero is None):
+        return Reason("its weight, scales or zero points are not constant", Remedy.STORE_CONSTANTS)
+    bits = attribute(node, "bits", 4)
+    if bits not in {4, 8} or order is not None or min(depth, columns, block) < 1:
+        return Reason(f"it has {bits} bits, blocks of {block}, or reordered groups", Remedy.REQUANTIZE_BLOCKS)
     blocks = -(-depth // block)
     codes = _unpacked(packed, bits, columns, depth)
-    if codes is None or scale.size != columns * blocks or not np.isfinite(scale).all():
-        return editor.refuse(node, "its weight does not fit its attributes, or has a scale that is not finite")
-    zero: Array | None = np.full((columns, blocks), 2 ** (bits - 1), np.uint8) if zero_value is None else None
+    if codes is None or scale.size != columns * blocks:
+        return Reason("its weight does not fit its attributes", Remedy.FIX_MODEL)
+    zero: Array | None = np.full((columns, blocks), 2 ** (bits - 1), np.uint8) if given_zero is None else None
     if given_zero is not None and given_zero.dtype.kind == "f" and given_zero.size == scale.size:
         whole = np.array_equal(given_zero, np.rint(given_zero).clip(0, 2**bits - 1))
         zero = given_zero.reshape(columns, blocks).astype(np.uint8) if whole else None
     elif given_zero is not None:
         zero = _unpacked(given_zero, bits, columns, blocks)
     if zero is None:
-        return editor.refuse(node, "its zero points are not constant whole numbers")
+        return Reason("its zero points are not whole numbers", Remedy.REQUANTIZE_BLOCKS)
+    return Weight(codes.T, scale.reshape(columns, blocks).T.astype(np.float32), zero.T, bits, block)
 
-    build, dtype = editor.before(node), (ir.DataType.UINT4 if bits == 4 else ir.DataType.UINT8).numpy()
-    weight = build.op(
-        "DequantizeLinear",
-        codes.T.view(dtype),
-        scale.reshape(columns, blocks).T.astype(x.dtype.numpy()),
-        zero.T.view(dtype),
-        axis=0,
-        block_size=block,
-    )
-    product = build.node("MatMul", x, weight)
-    product.name = node.name or product.name
-    editor.replace(node.outputs[0], product.outputs[0] if bias is None else build.op("Add", product.outputs[0], bias))
-    return True
+
+def _spell(speller: Speller) -> Spelling:
+    node, build = speller.node, speller.build
+    x, bias = source(node), operand(node, 5)
+    dtype = x.dtype or source(node, 2).dtype
+    if dtype not in {FLOAT, FLOAT16}:
+        return Reason("it computes in neither float32 nor float16", Remedy.EXPORT_FLOAT32)
+    key = (*node.inputs[2:5], *sorted(attributes_of(node).items()))
+    weight = made_once(source(node, 1), key, lambda: _read_weight(node))
+    if isinstance(weight, Reason):
+        return weight
+    product = speller.named(speller.temporary.node("MatMul", x, speller.dequantized(weight, 0, dtype)))
+    return {node.outputs[0]: product if bias is None else build.op("Add", product, bias)}
+
+
+EXPANSIONS = {f"{MICROSOFT}.MatMulNBits": _spell}

@@ -3,42 +3,56 @@
 import onnx_ir as ir
 
 from octavo.graph.editor import Editor, like
-from octavo.graph.queries import FLOAT, attribute, is_constant, kind, producer, source
+from octavo.graph.queries import (
+    FLOAT,
+    FLOAT16,
+    follows_from_constants,
+    is_constant,
+    kind,
+    present,
+    source,
+)
+from octavo.graph.reasons import Reason
 from octavo.rewrite.drafts import is_new
-from octavo.rewrite.match.quantized import CODES, Grid, Refusal, grid_of
+from octavo.rewrite.emit.quantizers import hide_dequantizer, quantizer_inputs
+from octavo.rewrite.match.quantized import Grid, grid_of
 
-_MOVERS = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+_MOVERS = {"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
+# onnxruntime removes these where it finds that they do nothing, and turns others of them into movers.
+_MAY_VANISH = {
+    *("Add", "Cast", "CastLike", "Clip", "Concat", "Div", "Dropout", "Expand", "Flatten", "Gather", "Identity", "Mul"),
+    *("Pad", "Relu", "Split", "Sub", "Where"),
+}
+_LONGEST_SEARCH = 64
 
 
-def shield(editor: Editor, value: ir.Value) -> bool:
-    node = producer(value, "DequantizeLinear")
-    if (
-        node is None
-        or source(node).dtype not in CODES
-        or {value.dtype, source(node, 1).dtype} != {FLOAT}
-        or attribute(node, "block_size", 0)
-    ):
-        return False
-    editor.substitute(
-        node, editor.before(node).ours("Dequantize", node.inputs, [like(value)], axis=attribute(node, "axis", 1))
-    )
+def _reaches_ours(value: ir.Value) -> bool:
+    """Whether onnxruntime might find only movers, and at least one, between one of our nodes and this value."""
+    has_moved = False
+    for _ in range(_LONGEST_SEARCH):
+        node = value.producer()
+        if node is None or is_new(node):
+            return node is not None and has_moved
+        if kind(node) == "If":  # One whose condition turns out to be constant is replaced by a branch.
+            return True
+        flowing = [x for x in present(node.inputs) if not follows_from_constants(x)]
+        if kind(node) not in _MOVERS and (kind(node) not in _MAY_VANISH or len(flowing) != 1):
+            return False
+        has_moved |= kind(node) in {*_MOVERS, "Flatten", "Gather", "Split"}
+        value = source(node) if kind(node) in _MOVERS else flowing[0]
     return True
 
 
 def guard_output_types(editor: Editor, node: ir.Node) -> bool:
-    """onnxruntime copies a QuantizeLinear back through nodes that only rearrange. Where that reaches one of ours, it
-    gives our output a new name and no type, and the session fails to open."""
-    if kind(node) != "QuantizeLinear" or (mover := producer(source(node), *_MOVERS)) is None:
-        return False
-    while earlier := producer(source(mover), *_MOVERS):
-        mover = earlier
-    if not is_new(source(mover).producer()):
+    """onnxruntime copies a QuantizeLinear back through nodes that only move elements. Where that reaches one of ours,
+    it gives our output a new name and no type, and the session fails to open."""
+    if kind(node) != "QuantizeLinear" or not _reaches_ours(x := source(node)):
         return False
     build, result = editor.before(node), node.outputs[0]
-    if isinstance(grid := grid_of(node), Grid):
-        editor.substitute(node, build.ours("Quantize", [source(node), *grid.operands(result.dtype)], [like(result)]))
-    else:
-        editor.set_input(node, 0, build.op("Sum", source(node)))
+    if isinstance(grid := grid_of(node), Grid) and x.dtype == FLOAT:
+        editor.substitute(node, build.ours("Quantize", quantizer_inputs(x, grid, result.dtype), [like(result)]))
+    elif x.dtype in {FLOAT, FLOAT16}:
+        editor.set_input(node, 0, build.op("Sum", x))  # It does nothing, and onnxruntime does not know that.
     return True
 
 
@@ -47,12 +61,16 @@ def guard_bad_scales(editor: Editor, node: ir.Node) -> bool:
     if kind(node) == "DequantizeLinear":
         grid = grid_of(node)
         return (
-            isinstance(grid, Refusal)
+            isinstance(grid, Reason)
             and grid.is_hazard
             and not is_constant(source(node))
-            and shield(editor, node.outputs[0])
+            and hide_dequantizer(editor, node.outputs[0])
         )
-    if kind(node) != "QuantizeLinear" or not isinstance(grid := grid_of(node), Refusal) or not grid.is_hazard:
+    if kind(node) != "QuantizeLinear" or not isinstance(grid := grid_of(node), Reason) or not grid.is_hazard:
         return False
     maker = source(node).producer()
-    return maker is not None and not maker.domain and any(shield(editor, x) for x in maker.inputs if x is not None)
+    return (
+        maker is not None
+        and not maker.domain
+        and any(hide_dequantizer(editor, x) for x in maker.inputs if x is not None)
+    )

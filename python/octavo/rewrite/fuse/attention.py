@@ -1,72 +1,30 @@
 """MatMul, scale, masks, Softmax and MatMul become Attention, which reads q, k and v from before their Transposes."""
 
 import math
-from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from octavo.graph.editor import Builder, Description, Editor, like
-from octavo.graph.queries import FLOAT, attribute, is_private, kind, opset, producer, scalar, sole_consumer, source
+from octavo.graph.editor import Editor, like
+from octavo.graph.queries import (
+    FLOAT,
+    attribute,
+    is_constant,
+    is_private,
+    kind,
+    opset,
+    producer,
+    scalar,
+    sole_consumer,
+    source,
+)
 from octavo.graph.shapes.dims import Dims, dims_of, is_on_last_axis, rank_of
+from octavo.rewrite.emit.attention import Scores, earliest_views, emit_attention
 from octavo.rewrite.match.causal_masks import triangle_of
-from octavo.rewrite.match.head_views import DEPTH, TOKEN, View, earliest_view, scalar_factor
+from octavo.rewrite.match.head_views import View, scalar_factor
+from octavo.rewrite.match.weights import read_weight
 
 _ABSORBS = -1e30  # A score added to this is lost in rounding, and its weight is 0 beside any ordinary score's.
-_MOST_STEPS = 8  # Between the first product and the Softmax.
-
-
-@dataclass
-class Scores:
-    """What happens to q k' before the softmax, in the operator's terms."""
-
-    scale: float = 1.0
-    biases: list[ir.Value] = field(default_factory=list)
-    mask: ir.Value | None = None
-    fill: float = -math.inf
-    fills_where_true: bool = False
-    fills_first: bool = False
-    causal: int = 0
-    zeroes_masked_rows: bool = False
-    zeroes_nan_rows: bool = False
-
-
-def emit_attention(
-    build: Builder, views: list[View], scores: Scores, result: Description, rank: int, tokens_first: bool
-) -> ir.Node:
-    q, k, v = views
-    bias = scores.biases[0] if scores.biases else None
-    for more in scores.biases[1:]:
-        bias = build.op("Add", bias, more)
-    filling = {"fill": scores.fill, "fills_where_true": scores.fills_where_true, "fills_first": scores.fills_first}
-    return build.ours(
-        "Attention",
-        [q.value, k.value, v.value, bias, scores.mask],
-        [result],
-        q_axes=q.recipe(),
-        k_axes=k.recipe(),
-        v_axes=v.recipe(),
-        rank=rank,
-        tokens_first=tokens_first,
-        group=k.group,
-        scale=scores.scale * q.factor * k.factor,
-        causal=scores.causal,
-        zeroes_masked_rows=scores.zeroes_masked_rows,
-        zeroes_nan_rows=scores.zeroes_nan_rows,
-        **(filling if scores.mask else {}),
-    )
-
-
-def earliest_views(q: View, k: View, v: View) -> list[View] | None:
-    for repeats in True, False:
-        found = (
-            earliest_view(q, {DEPTH}, True, False),
-            earliest_view(k, {DEPTH, TOKEN}, True, repeats),
-            earliest_view(v, {DEPTH, TOKEN}, False, repeats),
-        )
-        views = [view for view in found if view is not None]
-        if len(views) == 3 and views[1].group == views[2].group:
-            return views
-    return None
+_MOST_NODES_BETWEEN = 8  # The first product and the Softmax.
 
 
 def _path_to_product(value: ir.Value, budget: int) -> list[tuple[ir.Node, int]] | None:
@@ -179,7 +137,7 @@ class _Match:
 def fuse_attention(editor: Editor, node: ir.Node) -> bool:
     if kind(node) != "Softmax" or source(node).dtype != FLOAT or not is_on_last_axis(node, opset(node)):
         return False
-    path = _path_to_product(source(node), _MOST_STEPS)
+    path = _path_to_product(source(node), _MOST_NODES_BETWEEN)
     scores = None if path is None else _read_scores(path[1:])
     if path is None or scores is None:
         return False
@@ -187,6 +145,9 @@ def fuse_attention(editor: Editor, node: ir.Node) -> bool:
     match.take_nan_guard()
     second = sole_consumer(match.result, "MatMul")
     if second is None or second.inputs[0] is not match.result:
+        return False
+    # A product with a weight is a layer, such as a router's or a classifier's, and has a faster operator.
+    if any(is_constant(b) or read_weight(b) for b in (source(match.first, 1), source(second, 1))):
         return False
     match.take(second)
     views = match.find_views(second)

@@ -4,10 +4,10 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.format.packing import Array
-from octavo.graph.editor import Editor, like
+from octavo.graph.editor import Editor
 from octavo.graph.queries import FLOAT, attribute, kind, other_operand, producer, sole_consumer, source
 from octavo.graph.shapes.dims import Dims, dims_of
-from octavo.rewrite.drafts import Chain, with_chains
+from octavo.rewrite.drafts import Draft, with_drafts
 from octavo.rewrite.match.quantized import float_constant
 
 
@@ -51,8 +51,12 @@ def fuse_group_norm(editor: Editor, node: ir.Node) -> bool:
         gain, bias = (gain * row, bias * row) if kind(consumer) == "Mul" else (gain, bias + row)
         result = consumer.outputs[0]
     fused = editor.before(node).ours(
-        "GroupNorm", [x, gain, bias], [like(x)], groups=groups, epsilon=attribute(node, "epsilon", 1e-5)
+        "GroupNorm",
+        {"x": x, "gain": gain, "bias": bias},
+        [(FLOAT, dims_of(x))],
+        groups=groups,
+        epsilon=attribute(node, "epsilon", 1e-5),
     )
-    with_chains(fused, Chain()).name = node.name or fused.name
+    with_drafts(fused, Draft()).name = node.name or fused.name
     editor.replace(result, fused.outputs[0])
     return True

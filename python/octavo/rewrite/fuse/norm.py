@@ -19,6 +19,8 @@ from octavo.graph.queries import (
     is_private,
     is_used,
     kind,
+    named_input,
+    named_inputs,
     operand,
     other_operand,
     producer,
@@ -60,11 +62,11 @@ def _affine_row(value: ir.Value | None, x: ir.Value, axes: int) -> Array | None:
     )
 
 
-def emit_norm(build: Builder, norm: Norm) -> ir.Node:
+def _emit(build: Builder, norm: Norm) -> ir.Node:
     node = build.ours(
         "Norm",
-        [norm.x, None, norm.gain, norm.bias],
-        [like(norm.x)],
+        {"x": norm.x, "gain": norm.gain, "bias": norm.bias},
+        [(FLOAT, dims_of(norm.x))],
         axes=norm.axes,
         centered=norm.centered,
         unbiased=norm.unbiased,
@@ -76,9 +78,10 @@ def emit_norm(build: Builder, norm: Norm) -> ir.Node:
     return node
 
 
-def read_norm_operator(
-    node: ir.Node, x: ir.Value, gain: ir.Value | None, bias: ir.Value | None, centered: bool, epsilon: float
-) -> Norm | None:
+def _read_operator(node: ir.Node) -> Norm | None:
+    x, gain, bias = source(node), operand(node, 1), operand(node, 2)
+    if any(map(is_used, node.outputs[1:])) or node.outputs[0].dtype != FLOAT:
+        return None
     axis, rank = attribute(node, "axis", -1), rank_of(x)
     axes = -axis if axis < 0 else (rank or 0) - axis
     if x.dtype != FLOAT or not 1 <= axes <= (rank or 1):
@@ -86,22 +89,20 @@ def read_norm_operator(
     rows = [_affine_row(value, x, axes) for value in (gain, bias)]
     if any(value is not None and row is None for value, row in zip((gain, bias), rows, strict=True)):
         return None
-    return Norm(x, centered, attribute(node, "epsilon", epsilon), axes=axes, gain=rows[0], bias=rows[1])
+    centered = node.op_type == "LayerNormalization"
+    return Norm(x, centered, attribute(node, "epsilon", 1e-5), axes=axes, gain=rows[0], bias=rows[1])
 
 
 def fuse_norm(editor: Editor, node: ir.Node) -> bool:
     name = kind(node)
-    if name in {"LayerNormalization", "RMSNormalization"} and not any(map(is_used, node.outputs[1:])):
-        norm = read_norm_operator(
-            node, source(node), operand(node, 1), operand(node, 2), name == "LayerNormalization", 1e-5
-        )
-        found = None if norm is None or node.outputs[0].dtype != FLOAT else (norm, node)
+    if name in {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}:
+        found = (norm, node) if (norm := _read_operator(node)) else None
     else:
         found = _SpelledOut().match(node) if name in {"Sqrt", "Pow"} else None
     if found is None:
         return False
     norm, last = found
-    editor.substitute(last, emit_norm(editor.before(last), norm))
+    editor.substitute(last, _emit(editor.before(last), norm))
     return True
 
 
@@ -200,12 +201,13 @@ def extend_norm(editor: Editor, node: ir.Node) -> bool:
     """Takes in a gain and a bias that follow as nodes of their own."""
     changed = False
     while is_new(node, "Norm") and (consumer := sole_consumer(node.outputs[0], "Mul", "Add")):
-        result, slot = node.outputs[0], 2 if kind(consumer) == "Mul" else 3
+        result, slot = node.outputs[0], "gain" if kind(consumer) == "Mul" else "bias"
         row = _affine_row(other_operand(consumer, result), result, attribute(node, "axes"))
-        old = constant(node.inputs[slot])
-        if row is None or (slot == 2 and node.inputs[3] is not None) or (old is not None and old.shape != row.shape):
+        old = constant(named_input(node, slot))
+        scales_bias = slot == "gain" and named_input(node, "bias") is not None
+        if row is None or scales_bias or (old is not None and old.shape != row.shape):
             break
-        editor.set_input(node, slot, row if old is None else old * row if slot == 2 else old + row)
+        editor.set_input(node, slot, row if old is None else old * row if slot == "gain" else old + row)
         result.name = editor.fresh_name("value")
         editor.replace(consumer.outputs[0], result)
         changed = True
@@ -214,15 +216,16 @@ def extend_norm(editor: Editor, node: ir.Node) -> bool:
 
 def fuse_residual(editor: Editor, node: ir.Node) -> bool:
     """Takes in the Add before a Norm, if no product's epilogue has."""
-    add = producer(source(node), "Add") if is_new(node, "Norm") and node.inputs[1] is None else None
-    if add is None or add.graph is not node.graph:
+    add = producer(source(node), "Add") if is_new(node, "Norm") and not named_input(node, "residual") else None
+    if add is None or add.graph is not node.graph or add.outputs[0].dtype != FLOAT:
         return False
     a, b = (dims_of(value) for value in add.inputs)
     if a is None or b is None or len(a) != len(b) or any((x == 1) != (y == 1) for x, y in zip(a, b, strict=True)):
         return False  # The operator would have to copy the smaller one out to full size.
     results = [node.outputs[0]] if sole_consumer(add.outputs[0]) else [node.outputs[0], add.outputs[0]]
     attributes = attributes_of(node) | {"gives_sum": len(results) > 1}
-    fused = editor.before(add).ours("Norm", [*add.inputs, *node.inputs[2:]], [like(x) for x in results], **attributes)
+    inputs = named_inputs(node) | {"x": source(add), "residual": source(add, 1)}
+    fused = editor.before(add).ours("Norm", inputs, [like(x) for x in results], **attributes)
     fused.name = node.name
     for old, new in zip(results, fused.outputs, strict=True):
         editor.replace(old, new)

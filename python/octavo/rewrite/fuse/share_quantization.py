@@ -3,13 +3,13 @@
 import onnx_ir as ir
 
 from octavo.graph.editor import Description, Editor, like
-from octavo.graph.queries import FLOAT, UINT8, attribute, attributes_of, operand, source
+from octavo.graph.queries import FLOAT, UINT8, attribute, attributes_of, named_input, named_inputs, source
 from octavo.graph.shapes.dims import dims_of
 from octavo.rewrite.drafts import is_new
 
 
 def _quantizes_rows(node: ir.Node, x: ir.Value) -> bool:
-    return is_new(node, "Linear") and node.inputs[0] is x and operand(node, 1) is None
+    return is_new(node, "Linear") and named_input(node, "x") is x and not named_input(node, "x_scale")
 
 
 def share_quantization(editor: Editor, node: ir.Node) -> bool:
@@ -32,15 +32,15 @@ def share_quantization(editor: Editor, node: ir.Node) -> bool:
             "gives_floats": keeps_floats,
             "gives_codes": True,
         }
-        maker = editor.before(norm).ours("Norm", norm.inputs, [*map(like, kept), *outputs], **attributes)
+        maker = editor.before(norm).ours("Norm", named_inputs(norm), [*map(like, kept), *outputs], **attributes)
         maker.name = norm.name
     elif len(readers) > 1:
-        maker, kept = editor.before(node).ours("DynamicQuantize", [x], outputs, per_row=True), ()
+        maker, kept = editor.before(node).ours("DynamicQuantize", {"x": x}, outputs, per_row=True), ()
     else:
         return False
     for reader in readers:
-        for index, value in enumerate(maker.outputs[-3:]):
-            editor.set_input(reader, index, value)
+        for name, value in zip(("x", "x_scale", "x_zero"), maker.outputs[-3:], strict=True):
+            editor.set_input(reader, name, value)
     for old, new in zip(kept, maker.outputs, strict=False):
         editor.replace(old, new)
     return True

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from octavo.format.epilogue import MAX_CHAINS
+from octavo.format.operators import MAX_PROJECTIONS
 from octavo.graph.editor import Editor, like
-from octavo.graph.queries import attribute, attributes_of, integers, is_used, kind, operand
+from octavo.graph.queries import attribute, attributes_of, integers, is_used, kind, named_inputs, operand
+from octavo.graph.reasons import REASON
 from octavo.graph.shapes.dims import dims_of, rank_of
-from octavo.rewrite.drafts import PROJECTIONS, chains_of, is_new, with_chains
+from octavo.rewrite.drafts import PROJECTIONS, drafts_of, is_new, with_drafts
 from octavo.rewrite.fuse.epilogue import fuse_epilogue
 
 
@@ -33,28 +34,27 @@ def _pieces(node: ir.Node, rank: int, columns: int) -> list[tuple[ir.Value, slic
 def split_projection(editor: Editor, node: ir.Node) -> bool:
     if not is_new(node, *PROJECTIONS):
         return False
-    (chain,), result = chains_of(node), node.outputs[0]
-    if any(step.reads_operand for step in (*chain.steps, chain.store)) or result.is_graph_output():
+    (draft,), result = drafts_of(node), node.outputs[0]
+    if any(step.reads_operand for step in (*draft.steps, draft.store)) or result.is_graph_output():
         return False
     cuts = [
-        _pieces(use.node, rank_of(result) or 0, chain.columns) if use.node.graph is node.graph else None
+        _pieces(use.node, rank_of(result) or 0, draft.columns) if use.node.graph is node.graph else None
         for use in result.uses()
     ]
     pieces = [piece for cut in cuts for piece in cut or () if is_used(piece[0])]
-    computed = sum(len(range(chain.columns)[which]) for _, which in pieces)
-    if None in cuts or not 0 < len(pieces) <= MAX_CHAINS or computed > chain.columns:
+    computed = sum(len(range(draft.columns)[which]) for _, which in pieces)
+    if None in cuts or not 0 < len(pieces) <= MAX_PROJECTIONS or computed > draft.columns:
         return False
-    assert chain.weight is not None
+    assert draft.weight is not None
     parts = []
     for index, (value, which) in enumerate(pieces):
-        weight = chain.weight[:, which] if isinstance(chain.weight, np.ndarray) else chain.weight.columns(which)
+        weight = draft.weight[:, which] if isinstance(draft.weight, np.ndarray) else draft.weight.columns(which)
         own = replace(
-            chain, weight=weight, bias=None if chain.bias is None else chain.bias[which], steps=list(chain.steps)
+            draft, weight=weight, bias=None if draft.bias is None else draft.bias[which], steps=list(draft.steps)
         )
-        parts.append(
-            with_chains(editor.before(node).ours(node.op_type, node.inputs, [like(value)], **attributes_of(node)), own)
-        )
-        parts[-1].name = node.name if index == 0 else parts[-1].name
+        part = editor.before(node).ours(node.op_type, named_inputs(node), [like(value)], **attributes_of(node))
+        part.name, REASON[part] = node.name if index == 0 else part.name, REASON[node]
+        parts.append(with_drafts(part, own))
     for part, (value, _) in zip(parts, pieces, strict=True):
         editor.replace(value, part.outputs[0])
     for part in parts:

@@ -3,11 +3,13 @@
 import numpy as np
 import onnx_ir as ir
 
+from octavo.format.operators import SCHEMAS
 from octavo.format.packing import Array
 from octavo.graph.editor import Editor, Operand, like
 from octavo.graph.queries import (
     UINT8,
     attribute,
+    follows_from_constants,
     integers,
     is_constant,
     is_used,
@@ -19,13 +21,14 @@ from octavo.graph.queries import (
     source,
 )
 from octavo.graph.shapes.dims import dims_of, is_on_last_axis, rank_of
-from octavo.rewrite.drafts import Chain, with_chains
+from octavo.rewrite.drafts import Draft, with_drafts
+from octavo.rewrite.emit.quantizers import code_inputs
 from octavo.rewrite.fuse.epilogue import fuse_epilogue
 from octavo.rewrite.match.quantized import CODES, Codes, Grid, unsigned_codes, unsigned_grid
 from octavo.rewrite.match.tables import IDENTITY, find_tables
 
-_MOST_PARTS = 8  # Of a Concat, as in csrc/ops/quantize/move_codes.cpp.
-_FAR = 2**30
+_MOST_PARTS = len(SCHEMAS["Concat"].numbered("x"))
+_FAR = 2**30  # Beyond any axis.
 
 
 def lower_codes(editor: Editor, node: ir.Node) -> bool:
@@ -45,16 +48,15 @@ def lower_codes(editor: Editor, node: ir.Node) -> bool:
 
 def _lower_tables(editor: Editor, codes: ir.Value) -> bool:
     changed = False
-    while codes.dtype in CODES and not is_constant(codes) and (tables := find_tables(codes)):
+    while codes.dtype in CODES and not follows_from_constants(codes) and (tables := find_tables(codes)):
         result, entries = tables[0].result, tables[0].entries
         last = result.producer()
         assert last is not None and result.dtype is not None
         if result.dtype == codes.dtype and np.array_equal(entries, IDENTITY):
             editor.replace(result, codes)
         else:
-            editor.substitute(
-                last, editor.before(last).ours("Lookup", [codes, entries.view(result.dtype.numpy())], [like(result)])
-            )
+            inputs: dict[str, Operand] = {"x": codes, "table": entries.view(result.dtype.numpy())}
+            editor.substitute(last, editor.before(last).ours("Lookup", inputs, [like(result)]))
         changed = True
     return changed
 
@@ -63,11 +65,11 @@ def _lower_arithmetic(editor: Editor, node: ir.Node) -> bool:
     a, b = (unsigned_codes(value) for value in node.inputs)
     if a is None or b is None or (is_constant(a.value) and is_constant(b.value)):
         return False
-    scale, zero = b.grid.operands()
-    inputs = [a.value, *a.grid.operands(), b.value, np.negative(scale) if kind(node) == "Sub" else scale, zero]
-    combine = with_chains(
-        editor.before(node).ours("Combine", inputs, [like(node.outputs[0])], multiply=kind(node) == "Mul"), Chain()
-    )
+    build = editor.before(node)
+    inputs = code_inputs(build, a, "a") | code_inputs(build, b, "b")
+    if kind(node) == "Sub":
+        inputs["b_scale"] = np.float32(-b.grid.scale)
+    combine = with_drafts(build.ours("Combine", inputs, [like(node.outputs[0])], multiply=kind(node) == "Mul"), Draft())
     editor.substitute(node, combine)
     fuse_epilogue(editor, combine)
     return True
@@ -75,10 +77,11 @@ def _lower_arithmetic(editor: Editor, node: ir.Node) -> bool:
 
 def _lower_softmax(editor: Editor, node: ir.Node) -> bool:
     codes = unsigned_codes(source(node))
-    if codes is None or not is_on_last_axis(node, opset(node)):
+    if codes is None or follows_from_constants(codes.value) or not is_on_last_axis(node, opset(node)):
         return False
-    softmax = editor.before(node).ours("Softmax", [codes.value, codes.grid.operands()[0]], [like(node.outputs[0])])
-    editor.substitute(node, with_chains(softmax, Chain()))
+    inputs: dict[str, Operand] = {"x": codes.value, "x_scale": np.float32(codes.grid.scale)}
+    softmax = editor.before(node).ours("Softmax", inputs, [like(node.outputs[0])])
+    editor.substitute(node, with_drafts(softmax, Draft()))
     fuse_epilogue(editor, softmax)
     return True
 
@@ -106,7 +109,10 @@ def _lower_concat(editor: Editor, node: ir.Node) -> bool:
         pairs.append((known.value, _regrid(known.grid, grid)))
     while True:
         dims = dims_of(result) if len(pairs) <= _MOST_PARTS else None
-        joined = build.ours("Concat", [x for pair in pairs[:_MOST_PARTS] for x in pair], [(UINT8, dims)], axis=axis)
+        inputs: dict[str, Operand] = {}
+        for index, (value, table) in enumerate(pairs[:_MOST_PARTS]):
+            inputs |= {f"x{index}": value, f"table{index}": table}
+        joined = build.ours("Concat", inputs, [(UINT8, dims)], axis=axis)
         pairs = [(joined.outputs[0], None), *pairs[_MOST_PARTS:]]
         if len(pairs) == 1:
             break
@@ -146,6 +152,8 @@ def _lower_cut(editor: Editor, node: ir.Node) -> bool:
             continue
         table = next((t for t in find_tables(value) if t.takes_all and t.result.dtype == UINT8), None)
         entries = None if table is None or np.array_equal(table.entries, IDENTITY) else table.entries
-        cut = editor.before(node).ours("Slice", [x, entries], [like(value)], axis=axis, start=start, end=end)
+        cut = editor.before(node).ours(
+            "Slice", {"x": x, "table": entries}, [like(value)], axis=axis, start=start, end=end
+        )
         editor.replace(value if table is None else table.result, cut.outputs[0])
     return True

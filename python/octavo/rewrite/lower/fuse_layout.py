@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from octavo.graph.editor import Editor, like
-from octavo.graph.queries import attribute, attributes_of, kind, producer, sole_consumer, source
+from octavo.graph.queries import attribute, attributes_of, kind, named_inputs, producer, sole_consumer, source
 from octavo.graph.shapes.dims import rank_of
-from octavo.rewrite.drafts import chains_of, is_new, operands_of, with_chains
+from octavo.rewrite.drafts import drafts_of, is_new, operands_of, with_drafts
+from octavo.rewrite.emit.quantizers import quantizer_inputs
 from octavo.rewrite.lower.layout import to_first, to_last
 from octavo.rewrite.match.quantized import unsigned_codes, unsigned_grid
 
@@ -20,11 +21,11 @@ def _is_between_quantizers(node: ir.Node | None) -> bool:
     return any(kind(reader) in {"QuantizeLinear", "Relu", "Clip"} for reader in readers)
 
 
-def _ordered_inputs(node: ir.Node) -> Sequence[int]:
+def _ordered_inputs(node: ir.Node) -> Sequence[str]:
     """The inputs that have the result's order of axes, for a node of ours that works in any order."""
     if is_new(node, "Lookup", "Concat"):
-        return range(0, len(node.inputs), 2)
-    return (0, 3) if is_new(node, "Combine") and not (chains_of(node)[0].steps and operands_of(node)) else ()
+        return [name for name in named_inputs(node) if name.startswith("x")]
+    return ("a", "b") if is_new(node, "Combine") and not (drafts_of(node)[0].steps and operands_of(node)) else ()
 
 
 def cancel_transposes(editor: Editor, node: ir.Node) -> bool:
@@ -34,12 +35,12 @@ def cancel_transposes(editor: Editor, node: ir.Node) -> bool:
     ordered, back = _ordered_inputs(inner), list(attribute(node, "perm", ()))
     if not ordered or not back or sorted(back) != list(range(len(back))):
         return False
-    there, inputs = [back.index(axis) for axis in range(len(back))], list(inner.inputs)
-    for index in ordered:
-        first = producer(inputs[index], "Transpose")
+    there, inputs = [back.index(axis) for axis in range(len(back))], named_inputs(inner)
+    for name in ordered:
+        first = producer(inputs[name], "Transpose")
         if first is None or list(attribute(first, "perm", ())) != there:
             return False
-        inputs[index] = source(first)
+        inputs[name] = source(first)
     attributes = attributes_of(inner)
     if "axis" in attributes:
         if not -len(there) <= attributes["axis"] < len(there):
@@ -47,7 +48,7 @@ def cancel_transposes(editor: Editor, node: ir.Node) -> bool:
         attributes["axis"] = there[attributes["axis"]]
     direct = editor.before(node).ours(inner.op_type, inputs, [like(node.outputs[0])], **attributes)
     direct.name = inner.name
-    editor.replace(node.outputs[0], with_chains(direct, *chains_of(inner)).outputs[0])
+    editor.replace(node.outputs[0], with_drafts(direct, *drafts_of(inner)).outputs[0])
     return True
 
 
@@ -64,10 +65,8 @@ def fuse_layout(editor: Editor, node: ir.Node) -> bool:
         and sole_consumer(source(node))
         and not _is_between_quantizers(source(quantizer).producer())
     ):
-        editor.substitute(
-            node,
-            editor.before(node).ours("ChannelsLast", [source(quantizer), *grid.operands()], [like(node.outputs[0])]),
-        )
+        inputs = quantizer_inputs(source(quantizer), grid)
+        editor.substitute(node, editor.before(node).ours("ChannelsLast", inputs, [like(node.outputs[0])]))
         return True
     reader = sole_consumer(node.outputs[0], "DequantizeLinear")
     codes = None if reader is None else unsigned_codes(reader.outputs[0])
@@ -78,8 +77,6 @@ def fuse_layout(editor: Editor, node: ir.Node) -> bool:
         or any(map(_is_between_quantizers, reader.outputs[0].consumers()))
     ):
         return False
-    editor.substitute(
-        reader,
-        editor.before(reader).ours("ChannelsFirst", [source(node), *codes.grid.operands()], [like(reader.outputs[0])]),
-    )
+    inputs = quantizer_inputs(source(node), codes.grid)
+    editor.substitute(reader, editor.before(reader).ours("ChannelsFirst", inputs, [like(reader.outputs[0])]))
     return True

@@ -7,8 +7,21 @@ node that does not care about the order, until it meets the first Transpose of t
 import numpy as np
 import onnx_ir as ir
 
+from octavo.graph.annotations import Annotation
 from octavo.graph.editor import Builder, Editor, Operand
-from octavo.graph.queries import attribute, constant, integers, is_used, kind, operand, opset, producer, source
+from octavo.graph.queries import (
+    FLOAT,
+    MICROSOFT,
+    attribute,
+    constant,
+    integers,
+    is_used,
+    kind,
+    operand,
+    opset,
+    producer,
+    source,
+)
 from octavo.graph.shapes.dims import dims_of, rank_of
 from octavo.graph.shapes.evaluate import ELEMENTWISE
 from octavo.rewrite.match.quantized import DynamicCodes, float_constant, read_activation
@@ -29,7 +42,17 @@ _ORDERLESS = {
     "Sin",
     "Softsign",
     "Sum",
+    f"{MICROSOFT}.QuickGelu",
 }
+# onnxruntime transposes tensors of these types in every opset.
+_TRANSPOSABLE = {
+    ir.DataType[name]
+    for name in ("BOOL", "DOUBLE", "FLOAT", "FLOAT16", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32")
+}
+
+# This Transpose takes the channels of one of our operators' results back to the front.
+_RESTORES_ORDER = Annotation[ir.Node, bool]("restores order", False)
+_WITH_CHANNELS_LAST = Annotation[ir.Value, ir.Value | None]("with channels last", None)
 
 
 def to_last(rank: int) -> list[int]:
@@ -48,13 +71,13 @@ def has_channels_last(value: ir.Value | None) -> bool:
     """Whether one of our operators has made this value with its channels last."""
     node = producer(value, "Transpose", "DequantizeLinear")
     return node is not None and (
-        "restores order" in node.meta or (kind(node) != "Transpose" and has_channels_last(node.inputs[0]))
+        _RESTORES_ORDER[node] or (kind(node) != "Transpose" and has_channels_last(node.inputs[0]))
     )
 
 
 def channels_first(build: Builder, value: ir.Value, rank: int) -> ir.Value:
     node = build.node("Transpose", value, perm=to_first(rank))
-    node.meta["restores order"] = True
+    _RESTORES_ORDER[node] = True
     return node.outputs[0]
 
 
@@ -65,8 +88,8 @@ def channels_last(build: Builder, value: ir.Value, rank: int) -> ir.Value:
         return value
     if (node := producer(value, "Transpose")) and list(attribute(node, "perm", ())) == to_first(rank):
         return source(node)
-    known: ir.Value | None = value.meta.get(f"channels last in {rank}")
-    if known is not None and known.graph is build.anchor.graph:
+    known = _WITH_CHANNELS_LAST[value]
+    if known is not None and known.graph is build.anchor.graph and rank_of(known) == rank:
         return known
     missing = 0 if own is None else rank - own
     node = producer(value, "DequantizeLinear")
@@ -77,19 +100,14 @@ def channels_last(build: Builder, value: ir.Value, rank: int) -> ir.Value:
             "DynamicQuantizeLinear", channels_last(build, source(dynamic.quantizer), rank), outputs=3
         )
         moved = build.op("DequantizeLinear", *quantizer.outputs)
-    elif (
-        node is not None
-        and not attribute(node, "block_size", 0)
-        and (dtype := source(node).dtype)
-        and dtype.bitwidth >= 8
-    ):
+    elif node is not None and not attribute(node, "block_size", 0) and source(node).dtype in _TRANSPOSABLE:
         axis = (
             {"axis": _moved(attribute(node, "axis", 1) % (own or rank) + missing, rank)} if _is_per_axis(node) else {}
         )
         moved = build.copy(node, [channels_last(build, source(node), rank), *node.inputs[1:]], **axis).outputs[0]
     else:
         moved = build.op("Transpose", build.unsqueeze(value, *range(missing)) if missing else value, perm=to_last(rank))
-    value.meta[f"channels last in {rank}"] = moved
+    _WITH_CHANNELS_LAST[value] = moved
     return moved
 
 
@@ -123,14 +141,14 @@ def _reordered(node: ir.Node, rank: int) -> tuple[dict[int, Operand], dict[str, 
         and len(pads := integers(node, "pads", 1) or []) == 2 * rank
     ):
         return {1: np.array(pads).reshape(2, rank)[:, to_last(rank)].reshape(-1)}, {}
-    return ({}, {}) if name in _ORDERLESS - {"DequantizeLinear"} and opset(node) >= 7 else None
+    return ({}, {}) if name in _ORDERLESS - {"DequantizeLinear"} else None
 
 
 def _as_scale_and_shift(editor: Editor, node: ir.Node, rank: int) -> bool:
     """BatchNormalization, in the form that the convolution before it folds into its own scale and bias."""
     gain, bias, mean, variance = (float_constant(operand(node, i)) for i in range(1, 5))
     x = source(node)
-    if gain is None or bias is None or mean is None or variance is None or x.dtype != ir.DataType.FLOAT:
+    if gain is None or bias is None or mean is None or variance is None or x.dtype != FLOAT:
         return False
     if (
         any(map(is_used, node.outputs[1:]))
@@ -153,7 +171,7 @@ def keep_channels_last(editor: Editor, node: ir.Node) -> bool:
     name, build = kind(node), editor.before(node)
     images = [x for x in node.inputs[: 1 if name in _WITH_PARAMETERS else None] if x is not None]
     rank = next((rank_of(x) for x in images if has_channels_last(x)), None)
-    if rank is None or "restores order" in node.meta:
+    if rank is None or _RESTORES_ORDER[node]:
         return False
     if name == "Shape":
         axes = to_first(rank)[attribute(node, "start", 0) : attribute(node, "end")]
@@ -174,6 +192,8 @@ def keep_channels_last(editor: Editor, node: ir.Node) -> bool:
         return _as_scale_and_shift(editor, node, rank)
     changes = _reordered(node, rank)
     if changes is None or not all((own := rank_of(x)) is not None and own <= rank for x in images):
+        return False
+    if not all(value.dtype in _TRANSPOSABLE for value in (*images, *node.outputs)):
         return False
     inputs: dict[int, Operand] = dict(enumerate(node.inputs)) | changes[0]
     inputs |= {index: channels_last(build, x, rank) for index, x in enumerate(images)}

@@ -6,43 +6,38 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.format.epilogue import Step
-from octavo.format.packing import Array, Int8Matrix
-from octavo.graph.editor import Builder, Editor, Operand
-from octavo.graph.queries import FLOAT, UINT8, attribute, constant, is_constant, kind, operand, producer, source
+from octavo.format.operators import MAX_EXACT_DEPTH
+from octavo.format.packing import Array
+from octavo.graph.editor import Editor, Operand
+from octavo.graph.queries import (
+    FLOAT,
+    FLOAT16,
+    attribute,
+    constant,
+    follows_from_constants,
+    is_constant,
+    kind,
+    operand,
+    producer,
+    source,
+)
+from octavo.graph.reasons import REASON, Reason, Remedy, refuse
 from octavo.graph.shapes.dims import dims_of, rank_of
-from octavo.rewrite.drafts import Chain, with_chains
-from octavo.rewrite.match.quantized import Codes, DynamicCodes, Refusal, float_constant, read_activation
-from octavo.rewrite.match.weights import Weight, read_weight
+from octavo.rewrite.drafts import Draft, with_drafts
+from octavo.rewrite.emit.quantizers import code_inputs
+from octavo.rewrite.match.quantized import Codes, DynamicCodes, float_constant, read_activation
+from octavo.rewrite.match.weights import COULD_OVERFLOW, Weight, read_weight
 
-DEEPEST_EXACT_SUM = 2**31 // (255 * 255)
-
-
-def product_matrix(weight: Weight) -> Int8Matrix | Refusal:
-    if weight.codes.ndim < 2 or math.prod(weight.codes.shape[:-2]) != 1:
-        return Refusal("the weight is not one matrix")
-    return weight.matrix()
-
-
-def code_operands(build: Builder, codes: Codes | DynamicCodes) -> list[Operand]:
-    """The inputs x, x_scale and x_zero. A float x is quantized by the operator, row by row."""
-    if isinstance(codes, Codes):
-        return [codes.value, *codes.grid.operands(codes.value.dtype)]
-    quantizer = codes.quantizer
-    if not build.editor.strict:
-        return [source(quantizer), None, None]
-    if "whole tensor" not in quantizer.meta:
-        outputs = [(UINT8, dims_of(source(quantizer))), (FLOAT, ()), (UINT8, ())]
-        quantizer.meta["whole tensor"] = build.editor.before(quantizer).ours(
-            "DynamicQuantize", quantizer.inputs, outputs
-        )
-    return list(quantizer.meta["whole tensor"].outputs)
+_NOT_FLOAT = Reason("it computes in neither float32 nor float16", Remedy.EXPORT_FLOAT32)
+_MAY_BE_VECTORS = Reason("an input may have fewer than two axes", Remedy.DECLARE_SHAPES)
+STRICT_KEEPS_FLOATS = Reason("strict keeps the activations of a weight-only model in float", Remedy.DROP_STRICT)
 
 
 def lower_product(editor: Editor, node: ir.Node) -> bool:
     if kind(node) not in {"MatMul", "Gemm"}:
         return False
     lowered = _Product(editor, node).lower()
-    return editor.refuse(node, lowered.reason) if isinstance(lowered, Refusal) else True
+    return refuse(node, lowered) if isinstance(lowered, Reason) else True
 
 
 class _Product:
@@ -52,89 +47,95 @@ class _Product:
         self.transposed = bool(attribute(node, "transB", 0))
         self.alpha: float = attribute(node, "alpha", 1.0)
 
-    def lower(self) -> Refusal | None:
+    def lower(self) -> Reason | None:
         left, weight = read_activation(self.a), read_weight(self.b)
         right = weight or read_activation(self.b)
         if right is None and (left is None or is_constant(self.b)):
             return self.lower_floats()
         # Activations that the model itself quantizes more finely than 8 bits are not ours to coarsen.
-        if isinstance(weight, Weight) and (left is None or (weight.block and not isinstance(left, Refusal))):
-            refusal = self.lower_weight_only(weight)
+        if isinstance(weight, Weight) and (left is None or (weight.block and not isinstance(left, Reason))):
+            reason = self.lower_weight_only(weight)
         else:
-            refusal = self.lower_integers(left, weight, right)
-        if refusal is None or not refusal.is_hazard:
-            return refusal
+            reason = self.lower_integers(left, weight, right)
+        if reason is None or not reason.is_hazard:
+            return reason
         # As a node of ours it is safe from onnxruntime's fusion, and is computed in float, as written.
-        self.editor.refuse(self.node, refusal.reason)
+        refuse(self.node, reason)
         return self.lower_floats(always=True)
 
     def lower_integers(
-        self, left: Codes | DynamicCodes | Refusal | None, weight: Weight | Refusal | None, right: object
-    ) -> Refusal | None:
-        refusals = [side for side in (left, right) if isinstance(side, Refusal)]
-        if refusals:
-            return max(refusals, key=lambda refusal: refusal.is_hazard)
-        if self.result.dtype not in {FLOAT, ir.DataType.FLOAT16}:
-            return Refusal("it computes in neither float32 nor float16")
+        self, left: Codes | DynamicCodes | Reason | None, weight: Weight | Reason | None, right: object
+    ) -> Reason | None:
+        reasons = [side for side in (left, right) if isinstance(side, Reason)]
+        if reasons:
+            return max(reasons, key=lambda reason: reason.is_hazard)
+        if self.result.dtype not in {FLOAT, FLOAT16}:
+            return _NOT_FLOAT
         if not isinstance(left, Codes | DynamicCodes):
-            return Refusal("its first input is not quantized, and its second is no constant")
+            return Reason("its first input is not quantized, and its second is no constant", Remedy.NO_WEIGHT)
         if isinstance(weight, Weight) and math.prod(weight.codes.shape[:-2]) == 1 and weight.codes.ndim > 1:
-            matrix = product_matrix(weight.transposed() if self.transposed else weight)
-            if isinstance(matrix, Refusal):
+            matrix = (weight.transposed() if self.transposed else weight).matrix()
+            if isinstance(matrix, Reason):
                 return matrix
             if not self.keeps_rank():
-                return Refusal("the weight has more axes than the input")
-            x, *grid = code_operands(self.build, left)
-            self.emit("Linear", [self.oriented(x), *grid], Chain(matrix.scaled(self.alpha)))
+                return Reason("the weight has more axes than the input", Remedy.EXPORT_MATRIX)
+            inputs = code_inputs(self.build, left)
+            self.emit("Linear", inputs | {"x": self.oriented(inputs["x"])}, Draft(matrix.scaled(self.alpha)))
             return None
         right = read_activation(self.b)
         if not isinstance(left, Codes) or not isinstance(right, Codes):
-            return Refusal("its second input is not quantized on one constant grid", isinstance(right, Refusal))
+            remedy = Remedy.EXPORT_MATRIX if weight else Remedy.NO_WEIGHT
+            return Reason("its inputs are not both quantized on one constant grid", remedy, isinstance(right, Reason))
         depth = (dims_of(self.a) or (None,))[0 if attribute(self.node, "transA", 0) else -1]
-        if isinstance(depth, int) and depth > DEEPEST_EXACT_SUM:
-            return Refusal("a sum could overflow 32 bits", True)
+        if isinstance(depth, int) and depth > MAX_EXACT_DEPTH:
+            return COULD_OVERFLOW
         if not self.has_matrices():
-            return Refusal("an input may have fewer than two axes")
-        x, *grid = code_operands(self.build, left)
-        self.emit_matmul([self.oriented(x), *grid], code_operands(self.build, right))
+            return _MAY_BE_VECTORS
+        self.emit_matmul(code_inputs(self.build, left, "a") | code_inputs(self.build, right, "b"))
         return None
 
-    def lower_weight_only(self, weight: Weight) -> Refusal | None:
-        if self.result.dtype not in {FLOAT, ir.DataType.FLOAT16} or weight.codes.ndim != 2:
-            return Refusal("it computes in neither float32 nor float16, or its weight is not one matrix")
+    def lower_weight_only(self, weight: Weight) -> Reason | None:
+        if self.result.dtype not in {FLOAT, FLOAT16}:
+            return _NOT_FLOAT
+        if weight.codes.ndim != 2:
+            return Reason("the weight is not one matrix", Remedy.EXPORT_MATRIX)
         matrix = (weight.transposed() if self.transposed else weight).block_matrix()
-        if isinstance(matrix, Refusal):
+        if isinstance(matrix, Reason):
             return matrix
         if self.editor.strict:
-            self.editor.refuse(self.node, "strict keeps the activations of a weight-only model in float")
+            refuse(self.node, STRICT_KEEPS_FLOATS)
         x = self.oriented(self.build.cast(self.a, FLOAT))
         self.emit(
             "BlockLinear",
-            [x],
-            Chain(matrix.scaled(self.alpha)),
+            {"x": x},
+            Draft(matrix.scaled(self.alpha)),
             float_activations=self.editor.strict,
             **matrix.attributes(),
         )
         return None
 
-    def lower_floats(self, always: bool = False) -> Refusal | None:
+    def lower_floats(self, always: bool = False) -> Reason | None:
         if self.result.dtype != FLOAT:
-            return Refusal("it is not quantized, and is not float32")
-        weight = constant(self.b) if self.keeps_rank() else None
+            return Reason("it is not quantized, and is not float32", Remedy.EXPORT_FLOAT32)
+        weight = constant(self.b, keep=True) if self.keeps_rank() else None
         if weight is not None and weight.ndim > 1 and math.prod(weight.shape[:-2]) == 1:
             matrix = weight.reshape(weight.shape[-2:]).T if self.transposed else weight.reshape(weight.shape[-2:])
             self.emit(
                 "FloatLinear",
-                [self.oriented(self.a)],
-                Chain(matrix if self.alpha == 1 else matrix * np.float32(self.alpha)),
+                {"x": self.oriented(self.a)},
+                Draft(matrix if self.alpha == 1 else matrix * np.float32(self.alpha)),
             )
             return None
         if not self.has_matrices():
-            return Refusal("an input may have fewer than two axes")
+            return _MAY_BE_VECTORS
+        if not always and follows_from_constants(self.b):
+            return Reason("its weight is not quantized, and is not stored as one matrix", Remedy.EXPORT_MATRIX)
         if not always and not self.folds_batch():
-            return Refusal("it is a float product of two activations, which onnxruntime computes as fast")
-        self.editor.refuse(self.node, "it is a float product of two activations")
-        self.emit_matmul([self.oriented(self.a), None, None], [self.b, None, None])
+            return Reason(
+                "it is a float product of two activations, which onnxruntime computes as fast", Remedy.NO_WEIGHT
+            )
+        refuse(self.node, Reason("it is a float product of two activations", Remedy.NO_WEIGHT))
+        self.emit_matmul({"a": self.a, "b": self.b})
         return None
 
     def keeps_rank(self) -> bool:
@@ -145,25 +146,25 @@ class _Product:
         return kind(self.node) == "Gemm" or min(rank_of(self.a) or 0, rank_of(self.b) or 0) >= 2
 
     def folds_batch(self) -> bool:
-        return all(size == 1 for size in (dims_of(self.b) or ())[:-2]) and not is_constant(self.a)
+        return all(size == 1 for size in (dims_of(self.b) or ())[:-2]) and not follows_from_constants(self.a)
 
     def oriented(self, x: Operand) -> Operand:
         return self.build.op("Transpose", x, perm=[1, 0]) if attribute(self.node, "transA", 0) else x
 
-    def emit_matmul(self, left: list[Operand], right: list[Operand]) -> None:
-        transposed, b = self.transposed, right[0]
+    def emit_matmul(self, inputs: dict[str, Operand]) -> None:
+        transposed, b = self.transposed, inputs["b"]
         if isinstance(b, ir.Value) and (transpose := producer(b, "Transpose")) and len(b.uses()) == 1:
             axes = list(range(rank_of(b) or 0))
             if list(attribute(transpose, "perm", axes[::-1])) == [*axes[:-2], *axes[:-3:-1]]:
-                transposed, right = not transposed, [source(transpose), *right[1:]]
-        chain = Chain(steps=[] if self.alpha == 1 else [Step("affine", (self.alpha, 0))])
-        self.emit("MatMul", [*left, *right], chain, transpose_b=transposed)
+                transposed, b = not transposed, source(transpose)
+        draft = Draft(steps=[] if self.alpha == 1 else [Step("affine", (self.alpha, 0))])
+        self.emit("MatMul", inputs | {"a": self.oriented(inputs["a"]), "b": b}, draft, transpose_b=transposed)
 
-    def emit(self, op_type: str, inputs: list[Operand], chain: Chain, **attributes: int) -> None:
+    def emit(self, op_type: str, inputs: dict[str, Operand], draft: Draft, **attributes: int) -> None:
         build, node = self.build, self.node
-        product = with_chains(build.ours(op_type, inputs, [(FLOAT, dims_of(self.result))], **attributes), chain)
+        product = with_drafts(build.ours(op_type, inputs, [(FLOAT, dims_of(self.result))], **attributes), draft)
         product.name = node.name or product.name
-        product.meta["reason"] = node.meta.get("reason")
+        REASON[product] = REASON[node]
         result = build.cast(product.outputs[0], self.result.dtype)
         # The epilogue pass takes these nodes back in.
         if (addend := operand(node, 2)) is not None and (beta := attribute(node, "beta", 1.0)) != 0:

@@ -6,6 +6,8 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
+from octavo.format.operators import choice_index
+from octavo.graph.annotations import STANDS_FOR
 from octavo.graph.editor import Editor, Operand
 from octavo.graph.queries import (
     FLOAT,
@@ -22,13 +24,12 @@ from octavo.graph.queries import (
 )
 from octavo.graph.shapes.dims import Symbol, dims_of, rank_of
 from octavo.graph.shapes.size_values import sizes_in
-from octavo.rewrite.drafts import Chain, with_chains
-from octavo.rewrite.lower.conv import read_window
+from octavo.rewrite.drafts import Draft, with_drafts
+from octavo.rewrite.emit.quantizers import code_inputs
 from octavo.rewrite.lower.layout import channels_first, channels_last, has_channels_last, to_last
-from octavo.rewrite.match.quantized import Refusal, unsigned_codes, unsigned_grid
+from octavo.rewrite.match.convolutions import read_window
+from octavo.rewrite.match.quantized import unsigned_codes, unsigned_grid
 
-_COORDINATES = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
-_ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 # From 1.27 on, onnxruntime rounds a coordinate this near to a half as a tie.
 _TIE_TOLERANCE = 1e-6 if tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 27) else 0.0
 
@@ -36,33 +37,33 @@ _TIE_TOLERANCE = 1e-6 if tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 
 Plan = tuple[str, dict[str, object], ir.Value | None]
 
 
-def _plan_pool(node: ir.Node, rank: int) -> Plan | Refusal:
+def _plan_pool(node: ir.Node, rank: int) -> Plan | None:
     window = read_window(node, tuple(attribute(node, "kernel_shape", ())))
     ceil_mode, automatic = attribute(node, "ceil_mode", 0), window.auto_pad != "NOTSET"
-    if fault := window.fault():
-        return Refusal(fault)
+    if window.fault():
+        return None
     if len(window.kernel) != rank - 2 or any(map(is_used, node.outputs[1:])):
-        return Refusal("it gives out indices, or its kernel does not fit its input")
+        return None
     if any(pad >= size for pad, size in zip(window.pads, window.kernel * 2, strict=True)) or (
         max(window.dilations) > 1 and (automatic or any(window.pads))
     ):
-        return Refusal("a window could lie wholly in its padding")
+        return None  # A window could lie wholly in its padding.
     if automatic and (
         ceil_mode or any(stride > size for stride, size in zip(window.strides, window.kernel, strict=True))
     ):
-        return Refusal("it has automatic padding, with ceil_mode or with gaps between its windows")
+        return None  # Its automatic padding could be negative.
     counts_pads = attribute(node, "count_include_pad", 0)
     attributes = window.attributes() | {"ceil_mode": ceil_mode, "count_include_pad": counts_pads}
-    if counts_pads and not ceil_mode and opset(node) < 19:  # onnxruntime's older kernel.
+    if counts_pads and not ceil_mode and (opset(node) < 19 or STANDS_FOR[node]):  # onnxruntime's older kernels.
         attributes["counts_overhang"] = True
     return node.op_type, attributes, None
 
 
-def _plan_global(node: ir.Node, rank: int) -> Plan | Refusal:
+def _plan_global(node: ir.Node, rank: int) -> Plan | None:
     if kind(node) == "ReduceMean" and sorted(axis % rank for axis in integers(node, "axes", 1) or ()) != list(
         range(2, rank)
     ):
-        return Refusal("it is a mean over other axes than the spatial ones")
+        return None
     return (
         "MaxPool" if kind(node) == "GlobalMaxPool" else "AveragePool",
         {"global": True, "kernel": [1] * (rank - 2)},
@@ -70,28 +71,25 @@ def _plan_global(node: ir.Node, rank: int) -> Plan | Refusal:
     )
 
 
-def _plan_resize(node: ir.Node, rank: int) -> Plan | Refusal:
+def _plan_resize(node: ir.Node, rank: int) -> Plan | None:
     mode, coordinates = (
         attribute(node, "mode", "nearest"),
         attribute(node, "coordinate_transformation_mode", "half_pixel"),
     )
-    rounding = attribute(node, "nearest_mode", _ROUNDINGS[0])
-    if (
-        opset(node) < 11
-        or mode not in {"nearest", "linear"}
-        or coordinates not in _COORDINATES
-        or rounding not in _ROUNDINGS
-    ):
-        return Refusal(f"Octavo does not resize in {mode} mode with {coordinates} coordinates at opset {opset(node)}")
+    rounding = attribute(node, "nearest_mode", "round_prefer_floor")
+    choices = {"coordinates": choice_index("coordinates", coordinates)}
+    choices |= {"rounding": choice_index("rounding", rounding)} if mode == "nearest" else {}
+    if opset(node) < 11 or mode not in {"nearest", "linear"} or None in choices.values():
+        return None
     if (
         attribute(node, "antialias", 0)
         or "axes" in node.attributes
         or attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch"
     ):
-        return Refusal("it has antialiasing, axes or an aspect ratio")
-    attributes: dict[str, object] = {"coordinates": _COORDINATES.index(coordinates), "copies_same_size": True}
+        return None
+    attributes: dict[str, object] = {**choices, "copies_same_size": True}
     if mode == "nearest":
-        attributes |= {"rounding": _ROUNDINGS.index(rounding), "tie_tolerance": _TIE_TOLERANCE}
+        attributes["tie_tolerance"] = _TIE_TOLERANCE
     scales, sizes = constant(operand(node, 2)), sizes_in(operand(node, 3))
     op_type = "ResizeNearest" if mode == "nearest" else "ResizeLinear"
     if sizes and len(sizes) == rank and sizes[:2] == (dims_of(source(node)) or ())[:2]:
@@ -103,11 +101,11 @@ def _plan_resize(node: ir.Node, rank: int) -> Plan | Refusal:
         or scales[:2].tolist() != [1, 1]
         or not (np.isfinite(scales) & (scales > 0)).all()
     ):
-        return Refusal("it may change the batch or the channels, or its scales are not constant")
+        return None  # It may change the batch or the channels, or its scales are not constant.
     return op_type, attributes | {"scales": [1.0, *scales[2:].tolist()][-2:]}, None
 
 
-_PLANNERS: dict[str, Callable[[ir.Node, int], Plan | Refusal]] = {
+_PLANNERS: dict[str, Callable[[ir.Node, int], Plan | None]] = {
     "AveragePool": _plan_pool,
     "GlobalAveragePool": _plan_global,
     "GlobalMaxPool": _plan_global,
@@ -128,8 +126,8 @@ def lower_resample(editor: Editor, node: ir.Node) -> bool:
     if not has_channels_last(x) and not (unsigned_codes(x) and (rank == 4 or "Pool" in node.op_type)):
         return False
     plan = _PLANNERS[kind(node)](node, rank)
-    if isinstance(plan, Refusal):
-        return editor.refuse(node, plan.reason)
+    if plan is None:
+        return False
     op_type, attributes, sizes = plan
     mixes = op_type in {"AveragePool", "ResizeLinear"}
     if mixes and x.dtype == UINT8:
@@ -141,14 +139,14 @@ def lower_resample(editor: Editor, node: ir.Node) -> bool:
     spatial = [1] * (rank - 2) if "global" in attributes else (dims_of(result) or [Symbol() for _ in before])[2:]
     dims = [(*before[:2], *spatial)[axis] for axis in to_last(rank)]
     image: ir.Value = codes.value if codes else moved
-    grid: list[Operand] = [*codes.grid.operands()] if codes else [None, None]
-    inputs = [image, *(grid if mixes else []), *([sizes] if sizes else [])]
+    inputs: dict[str, Operand] = code_inputs(build, codes) if codes and mixes else {"x": image}
+    inputs["sizes"] = sizes
     lowered = build.ours(op_type, inputs, [(FLOAT if mixes else image.dtype, dims)], **attributes)
     lowered.name, y = node.name or lowered.name, lowered.outputs[0]
     if mixes:
-        with_chains(lowered, Chain())
+        with_drafts(lowered, Draft())
     elif codes:
-        y = build.op("DequantizeLinear", y, *grid)
+        y = build.op("DequantizeLinear", y, *codes.grid.operands())
     if kind(node) == "ReduceMean" and not attribute(node, "keepdims", 1):
         editor.replace(result, _flattened(editor, node, y))
     else:

@@ -59,6 +59,9 @@ class Activation:
 def match_activation(x: ir.Value) -> Activation | None:
     """The activation that is all that reads `x`."""
     if (node := sole_consumer(x)) is not None:
+        if kind(node) == f"{MICROSOFT}.QuickGelu":
+            steps = _quick_gelu(attribute(node, "alpha", 1.702))
+            return None if steps is None else Activation(steps, node.outputs[0])
         step = _single_step(node) if node.inputs[0] is x else None
         return None if step is None else Activation([step], node.outputs[0])
     if x.is_graph_output():
@@ -168,6 +171,13 @@ def _flatten(polynomial: Polynomial) -> dict[tuple[int, str, int], float]:
     return numbers
 
 
+def _quick_gelu(slope: float) -> list[Step] | None:
+    """x * sigmoid(slope * x), as in CLIP, is silu(slope * x) / slope."""
+    if slope == 1:
+        return [Step("silu")]
+    return [Step("affine", (slope, 0)), Step("silu"), Step("affine", (1 / slope, 0))] if 0.1 < slope < 10 else None
+
+
 def _recognize(polynomial: Polynomial) -> list[Step] | None:
     found = _flatten(polynomial)
     for name, known in _KNOWN.items():
@@ -178,8 +188,6 @@ def _recognize(polynomial: Polynomial) -> list[Step] | None:
             and all(is_close(found[k], wanted[k]) for k in wanted)
         ):
             return [Step(name)]
-    # x * sigmoid(a x), CLIP's quick GELU, is silu(a x) / a.
     if len(polynomial) == 1 and found.keys() == _flatten(_KNOWN["silu"]).keys() and found[1, "Sigmoid", -1] == 1:
-        slope = found[1, "Sigmoid", 1]
-        return [Step("affine", (slope, 0)), Step("silu"), Step("affine", (1 / slope, 0))] if 0.1 < slope < 10 else None
+        return _quick_gelu(found[1, "Sigmoid", 1])
     return None

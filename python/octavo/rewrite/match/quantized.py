@@ -11,6 +11,7 @@ from octavo.format.epilogue import Step
 from octavo.format.packing import Array
 from octavo.graph.queries import (
     FLOAT,
+    FLOAT16,
     INT8,
     UINT8,
     constant,
@@ -21,18 +22,11 @@ from octavo.graph.queries import (
     producer,
     source,
 )
-from octavo.graph.shapes.dims import dims_of
+from octavo.graph.reasons import Reason, Remedy
+from octavo.graph.shapes.dims import fixed_dims
 from octavo.graph.shapes.evaluate import evaluate
 
 CODES = {UINT8, INT8}
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """Why something is not lowered. If `is_hazard`, onnxruntime's own fusion of it would give a wrong answer."""
-
-    reason: str
-    is_hazard: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,27 +72,28 @@ class DynamicCodes:
     quantizer: ir.Node
 
 
-def make_grid(scale_value: ir.Value | None, zero_value: ir.Value | None, dtype: ir.DataType | None) -> Grid | Refusal:
+def make_grid(scale_value: ir.Value | None, zero_value: ir.Value | None, dtype: ir.DataType | None) -> Grid | Reason:
     scale, zero = constant(scale_value), np.zeros(1) if zero_value is None else constant(zero_value)
     if dtype not in CODES:
-        return Refusal(f"the activation is {dtype.name.lower() if dtype else 'of unknown type'}, not 8-bit", True)
+        name = dtype.name.lower() if dtype else "of unknown type"
+        return Reason(f"the activation is {name}, not 8-bit", Remedy.REQUANTIZE, is_hazard=True)
     if scale is None or zero is None:
-        return Refusal("the activation's scale or zero point is not constant")
+        return Reason("the activation's scale or zero point is not constant", Remedy.STORE_CONSTANTS)
     if scale.size != 1 or zero.size != 1:
-        return Refusal("the activation has a scale for each channel", True)
-    # Steps are taken by multiplying with a reciprocal, so that must be an ordinary number too.
+        return Reason("the activation has a scale for each channel", Remedy.REQUANTIZE, is_hazard=True)
+    # The kernels multiply by the scale's reciprocal, so that must be an ordinary number too.
     if not 1e-30 < float(scale.item()) < 1e30:
-        return Refusal(f"the activation's scale is {float(scale.item()):g}", True)
+        return Reason(f"the activation's scale is {float(scale.item()):g}", Remedy.RECALIBRATE, is_hazard=True)
     return Grid(float(scale.item()), int(zero.item()) + 128 * (dtype == INT8))
 
 
-def grid_of(node: ir.Node) -> Grid | Refusal:
+def grid_of(node: ir.Node) -> Grid | Reason:
     """Of a QuantizeLinear or a DequantizeLinear."""
     codes = node.outputs[0] if kind(node) == "QuantizeLinear" else source(node)
     return make_grid(node.inputs[1], operand(node, 2), codes.dtype)
 
 
-def read_activation(value: ir.Value) -> Codes | DynamicCodes | Refusal | None:
+def read_activation(value: ir.Value) -> Codes | DynamicCodes | Reason | None:
     """None for a plain float."""
     dequantizer = producer(value, "DequantizeLinear")
     if dequantizer is None:
@@ -126,13 +121,8 @@ def unsigned_grid(node: ir.Node | None) -> Grid | None:
 
 def float_constant(value: ir.Value | None, most_elements: int = 1 << 20) -> Array | None:
     """A float constant as float32, whether it is stored as one or is dequantized from one."""
-    dims = dims_of(value)
-    if value is None or value.dtype not in {FLOAT, ir.DataType.FLOAT16} or dims is None:
-        return None
-    if (
-        not all(isinstance(size, int) for size in dims)
-        or math.prod(s for s in dims if isinstance(s, int)) > most_elements
-    ):
+    dims = fixed_dims(value)
+    if value is None or value.dtype not in {FLOAT, FLOAT16} or dims is None or math.prod(dims) > most_elements:
         return None
     array = constant(value)
     dequantizer = producer(value, "DequantizeLinear")

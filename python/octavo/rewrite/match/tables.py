@@ -12,7 +12,7 @@ from octavo.graph.shapes.evaluate import ELEMENTWISE, evaluate
 from octavo.rewrite.match.quantized import CODES, float_constant
 
 IDENTITY = np.arange(256, dtype=np.uint8)
-_MOST_VALUES = 48  # A GELU with every step quantized has 27.
+_MOST_VALUES = 48  # A GELU with every node quantized has 27.
 
 
 @dataclass(frozen=True)

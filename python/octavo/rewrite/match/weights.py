@@ -1,26 +1,30 @@
 """Reads constants that stand for quantized weights, however they are dequantized."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
-from octavo.format.block_packing import STEPS, BlockMatrix
+from octavo.format.block_packing import MIN_ACTIVATION_BLOCK, BlockMatrix
 from octavo.format.packing import Array, Int8Matrix
+from octavo.graph.annotations import Annotation
 from octavo.graph.queries import INT8, UINT8, attribute, both_orders, constant, is_constant, operand, producer, source
-from octavo.graph.shapes.dims import dims_of
-from octavo.rewrite.match.quantized import Refusal
+from octavo.graph.reasons import Reason, Remedy
+from octavo.graph.shapes.dims import dims_of, fixed_dims
 
 _WIDTHS = {INT8: np.int8, UINT8: np.uint8, ir.DataType.INT4: np.int8, ir.DataType.UINT4: np.uint8}
-_ALONG_THE_SUM = Refusal(
-    "the weight's scales vary along the axis that is summed; quantize it for each output channel", True
-)
-_NOT_FINITE = Refusal("a weight scale is not finite", True)
+_ALONG_THE_SUM = Reason("the weight's scales vary along the axis that is summed", Remedy.REQUANTIZE, is_hazard=True)
+_NOT_FINITE = Reason("a weight scale is not finite", Remedy.RECALIBRATE, is_hazard=True)
+_NOT_CONSTANT = Reason("the weight, its scale or its zero point is not constant", Remedy.STORE_CONSTANTS)
+COULD_OVERFLOW = Reason("a sum could overflow 32 bits", Remedy.SPLIT_SUM, is_hazard=True)
+
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Weight:
     """Stands for (codes - zero) * scale. Those two broadcast against the codes, but for an axis that has blocks."""
 
@@ -30,59 +34,106 @@ class Weight:
     bits: int = 8
     block: int = 0
     block_axis: int = 0
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
-    def transposed(self, perm: list[int] | None = None) -> Self:
-        perm = list(range(self.codes.ndim)[::-1] if perm is None else perm)
-        codes, scale, zero = (array.transpose(perm) for array in (self.codes, self.scale, self.zero))
-        return replace(self, codes=codes, scale=scale, zero=zero, block_axis=perm.index(self.block_axis) if perm else 0)
+    def derive(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        """`function(self, *arguments)`, computed once for all the layers that share this weight."""
+        key = (function, *arguments)
+        if key not in self._derived:
+            self._derived[key] = function(self, *arguments)
+        result: T = self._derived[key]
+        return result
 
-    def _flat(self) -> list[Array]:
+    def transposed(self, perm: Sequence[int] | None = None) -> "Weight":
+        return self.derive(_transposed, tuple(range(self.codes.ndim)[::-1] if perm is None else perm))
+
+    def matrix(self) -> Int8Matrix | Reason:
         """The last axis becomes the columns, and the others the depth."""
-        return [x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (self.codes, self.scale, self.zero)]
+        return self.derive(_matrix)
 
-    def matrix(self) -> Int8Matrix | Refusal:
-        codes, scale, zero = self._flat()
-        if self.block or len(scale) != 1 or len(zero) != 1:
-            return _ALONG_THE_SUM
-        if not np.isfinite(scale).all():
-            return _NOT_FINITE
-        matrix = Int8Matrix.of(codes, scale, zero)
-        return Refusal("a sum could overflow 32 bits", True) if matrix.can_overflow() else matrix
-
-    def block_matrix(self) -> BlockMatrix | Refusal:
-        codes, scale, zero = self._flat()
-        if self.block and (self.block_axis != 0 or self.codes.ndim != 2 or self.block % min(STEPS)):
-            return Refusal(f"the weight's blocks do not run along the sum in multiples of {min(STEPS)}", True)
-        if not self.block and (len(scale) != 1 or len(zero) != 1):
-            return _ALONG_THE_SUM
-        return BlockMatrix.of(codes, scale, zero, self.bits, self.block) if np.isfinite(scale).all() else _NOT_FINITE
+    def block_matrix(self) -> BlockMatrix | Reason:
+        return self.derive(_block_matrix)
 
 
-def _codes_of(value: ir.Value | None) -> Array | Refusal:
-    array = constant(value)
+# The weight that a value stands for, once it has been read.
+WEIGHT = Annotation[ir.Value, Weight | Reason | None]("weight", None)
+# The weights that have been made of a constant's codes, by their scales and zero points.
+_MADE_OF = Annotation[ir.Value, dict[Hashable, Weight | Reason] | None]("weights made of it", None)
+
+
+def made_once(codes: ir.Value, key: Hashable, make: Callable[[], Weight | Reason]) -> Weight | Reason:
+    """For layers that each name the same codes, with parameters that `key` stands for."""
+    made = _MADE_OF[codes] = _MADE_OF[codes] or {}
+    if key not in made:
+        made[key] = make()
+    return made[key]
+
+
+def _transposed(weight: Weight, perm: tuple[int, ...]) -> Weight:
+    codes, scale, zero = (array.transpose(perm) for array in (weight.codes, weight.scale, weight.zero))
+    return replace(weight, codes=codes, scale=scale, zero=zero, block_axis=perm.index(weight.block_axis) if perm else 0)
+
+
+def _flat(weight: Weight) -> list[Array]:
+    return [x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (weight.codes, weight.scale, weight.zero)]
+
+
+def _matrix(weight: Weight) -> Int8Matrix | Reason:
+    codes, scale, zero = _flat(weight)
+    if weight.block or len(scale) != 1 or len(zero) != 1:
+        return _ALONG_THE_SUM
+    if not np.isfinite(scale).all():
+        return _NOT_FINITE
+    matrix = Int8Matrix.of(codes, scale, zero)
+    return COULD_OVERFLOW if matrix.can_overflow() else matrix
+
+
+def _block_matrix(weight: Weight) -> BlockMatrix | Reason:
+    codes, scale, zero = _flat(weight)
+    if weight.block and (weight.block_axis != 0 or weight.codes.ndim != 2 or weight.block % MIN_ACTIVATION_BLOCK):
+        text = f"the weight's blocks do not run along the sum in multiples of {MIN_ACTIVATION_BLOCK}"
+        return Reason(text, Remedy.REQUANTIZE_BLOCKS, is_hazard=True)
+    if not weight.block and (len(scale) != 1 or len(zero) != 1):
+        return _ALONG_THE_SUM
+    return BlockMatrix.of(codes, scale, zero, weight.bits, weight.block) if np.isfinite(scale).all() else _NOT_FINITE
+
+
+def _codes_of(value: ir.Value | None) -> Array | Reason:
+    array = constant(value, keep=True)
     if value is None or array is None:
-        return Refusal("the weight, its scale or its zero point is not constant")
+        return _NOT_CONSTANT
     if value.dtype is None or value.dtype not in _WIDTHS:
-        return Refusal(
-            f"the weight is {value.dtype.name.lower() if value.dtype else 'untyped'}, not of 4 or 8 bits", True
-        )
+        name = value.dtype.name.lower() if value.dtype else "untyped"
+        return Reason(f"the weight is {name}, not of 4 or 8 bits", Remedy.REQUANTIZE, is_hazard=True)
     return array.astype(_WIDTHS[value.dtype], copy=False)
 
 
 def make_weight(
-    codes_value: ir.Value | None, scale: Array | None, zero_value: ir.Value | None, axis: int, block: int = 0
-) -> Weight | Refusal:
+    codes: ir.Value | None, scale: Array | None, zero: ir.Value | None, axis: int, block: int = 0
+) -> Weight | Reason:
+    if codes is None or scale is None:
+        return _NOT_CONSTANT
+    key = (scale.shape, scale.dtype, scale.tobytes(), zero, axis, block)
+    return made_once(codes, key, lambda: _make_weight(codes, scale, zero, axis, block))
+
+
+def _make_weight(
+    codes_value: ir.Value, scale: Array, zero_value: ir.Value | None, axis: int, block: int
+) -> Weight | Reason:
     codes, zero = _codes_of(codes_value), np.zeros(1, np.int32) if zero_value is None else _codes_of(zero_value)
-    if isinstance(codes, Refusal) or isinstance(zero, Refusal) or scale is None:
-        return next((x for x in (codes, zero) if isinstance(x, Refusal)), Refusal("the weight's scale is not constant"))
-    assert codes_value is not None and codes_value.dtype is not None
+    if isinstance(codes, Reason):
+        return codes
+    if isinstance(zero, Reason):
+        return zero
+    assert codes_value.dtype is not None
     has_axis, parameters = -codes.ndim <= axis < codes.ndim, []
     for parameter in scale.astype(np.float32, copy=False), zero:
         shape = list(codes.shape) if block else [1] * codes.ndim
         if has_axis:
             shape[axis] = -(-codes.shape[axis] // max(block, 1))
         if parameter.size != 1 and (parameter.size != math.prod(shape) or (block and list(parameter.shape) != shape)):
-            return Refusal("the weight's scales are not one for the tensor, for each channel or for each block", True)
+            text = "the weight's scales are not one for the tensor, for each channel or for each block"
+            return Reason(text, Remedy.REQUANTIZE, is_hazard=True)
         parameters.append(parameter.reshape([1] * codes.ndim if parameter.size == 1 else shape))
     blocks = (block, axis % codes.ndim) if block > 0 and has_axis else (0, 0)
     return Weight(codes, parameters[0], parameters[1], codes_value.dtype.bitwidth, *blocks)
@@ -129,16 +180,22 @@ def _reshaped(weight: Weight, shape: tuple[int, ...]) -> Weight | None:
     return None
 
 
-def read_weight(value: ir.Value, depth: int = 4) -> Weight | Refusal | None:
+def read_weight(value: ir.Value, depth: int = 4) -> Weight | Reason | None:
     """None unless the value is a dequantized constant, which up to `depth` nodes may have rearranged."""
+    if WEIGHT[value] is None:
+        WEIGHT[value] = _read_weight(value, depth)
+    return WEIGHT[value]
+
+
+def _read_weight(value: ir.Value, depth: int) -> Weight | Reason | None:
     if node := producer(value, "Transpose", "Reshape"):
         weight = read_weight(source(node), depth - 1) if depth else None
         if not isinstance(weight, Weight):
             return weight
         if node.op_type == "Transpose":
             return weight.transposed(attribute(node, "perm"))
-        shape = tuple(size for size in dims_of(value) or () if isinstance(size, int))
-        return _reshaped(weight, shape) if shape == dims_of(value) and math.prod(shape) == weight.codes.size else None
+        shape = fixed_dims(value)
+        return weight.derive(_reshaped, shape) if shape is not None and math.prod(shape) == weight.codes.size else None
     if node := producer(value, "Mul"):
         return _read_arithmetic(node)
     node = producer(value, "DequantizeLinear")

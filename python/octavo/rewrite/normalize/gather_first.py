@@ -47,5 +47,5 @@ def gather_first(editor: Editor, node: ir.Node) -> bool:
         values = build.op("Sub", values, picked(weight.zero))
     values = build.reshape(build.op("Mul", values, picked(weight.scale)), *[0] * rank, width)
     editor.replace(node.outputs[0], build.cast(values, node.outputs[0].dtype))
-    editor.model.meta["improved"] = True
+    editor.has_gained = True
     return True

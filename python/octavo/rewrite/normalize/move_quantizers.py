@@ -7,7 +7,18 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.editor import Editor, Operand
-from octavo.graph.queries import attribute, is_constant, kind, operand, opset, producer, scalar, sole_consumer, source
+from octavo.graph.queries import (
+    attribute,
+    follows_from_constants,
+    is_constant,
+    kind,
+    operand,
+    opset,
+    producer,
+    scalar,
+    sole_consumer,
+    source,
+)
 from octavo.graph.shapes.dims import describe, dims_of
 from octavo.rewrite.match.quantized import Grid, unsigned_codes, unsigned_grid
 
@@ -22,15 +33,15 @@ def _pad_code(node: ir.Node, grid: Grid) -> np.uint8 | None:
     )
     if value is None or not np.isfinite(value) or opset(node) < 11:
         return None
-    steps = round(value / grid.scale)
-    exact = 0 <= steps + grid.zero <= 255 and np.float32(steps) * np.float32(grid.scale) == np.float32(value)
-    return np.uint8(steps + grid.zero) if exact else None
+    units = round(value / grid.scale)
+    exact = 0 <= units + grid.zero <= 255 and np.float32(units) * np.float32(grid.scale) == np.float32(value)
+    return np.uint8(units + grid.zero) if exact else None
 
 
 def quantize_earlier(editor: Editor, node: ir.Node) -> bool:
     changed, grid = False, unsigned_grid(node)
     while grid and (reshape := producer(source(node), *_RESHAPING)) and sole_consumer(source(node)):
-        if is_constant(source(reshape)):
+        if follows_from_constants(source(reshape)):
             break
         build = editor.before(node)
         earlier = build.node("QuantizeLinear", source(reshape), *grid.operands())
@@ -64,7 +75,7 @@ def move_quantizers(editor: Editor, node: ir.Node) -> bool:
     if is_constant(codes.value) and (name != "Gather" or is_constant(node.inputs[1])):
         return False
     if is_constant(codes.value):
-        editor.model.meta["improved"] = True
+        editor.has_gained = True
     build = editor.before(node)
     moved = build.copy(node, inputs)
     moved.name = node.name or moved.name

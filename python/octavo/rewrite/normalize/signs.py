@@ -7,8 +7,21 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.format.packing import Array
+from octavo.graph.annotations import Annotation
 from octavo.graph.editor import Editor
-from octavo.graph.queries import FLOAT, INT8, UINT8, constant, is_constant, kind, operand, present, producer, source
+from octavo.graph.queries import (
+    FLOAT,
+    INT8,
+    UINT8,
+    constant,
+    follows_from_constants,
+    is_constant,
+    kind,
+    operand,
+    present,
+    producer,
+    source,
+)
 from octavo.graph.shapes.dims import dims_of
 from octavo.rewrite.match.quantized import Grid, grid_of
 from octavo.rewrite.match.tables import IDENTITY
@@ -30,6 +43,7 @@ _CARRIERS = {
     "Transpose",
     "Unsqueeze",
 }
+_FLIPS_SIGN = Annotation[ir.Node, bool]("flips sign", False)
 
 
 def _moved_up(codes: Array) -> Array:
@@ -68,21 +82,21 @@ def _move_zero_point(editor: Editor, node: ir.Node) -> None:
 
 def _flip(editor: Editor, anchor: ir.Node, codes: ir.Value, dtype: ir.DataType) -> ir.Value:
     table = (IDENTITY ^ 0x80).view(dtype.numpy())
-    node = editor.before(anchor).ours("Lookup", [codes, table], [(dtype, dims_of(codes))])
-    node.meta["flips sign"] = True
+    node = editor.before(anchor).ours("Lookup", {"x": codes, "table": table}, [(dtype, dims_of(codes))])
+    _FLIPS_SIGN[node] = True
     return node.outputs[0]
 
 
 def _dequantize_unsigned(editor: Editor, node: ir.Node) -> bool:
     """Signed codes that come from outside, or that others need as they are, get an unsigned copy."""
     codes, grid = source(node), grid_of(node)
-    if codes.dtype != INT8 or is_constant(codes) or not isinstance(grid, Grid) or producer(codes, "Gather"):
+    if codes.dtype != INT8 or not isinstance(grid, Grid) or follows_from_constants(codes) or producer(codes, "Gather"):
         return False
     maker = codes.producer()
     editor.set_input(
         node,
         0,
-        source(maker) if maker is not None and "flips sign" in maker.meta else _flip(editor, node, codes, UINT8),
+        source(maker) if maker is not None and _FLIPS_SIGN[maker] else _flip(editor, node, codes, UINT8),
     )
     _move_zero_point(editor, node)
     return True
@@ -100,7 +114,7 @@ def _quantize_unsigned(editor: Editor, node: ir.Node) -> bool:
 def normalize_signs(editor: Editor, node: ir.Node) -> bool:
     if kind(node) == "DequantizeLinear":
         return _dequantize_unsigned(editor, node)
-    if kind(node) != "QuantizeLinear" or node.outputs[0].dtype != INT8 or is_constant(source(node)):
+    if kind(node) != "QuantizeLinear" or node.outputs[0].dtype != INT8:
         return False
     readers = _readers(node.outputs[0])
     if readers is None or not _has_constant_grid(node):

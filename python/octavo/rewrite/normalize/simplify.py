@@ -4,103 +4,107 @@ Constants are folded, repeated nodes merged and no-ops dropped. Reading a tensor
 would forbid fusing it away, so sizes are taken from tensors that stay in any case.
 """
 
-import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from octavo.format.packing import Array
+from octavo.graph.annotations import IS_FOLDABLE
+from octavo.graph.contrib import SEARCHES
 from octavo.graph.editor import Editor, Rule
 from octavo.graph.queries import (
     SMALL,
     attribute,
-    constant,
+    both_orders,
     is_constant,
     is_used,
     kind,
     operand,
-    opset,
-    present,
     producer,
     scalar,
     source,
     subgraphs,
+    walk,
 )
-from octavo.graph.shapes.dims import Symbol, dims_of
-from octavo.graph.shapes.evaluate import EVALUATORS, MOVERS, evaluate
-from octavo.graph.shapes.inference import describe_inputs, infer
-from octavo.graph.shapes.size_values import sizes_in
+from octavo.graph.reasons import Reason, Remedy
+from octavo.graph.shapes.dims import Symbol, dims_of, rank_of
+from octavo.graph.shapes.inference import RANDOM, describe_inputs, infer, make_opaque
+from octavo.graph.shapes.size_values import CONTENT, sizes_in
+from octavo.rewrite.normalize.fold import NUMPY_TYPES, Folder
 
-_RANDOM = {
-    "Bernoulli",
-    "Dropout",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
-_FOLDED_BYTES = 16384  # A constant may grow to this. Larger ones are small in the file for a reason.
-_PLAIN = {
-    ir.DataType[name]
-    for name in ("BOOL", "DOUBLE", "FLOAT", "FLOAT16", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16")
-}
+# The operators whose bodies are rewritten too. onnxruntime may treat other bodies in ways that lose our types.
+_WITH_KNOWN_BODIES = {"If", "Loop", "Scan", *SEARCHES}
+_IDLE_OPERANDS = {"Add": 0, "Div": 1, "Mul": 1, "Sub": 0}
 
 
-class Simplify(ir.passes.InPlacePass):
-    """`expansions` spell one node out as others. They run inside the sweep, so that types flow on past the node."""
-
-    def __init__(self, editor: Editor, expansions: Sequence[Rule]) -> None:
-        super().__init__()
-        self.editor, self.expansions = editor, expansions
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        return ir.passes.PassResult(model, self.sweep(model.graph))
-
-    def sweep(self, graph: ir.Graph) -> bool:
-        describe_inputs(graph, is_main=graph is self.editor.model.graph)
-        for value in graph.initializers.values():
-            if value.const_value is not None and value.type is None:
-                value.dtype = value.const_value.dtype
-        scope, changes = _Scope(self.editor, graph), []
-        for node in graph:
-            changes += [self.sweep(body) for body in subgraphs(node)]
-            if kind(node) == "Constant":
-                changes.append(self.lift_constant(node))
-                continue
-            infer(node)
-            if not any(map(is_used, node.outputs)):
-                self.editor.prune(*node.outputs)
-                changes.append(node.graph is None)
-            else:
-                changes.append(any(expand(self.editor, node) for expand in self.expansions) or scope.simplify(node))
-        return any(changes)
-
-    def lift_constant(self, node: ir.Node) -> bool:
-        if len(node.attributes) != 1 or len(node.outputs) != 1 or "sparse_value" in node.attributes:
-            return False
-        tensor = ir.convenience.get_const_tensor(node.outputs[0], propagate_shape_type=True)
-        if tensor is None or node.outputs[0].is_graph_output():
-            return False
-        self.editor.replace(node.outputs[0], self.editor.constant(tensor))
-        return True
+def simplify(editor: Editor, expand: Rule = lambda editor, node: False) -> None:
+    """`expand` may spell a node out as others. It runs inside the sweep, so that types flow on past the node."""
+    _Scope(editor, expand, Folder(editor.model), editor.model.graph).sweep()
 
 
 class _Scope:
     """What has been computed so far in one graph."""
 
-    def __init__(self, editor: Editor, graph: ir.Graph) -> None:
-        self.editor = editor
+    def __init__(self, editor: Editor, expand: Rule, folder: Folder, graph: ir.Graph) -> None:
+        self.editor, self.expand, self.folder, self.graph = editor, expand, folder, graph
         self.seen: dict[Hashable, ir.Node] = {}
+        self.folded: dict[Hashable, ir.Value] = {}
         self.origins: dict[Symbol, tuple[ir.Value, int]] = {}
+
+    def sweep(self) -> None:
+        editor, graph = self.editor, self.graph
+        describe_inputs(graph, is_main=graph is editor.model.graph)
         for value in graph.inputs:
             self.note_origin(value)
+        for value in graph.initializers.values():
+            if value.const_value is not None and value.type is None:
+                value.dtype = value.const_value.dtype
+        for node in graph:
+            for body in subgraphs(node):
+                self.enter(node, body)
+            if kind(node) == "Constant" and self.lift_constant(node):
+                continue
+            infer(node)
+            if not any(map(is_used, node.outputs)):
+                editor.prune(*node.outputs)
+            elif not self.expand(editor, node):
+                self.simplify(node)
+
+    def enter(self, node: ir.Node, body: ir.Graph) -> None:
+        if kind(node) in _WITH_KNOWN_BODIES:
+            _Scope(self.editor, self.expand, self.folder, body).sweep()
+            return
+        for inner in walk(body):
+            make_opaque(inner, Reason(f"it is in the body of a {node.op_type}", Remedy.NONE))
+
+    def lift_constant(self, node: ir.Node) -> bool:
+        if len(node.outputs) != 1 or node.outputs[0].is_graph_output() or len(node.attributes) != 1:
+            return False
+        if not node.attributes.keys() & {"value", "value_float", "value_floats", "value_int", "value_ints"}:
+            return False
+        tensor = ir.convenience.get_const_tensor(node.outputs[0])
+        if tensor is None or tensor.dtype == ir.DataType.STRING:
+            return False
+        self.editor.replace(node.outputs[0], self.editor.constant(tensor))
+        return True
+
+    def fold(self, node: ir.Node) -> ir.Value | None:
+        """Nodes that compute the same constant share it."""
+        key = _identity(node) if IS_FOLDABLE[node] else None
+        known = self.folded.get(key)
+        if known is not None and known.is_initializer():
+            return known
+        array = self.folder.fold(node)
+        value = None if array is None else self.editor.constant(array)
+        if key is not None and value is not None and array is not None and array.size > SMALL:
+            self.folded[key] = value
+        return value
 
     def simplify(self, node: ir.Node) -> bool:
         name, output = kind(node), node.outputs[0]
-        if node.domain or name == "?" or name in _RANDOM - {"Dropout"} or subgraphs(node):
+        if node.domain or name == "?" or name in RANDOM or subgraphs(node):
             return False
         if name in {"DynamicQuantizeLinear", "Gemm"} or (name == "MatMul" and is_constant(node.inputs[1])):
             self.note_origin(source(node))
@@ -108,11 +112,8 @@ class _Scope:
             self.note_origin(output)
         if any(value.is_graph_output() for value in node.outputs):
             return name == "Reshape" and self.fix_target(node)
-        if (folded := _fold(node)) is not None:
-            self.editor.replace(output, self.editor.constant(folded))
-            return True
-        if _is_no_op(node):
-            self.editor.replace(output, source(node))
+        if (same := self.fold(node) or _unchanged_input(node)) is not None:
+            self.editor.replace(output, same)
             return True
         if name == "Reshape" and self.unflatten_softmax(node):
             return True
@@ -179,11 +180,11 @@ class _Scope:
 
     def fix_type(self, node: ir.Node) -> bool:
         dtype = node.outputs[0].dtype
-        if dtype not in _PLAIN:
+        if dtype not in NUMPY_TYPES:
             return False
         cast = self.editor.before(node).cast(source(node), dtype)
-        folded = None if (maker := cast.producer()) is None else _fold(maker)
-        self.editor.replace(node.outputs[0], cast if folded is None else self.editor.constant(folded))
+        folded = None if (maker := cast.producer()) is None else self.fold(maker)
+        self.editor.replace(node.outputs[0], folded or cast)
         self.editor.prune(cast)
         return True
 
@@ -215,46 +216,27 @@ class _Scope:
 
 def _identity(node: ir.Node) -> Hashable:
     output = node.outputs[0]
-    if "content" in output.meta:
+    if CONTENT[output] is not None:
         return output.dtype, dims_of(output), sizes_in(output)
 
     def identify(value: ir.Value | None) -> Hashable:
         tensor = value.const_value if value is not None and is_constant(value) else None
-        small = tensor is not None and tensor.size <= SMALL and tensor.dtype in _PLAIN
+        small = tensor is not None and tensor.size <= SMALL and tensor.dtype in NUMPY_TYPES
         return (tensor.dtype, tensor.shape.numpy(), tensor.tobytes()) if tensor is not None and small else value
 
     attributes = sorted(ir.serde.serialize_attribute(item).SerializeToString() for item in node.attributes.values())
     return node.op_type, tuple(map(identify, node.inputs)), tuple(attributes), tuple(bool(v.name) for v in node.outputs)
 
 
-def _fold(node: ir.Node) -> Array | None:
-    name, output = kind(node), node.outputs[0]
-    if output.dtype is None or output.dtype not in _PLAIN:
-        return None
-    content: Array | None = output.meta.get("content")
-    if content is not None and not any(isinstance(x, Symbol) for x in content.flat):
-        limits = np.iinfo(np.int32 if output.dtype == ir.DataType.INT32 else np.int64)
-        return (
-            content.astype(output.dtype.numpy()) if all(limits.min <= x <= limits.max for x in content.flat) else None
-        )
-    inputs, dims = present(node.inputs), dims_of(output)
-    # A DequantizeLinear is what marks its constant as quantized.
-    if name not in EVALUATORS or name == "DequantizeLinear" or dims is None or opset(node) < 7:
-        return None
-    if not all(is_constant(value) and value.dtype in _PLAIN for value in inputs):
-        return None
-    if not all(isinstance(size, int) for size in dims) or (name == "Div" and scalar(node.inputs[1]) == 0):
-        return None
-    size = math.prod(size for size in dims if isinstance(size, int)) * output.dtype.itemsize
-    given = sum(value.const_value.nbytes for value in inputs if value.const_value is not None)
-    is_weight = name == "Cast" and inputs[0].dtype is not None and inputs[0].dtype.itemsize == 1 and len(dims) > 1
-    if (
-        is_weight
-        or size > max(given, _FOLDED_BYTES)
-        or (name not in MOVERS and name != "QuantizeLinear" and size > 2**22)
-    ):
-        return None
-    return evaluate(node, [constant(value) for value in node.inputs])
+def _unchanged_input(node: ir.Node) -> ir.Value | None:
+    """The input that the node passes on as it is, if that is all it does."""
+    name = kind(node)
+    if name not in _IDLE_OPERANDS:
+        return source(node) if _is_no_op(node) else None
+    for x, other in both_orders(node)[: 2 if name in {"Add", "Mul"} else 1]:
+        if scalar(other, rank_of(x) or 0) == _IDLE_OPERANDS[name] and x.type is not None:
+            return x
+    return None
 
 
 def _is_no_op(node: ir.Node) -> bool:

@@ -7,13 +7,13 @@ import onnx_ir as ir
 
 from octavo.graph.queries import DOMAIN, FLOAT, INT8, UINT8, attribute, is_constant, kind, operand, present, source
 from octavo.graph.shapes.dims import Dim, Symbol, dims_of
-from octavo.graph.shapes.size_values import INTEGERS
+from octavo.graph.shapes.size_values import CONTENT, INTEGERS
 
 _VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 
 
 @dataclass(eq=False)
-class Step:
+class Action:
     """An operator is ours. A view gives its input other dims. Sizes are a few integers that follow from dims."""
 
     kind: Literal["operator", "view", "sizes", "foreign"]
@@ -22,28 +22,28 @@ class Step:
     fields: dict[str, Any] = field(default_factory=dict)
 
 
-def find_steps(graph: ir.Graph) -> list[Step]:
+def find_actions(graph: ir.Graph) -> list[Action]:
     """One for each node, in order. Some may turn out not to be needed."""
     sizes = _SizeSources()
     for value in graph.inputs:
         sizes.offer(value)
-    steps, after_ours, walker_holds = [], set[ir.Value](), set[ir.Value]()
+    actions, after_ours, walker_holds = [], set[ir.Value](), set[ir.Value]()
     for node in graph:
         follows_ours = not after_ours.isdisjoint(present(node.inputs))
-        step = _as_operator(node, walker_holds) or sizes.compute(node, follows_ours) or _as_view(node)
-        steps.append(step := step or Step("foreign", node, list(node.inputs)))
-        if follows_ours or step.kind == "operator":
+        action = _as_operator(node, walker_holds) or sizes.compute(node, follows_ours) or _as_view(node)
+        actions.append(action := action or Action("foreign", node, list(node.inputs)))
+        if follows_ours or action.kind == "operator":
             after_ours.update(node.outputs)
-        if step.kind == "operator" or (step.kind == "view" and step.inputs[0] in walker_holds):
+        if action.kind == "operator" or (action.kind == "view" and action.inputs[0] in walker_holds):
             walker_holds.update(node.outputs)
             for value in node.outputs:
                 sizes.offer(value)
-    return steps
+    return actions
 
 
-def _as_operator(node: ir.Node, walker_holds: set[ir.Value]) -> Step | None:
+def _as_operator(node: ir.Node, walker_holds: set[ir.Value]) -> Action | None:
     if node.domain == DOMAIN:
-        return Step("operator", node, list(node.inputs), {"op": node.op_type, "attributes": node.attributes.values()})
+        return Action("operator", node, list(node.inputs), {"op": node.op_type, "attributes": node.attributes.values()})
     # The rewriter leaves a model's first and last quantizer alone. Here, they could cost onnxruntime-web's download.
     if kind(node) == "QuantizeLinear":
         floats, codes = source(node), node.outputs[0]
@@ -58,10 +58,10 @@ def _as_operator(node: ir.Node, walker_holds: set[ir.Value]) -> Step | None:
     if not (is_beside_ours and is_plain and codes.dtype in {UINT8, INT8}):
         return None
     fields = {"op": node.op_type.removesuffix("Linear"), "attributes": [ir.AttrInt64("format", 1)]}
-    return Step("operator", node, list(node.inputs), fields)
+    return Action("operator", node, list(node.inputs), fields)
 
 
-def _as_view(node: ir.Node) -> Step | None:
+def _as_view(node: ir.Node) -> Action | None:
     name = kind(node)
     if not (name in _VIEWS or (name == "Transpose" and _moves_nothing(node))):
         return None
@@ -69,7 +69,7 @@ def _as_view(node: ir.Node) -> Step | None:
         return None
     known = ("allowzero", "axes", "axis", "perm", "shape")
     fields = {key: attribute(node, key) for key in known if key in node.attributes}
-    return Step("view", node, list(node.inputs), {"op": name, **fields})
+    return Action("view", node, list(node.inputs), {"op": name, **fields})
 
 
 def _moves_nothing(transpose: ir.Node) -> bool:
@@ -91,9 +91,9 @@ class _SizeSources:
             if isinstance(dim, Symbol):
                 self._axes.setdefault(dim, (value, axis))
 
-    def compute(self, node: ir.Node, follows_ours: bool) -> Step | None:
+    def compute(self, node: ir.Node, follows_ours: bool) -> Action | None:
         """The rewriter has traced the arithmetic that feeds a Reshape, so the walker needs only its result."""
-        content = node.outputs[0].meta.get("content") if len(node.outputs) == 1 else None
+        content = CONTENT[node.outputs[0]] if len(node.outputs) == 1 else None
         if content is None or node.outputs[0].dtype not in INTEGERS:
             return None
         terms = [self._factorize(dim) for dim in content.flat]
@@ -106,7 +106,7 @@ class _SizeSources:
             {"factor": str(factor), "axes": [[inputs.index(v), axis] for v, axis in map(self._axes.__getitem__, found)]}
             for factor, found in terms
         ]
-        return Step("sizes", node, list(inputs), {"dims": content.shape, "items": items})
+        return Action("sizes", node, list(inputs), {"dims": content.shape, "items": items})
 
     def _factorize(self, dim: Dim) -> tuple[int, tuple[Symbol, ...]]:
         if not isinstance(dim, Symbol):

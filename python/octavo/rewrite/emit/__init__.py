@@ -1,0 +1,1 @@
+"""Makes the nodes that rules of several stages need."""
