@@ -14,6 +14,9 @@
 #include "kernels/rowwise/combine.h"
 #include "kernels/rowwise/norm.h"
 #include "kernels/rowwise/softmax.h"
+#ifdef OCTAVO_MULTIPLIES_PAIRS
+#include "kernels/winograd/convolve.h"
+#endif
 
 namespace octavo {
 namespace {
@@ -22,7 +25,18 @@ consteval KernelTable make_table(const char* name) {
   return {
       .name = name,
       .prepares_rows = kPreparesRows,
+      .tile_rows = full_rows(kTileSums, kTileWidth),
       .int8_gemm = int8_gemm,
+#ifdef OCTAVO_MULTIPLIES_BYTES
+      .screen_weights = screen_weights,
+#else
+      .screen_weights = nullptr,
+#endif
+#ifdef OCTAVO_MULTIPLIES_PAIRS
+      .winograd = kWinogradKernels,
+#else
+      .winograd = {},
+#endif
       .sum_rows = sum_rows,
       .pack_int8 = pack_int8,
       .block_gemm = block_gemm,

@@ -38,6 +38,65 @@ struct Int8Product {
   const int32_t* column_sums;   // Of weight - zero.
   const int32_t* column_zeros;  // May be null.
   const float* bias;            // May be null.
+  const int32_t* risks;         // What `screen_weights` found, from the first panel on. May be null.
+};
+
+// `screen_weights` writes this many numbers for each panel: how many of its quads could saturate vpmaddubsw, or -1 if
+// that is too many to list, and then their indices.
+constexpr Index kQuadsForEachRisk = 16, kSpareRisks = 2;
+
+// Winograd's algorithm computes a convolution in squares of 4 x 4 results, or of 1 x 4. kernels/winograd explains it.
+// A window larger than 3 x 3, or than 1 x 3, is cut into segments of that size.
+struct WinogradLayer {
+  int lines;  // Of a square: 4 or 1.
+  Index segments_down, segments_across, channels;
+};
+
+// Tap (y, x) of the window starts at depth y * line_depth + x * tap_depth of the packed int8 weights.
+struct PackedWindow {
+  const int8_t* weights;
+  Index panels, quads;
+  Index height, width, line_depth, tap_depth;
+};
+
+struct Square {
+  Index offset;      // Of its first code.
+  Index row;         // Of its first result.
+  int lines, width;  // How many of its results lie inside the image.
+};
+
+// The codes that lie under a whole square must be readable, and 64 bytes more, even if only a part of it is inside the
+// image.
+struct WinogradProduct {
+  WinogradLayer layer;
+  const uint8_t* codes;
+  Index line_stride, pixel_stride;  // Between the codes of adjacent taps.
+  Index line_rows, pixel_rows;      // Between a square's adjacent results, in rows of the output.
+  const int32_t* weights;           // Pairs of 16 bits: [panels][points][segments][ceil(channels / 2)][16]
+  const void* weights_end;          // Prefetching stops here.
+  void* scratch;                    // Of `scratch_bytes`.
+};
+
+// Times, in units of one multiply-add of `int8_gemm`.
+struct WinogradCosts {
+  float product;       // For each multiply-add.
+  float input;         // For each transformed code.
+  float output;        // For each sum that is transformed back.
+  float weight_byte;   // For each byte of weights that comes from a far cache or from memory.
+  float direct_input;  // For each code of a patch that `int8_gemm` scans or copies.
+};
+
+// The functions are null where Winograd's algorithm would gain nothing.
+struct WinogradKernels {
+  WinogradCosts costs;
+  Index tile_squares, tile_columns;
+  Index register_channels;  // How many it transforms at a time.
+  // False if some sum could be too large to come out exactly.
+  bool (*transform_weights)(const WinogradLayer&, const PackedWindow&, int32_t* transformed);
+  Index (*scratch_bytes)(const WinogradLayer&, Index squares);
+  // Gives the same bits as `int8_gemm`. Of `terms`, it reads neither `left` nor `weights`, and rows must share a grid.
+  void (*convolve)(const WinogradProduct&, const Int8Product& terms, const Epilogue&, const Square*, Index squares,
+                   Index columns);
 };
 
 // Unsigned codes with a grid for each block of 16, 32 or 64. The code at offset i belongs to grid i / block.
@@ -197,8 +256,12 @@ struct SoftmaxChunk {
 struct KernelTable {
   const char* name;
   bool prepares_rows;  // Each call of `int8_gemm` first scans or copies its rows, so wide calls are faster.
+  Index tile_rows;     // Of the widest tile of `int8_gemm` and `float_gemm`.
 
   void (*int8_gemm)(const Int8Product&, const Epilogue&, Index rows, Index columns);
+  // Null unless `int8_gemm` can use its result.
+  void (*screen_weights)(const int8_t* packed, Index panels, Index quads, int32_t* risks);
+  WinogradKernels winograd;
   void (*sum_rows)(const CodeRows&, Index rows, int32_t* sums);
   // Flips the top bit of unsigned weights. `sums` receives each column's sum of the packed bytes.
   void (*pack_int8)(const Unpacked&, bool is_unsigned, int8_t* packed, int32_t* sums);

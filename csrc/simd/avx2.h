@@ -67,6 +67,10 @@ OCTAVO_INLINE void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
   }
 }
 
+#define OCTAVO_MULTIPLIES_PAIRS
+constexpr int kPairTileRows = 6;
+OCTAVO_INLINE Shorts load_shorts(const uint8_t* codes) { return Shorts(_mm256_cvtepu8_epi16(read<__m128i>(codes))); }
+
 #ifdef __AVXVNNI__
 
 #define OCTAVO_VNNI_ENCODING "%{vex%} "

@@ -86,6 +86,10 @@ OCTAVO_INLINE void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
   quads[3] = wrap(_mm512_unpackhi_epi16(high01, high23));
 }
 
+#define OCTAVO_MULTIPLIES_PAIRS
+constexpr int kPairTileRows = 8;
+OCTAVO_INLINE Shorts load_shorts(const uint8_t* codes) { return Shorts(_mm512_cvtepu8_epi16(read<__m256i>(codes))); }
+
 #ifdef __AVX512VNNI__
 
 #define OCTAVO_VNNI_ENCODING ""

@@ -78,5 +78,10 @@ inline I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
   return sums;
 }
 
+// An ISA on which Winograd's algorithm gains also defines OCTAVO_MULTIPLIES_PAIRS, and these:
+//   kPairTileRows           the height of a tile that is two registers wide
+//   load_shorts(codes)      a register of unsigned bytes, each widened to 16 bits
+//   add_pairs(sums, a, b)   adds the two signed 16-bit products of each lane to its sum, which wraps
+
 }  // namespace
 }  // namespace octavo

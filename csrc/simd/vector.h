@@ -29,6 +29,8 @@ constexpr int kParts = kLanes / kRegisterLanes;
 using FloatRegister = float __attribute__((vector_size(OCTAVO_REGISTER_BYTES)));
 using IntRegister = int32_t __attribute__((vector_size(OCTAVO_REGISTER_BYTES)));
 using UintRegister = uint32_t __attribute__((vector_size(OCTAVO_REGISTER_BYTES)));
+using Shorts = int16_t __attribute__((vector_size(OCTAVO_REGISTER_BYTES)));
+using UnsignedShorts = uint16_t __attribute__((vector_size(OCTAVO_REGISTER_BYTES)));
 
 struct F32 {
   FloatRegister part[kParts];

@@ -116,8 +116,16 @@ OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) {
 OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) {
   return {signed_high_bytes(raised_low_bytes(bytes)), signed_high_bytes(bytes)};
 }
+
+#define OCTAVO_MULTIPLIES_PAIRS
+constexpr int kPairTileRows = 4;
+OCTAVO_INLINE Shorts load_shorts(const uint8_t* codes) { return Shorts(wasm_u16x8_load8x8(codes)); }
+OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister b) {
+  return wasm_i32x4_add(sums, wasm_i32x4_dot_i16x8(a, b));
+}
+
 OCTAVO_INLINE I32 dot_pairs(I32 sums, I32 a, I32 b) {
-  OCTAVO_EACH_PART(I32, wasm_i32x4_add(native(sums, p), wasm_i32x4_dot_i16x8(native(a, p), native(b, p))));
+  OCTAVO_EACH_PART(I32, add_pairs(sums.part[p], a.part[p], b.part[p]));
 }
 OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
   return dot_pairs(dot_pairs(sums, a.even, b.even), a.odd, b.odd);

@@ -1,4 +1,4 @@
-// Products of bytes on x86 with VNNI, for registers of either width.
+// Products of bytes, and of pairs of 16 bits, on x86 with VNNI, for registers of either width.
 #pragma once
 
 #include "simd/plain_quads.h"
@@ -15,10 +15,18 @@ __attribute__((noinline)) IntRegister dot(IntRegister sums, IntRegister a, IntRe
   }
   return IntRegister(total);
 }
+__attribute__((noinline)) IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister b) {
+  const auto low = [](IntRegister v) { return IntRegister(UintRegister(v) << 16) >> 16; };
+  return IntRegister(UintRegister(sums) + UintRegister(low(a) * low(b)) + UintRegister((a >> 16) * (b >> 16)));
+}
 #else
 // Around the intrinsic, GCC 12 copies every sum to another register and back, which halves the tile's speed.
 OCTAVO_INLINE IntRegister dot(IntRegister sums, IntRegister a, IntRegister b) {
   asm(OCTAVO_VNNI_ENCODING "vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister b) {
+  asm(OCTAVO_VNNI_ENCODING "vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
   return sums;
 }
 #endif

@@ -10,8 +10,6 @@ namespace octavo {
 namespace {
 
 using Bytes = uint8_t __attribute__((vector_size(OCTAVO_REGISTER_BYTES)));
-using Shorts = int16_t __attribute__((vector_size(OCTAVO_REGISTER_BYTES)));
-using UnsignedShorts = uint16_t __attribute__((vector_size(OCTAVO_REGISTER_BYTES)));
 
 // vpmaddubsw saturates, so the even and the odd bytes are widened to 16 bits for vpmaddwd, which is exact.
 #define OCTAVO_WIDENS_QUADS

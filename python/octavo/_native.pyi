@@ -13,7 +13,14 @@ LIMITS: dict[str, int]  # Of csrc/base/limits.h.
 class Operator:
     """An operator of docs/format.md. It keeps the kernels that OCTAVO_ISA allowed when it was made."""
 
-    def __init__(self, name: str, attributes: Mapping[str, object]) -> None: ...
+    def __init__(self, name: str, attributes: Mapping[str, object], always_winograd: bool = False) -> None:
+        """`always_winograd` is for tests: it takes that algorithm wherever it applies, whatever it costs."""
+
+    def keep(self, input: int, array: NDArray[Any]) -> None:
+        """Promises that an array will not change. Runs that get it as this input may use data prepared from it."""
+
+    @property
+    def prepared_bytes(self) -> int: ...
     def run(self, inputs: Sequence[NDArray[Any] | None], threads: int = 1) -> list[NDArray[Any]]: ...
 
 def pack_int8(codes: NDArray[np.uint8], is_unsigned: bool) -> tuple[NDArray[np.int8], NDArray[np.int32]]:

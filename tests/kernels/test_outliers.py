@@ -22,11 +22,11 @@ def make_layer(rng, kind, depth, columns, steps="store", ratio=4.0):
     scale = rng.uniform(0.5, 1, grid).astype(np.float32) / 2**bits
     if kind is None:
         operator = _native.Operator("Linear", attributes)
-        inputs = [None, None, *packing.pack_int8([Int8Matrix.of(weight, scale, zero)]), None]
+        inputs = [None, None, *packing.pack_int8([Int8Matrix.of(weight, scale, zero)]).values(), None]
     else:
         matrix = BlockMatrix.of(weight, scale, zero, bits, block)
         operator = _native.Operator("BlockLinear", attributes | matrix.attributes())
-        inputs = [*pack_blocks([matrix]), None]
+        inputs = [*pack_blocks([matrix]).values(), None]
     zero, scale = (part.repeat(block or depth, 0)[:depth] for part in (zero, scale))
     return lambda x, threads=1, *more: operator.run([x, *inputs, *more], threads)[0], (
         weight - zero.astype("f8")

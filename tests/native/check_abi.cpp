@@ -28,6 +28,7 @@ STANDS_FOR(Value, OrtValue);
 STANDS_FOR(TensorInfo, OrtTensorTypeAndShapeInfo);
 STANDS_FOR(KernelInfo, OrtKernelInfo);
 STANDS_FOR(KernelContext, OrtKernelContext);
+STANDS_FOR(Logger, OrtLogger);
 STANDS_FOR(SessionOptions, OrtSessionOptions);
 STANDS_FOR(Domain, OrtCustomOpDomain);
 STANDS_FOR(Api, OrtApi);

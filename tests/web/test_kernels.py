@@ -9,6 +9,7 @@ import pytest
 from support import every_operator
 from support.checks import STEP, SUM
 from support.graphs import MS, Graph
+from support.references import codes, convolve
 from web.hosts import RejectedError
 from web.models import SevenBitGraph, assert_agree, convolutions, layer, native
 
@@ -21,9 +22,9 @@ def has_avx_vnni():
     return "avx_vnni" in Path("/proc/cpuinfo").read_text().split()
 
 
-def product(g, codes, weights, zero=0):
+def product(g, left, weights, zero=0):
     """With scales of 1, the answer is the integer sum, rounded once to float."""
-    return g.model(g.MatMul(g.dq(codes, np.float32(1), np.uint8(zero)), g.dq(weights, np.float32(1))))
+    return g.model(g.MatMul(g.dq(left, np.float32(1), np.uint8(zero)), g.dq(weights, np.float32(1))))
 
 
 def widest_graph(page, kernels):
@@ -56,6 +57,23 @@ def test_convolutions(page, kernels):
     assert_agree(page.run(page.prepare(model), feed, kernels=kernels)["answers"], native(model, feed))
 
 
+@pytest.mark.parametrize(
+    ("shape", "size", "dilation"),
+    [((37, 43, 3, 3), (30, 29), 1), ((48, 32, 3, 3), (33, 40), 2), ((70, 64, 1, 11), (1, 900), 3)],
+)
+def test_winograd_sums_are_exact(page, rng, shape, size, dilation):
+    """These layers are large enough for simd128 to take that way."""
+    g, weights = Graph(), codes(rng, np.int8, *shape)
+    x = g.dq(g.given(codes(rng, np.uint8, 1, shape[1], *size), "x"), np.float32(1), np.uint8(3))
+    model = g.model(g.Conv(x, g.dq(weights, np.float32(1)), dilations=[dilation] * 2, pads=[0, 1, 0, 2]))
+    result = page.run(page.prepare(model), g.feed, g.feed, kernels="simd128")
+    sums = convolve(
+        np.moveaxis(g.feed["x"], 1, 3) - 3.0, weights.astype(float), [1, 1], [0, 1, 0, 2], [dilation] * 2, 1
+    )
+    for (answer,) in result["answers"]:
+        np.testing.assert_array_equal(np.moveaxis(answer, 1, 3), sums.astype(np.float32))
+
+
 @both
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("build", [every_operator.transformer, every_operator.images])
@@ -72,9 +90,9 @@ def test_every_operator(page, kernels, build, strict):
 @pytest.mark.parametrize("rows", [1, 9])
 def test_four_bit_weights(page, kernels, rows):
     g = Graph()
-    codes, scales = g.rng.integers(0, 256, (35, 3, 16), np.uint8), g.spread(35 * 3)
+    nibbles, scales = g.rng.integers(0, 256, (35, 3, 16), np.uint8), g.spread(35 * 3)
     sizes = {"K": 96, "N": 35, "bits": 4, "block_size": 32}
-    model = g.model(g.MatMulNBits(g.input(rows, 96), codes, scales, domain=MS, **sizes))
+    model = g.model(g.MatMulNBits(g.input(rows, 96), nibbles, scales, domain=MS, **sizes))
     result = page.run(page.prepare(model), g.feed, kernels=kernels)
     assert result["crossings"] == 0
     assert_agree(result["answers"], native(model, g.feed))

@@ -96,8 +96,15 @@ export class Engine {
     return new Uint8Array(this.memory.buffer, address, count);
   }
 
-  /** `weights` is the address of the plan's weights. Give the result to `free`. */
-  createNode(action: OperatorAction, weights: number): number {
+  /** Limits the data that a session's nodes prepare. Give the result to `free`, once they are destroyed. */
+  createBudget(weightBytes: number): number {
+    const budget = this.wasm.createBudget(weightBytes);
+    if (!budget) throw new RangeError("There is no room for another session. Release one first.");
+    return budget;
+  }
+
+  /** `weights` is the address of the plan's weights, and `isConstant` has a flag for each input. */
+  createNode(action: OperatorAction, weights: number, isConstant: boolean[], budget: number): number {
     const temporary: number[] = [];
     const lend = (data: ArrayBufferView) => temporary[temporary.push(this.store(data)) - 1];
     const lendText = (text: string) => lend(new TextEncoder().encode(`${text}\0`));
@@ -107,12 +114,17 @@ export class Engine {
         const [code, itemBytes] = ATTRIBUTE_TYPES[type];
         list.set([lendText(name), code, weights + offset, bytes / itemBytes], i * ATTRIBUTE_WORDS);
       });
-      const node = this.wasm.createNode(lendText(action.op), lend(list), action.attributes.length);
+      const constants = isConstant.reduce((bits, flag, i) => bits | (Number(flag) << i), 0);
+      const node = this.wasm.createNode(lendText(action.op), lend(list), action.attributes.length, constants, budget);
       if (!node) throw new Error(this.lastError());
       return node;
     } finally {
       for (const address of temporary) this.free(address);
     }
+  }
+
+  destroyNode(node: number): void {
+    if (!this.trapped) this.wasm.destroyNode(node);
   }
 
   /** The caller frees each output's address. It is 0 if the operator did not make that output. */

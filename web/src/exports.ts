@@ -4,7 +4,9 @@ export interface Exports {
   allocate(bytes: number): number;
   deallocate(address: number): void;
   lastError(): number;
-  createNode(name: number, attributes: number, count: number): number;
+  createBudget(weightBytes: number): number;
+  createNode(name: number, attributes: number, count: number, constants: number, budget: number): number;
+  destroyNode(node: number): void;
   runNode(node: number, slots: number, inputs: number, outputs: number, threads: number): number;
   serveTasks(worker: number): void;
   abandonTasks(): void;

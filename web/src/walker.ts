@@ -41,6 +41,7 @@ export class Walker {
   private readonly runners: Runner[] = [];
   private readonly lastUses: number[][];
   private readonly addresses: number[] = [];
+  private readonly nodes: number[] = [];
   private readonly graphs: ForeignGraph[] = [];
 
   private constructor(
@@ -60,10 +61,12 @@ export class Walker {
     for (const { value, type, dims, offset } of constants) {
       walker.constants[value] = Value.borrowing(engine, { type, dims, address: weights + offset });
     }
+    let budget: number | undefined;
     for (const action of actions) {
       try {
+        if (!budget) walker.addresses.push((budget = engine.createBudget(plan.weights.length)));
         if (action.kind === "graph") walker.graphs.push(await ForeignGraph.open(onnxruntime!, action, plan.graphs));
-        walker.runners.push(walker.runnerOf(action, weights));
+        walker.runners.push(walker.runnerOf(action, weights, budget));
       } catch (error) {
         await walker.release();
         throw blame(action, error);
@@ -72,12 +75,24 @@ export class Walker {
     return walker;
   }
 
-  private runnerOf(action: Action, weights: number): Runner {
+  /** A constant that is also an input is only its default. */
+  private isConstant(number: number | null): boolean {
+    return (
+      number !== null && number in this.constants && !this.description.inputs.some(({ value }) => value === number)
+    );
+  }
+
+  private runnerOf(action: Action, weights: number, budget: number): Runner {
     const { engine, threads } = this;
     switch (action.kind) {
       case "operator": {
-        const node = engine.createNode(action, weights);
-        this.addresses.push(node);
+        const node = engine.createNode(
+          action,
+          weights,
+          action.inputs.map((number) => this.isConstant(number)),
+          budget,
+        );
+        this.nodes.push(node);
         return (inputs) => {
           const slots = inputs.map((value) => value?.toSlot());
           return engine.runNode(node, slots, action.types, threads).map((slot) => Value.owning(engine, slot));
@@ -126,6 +141,7 @@ export class Walker {
 
   /** No run may be under way. */
   async release(): Promise<void> {
+    for (const node of this.nodes.splice(0)) this.engine.destroyNode(node);
     for (const address of this.addresses.splice(0)) this.engine.free(address);
     for (const graph of this.graphs.splice(0)) await graph.release();
   }

@@ -17,6 +17,7 @@ struct Value;
 struct TensorInfo;
 struct KernelInfo;
 struct KernelContext;
+struct Logger;
 struct SessionOptions;
 struct Domain;
 struct Api;  // An array of function pointers.
@@ -82,7 +83,10 @@ struct CustomOp {
   X(KernelInfoGetAttributeArray_float, 162, Status*(const KernelInfo*, const char*, float*, size_t*)) \
   X(KernelInfoGetAttributeArray_int64, 163, Status*(const KernelInfo*, const char*, int64_t*, size_t*)) \
   X(HasSessionConfigEntry, 237, Status*(const SessionOptions*, const char*, int*)) \
+  X(KernelInfo_GetInputCount, 230, Status*(const KernelInfo*, size_t*)) \
   X(KernelInfo_GetNodeName, 244, Status*(const KernelInfo*, char*, size_t*)) \
+  X(KernelInfo_GetLogger, 245, Status*(const KernelInfo*, const Logger**)) \
+  X(KernelInfoGetConstantInput_tensor, 249, Status*(const KernelInfo*, size_t, int*, const Value**)) \
   X(KernelContext_ParallelFor, 274, Status*(const KernelContext*, void (*)(void*, size_t), size_t, size_t, void*))
 // Those that a table has only from version kNewerApiVersion on.
 #define OCTAVO_NEWER_ORT_FUNCTIONS(X) \

@@ -98,8 +98,9 @@ bool overlap(const Tensor& a, const Tensor& b) {
 // Its methods are called from operators, which are built without exceptions, so none may throw.
 class ContextHost final : public Host {
  public:
-  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool, PoolSize& pool_size)
-      : api_(api), context_(context), pool_(pool), pool_size_(pool_size) {}
+  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool, PoolSize& pool_size,
+              PreparedData<NativePlatform>& prepared)
+      : api_(api), context_(context), pool_(pool), pool_size_(pool_size), prepared_(prepared) {}
 
   octavo::Status make_output(int index, Type type, const Shape& shape, void** data) override try {
     size_t outputs = 0;
@@ -141,6 +142,7 @@ class ContextHost final : public Host {
   [[nodiscard]] int threads() const override { return pool_size_.estimate(); }
   void* lease(Index bytes) override { return pool_.lease(bytes); }
   void release(void* memory) override { ScratchPool::release(memory); }
+  const void* prepare(const Preparation& preparation) override { return prepared_.prepare(preparation); }
 
   void deliver_detours() const {
     for (const Detour& detour : detours_) std::memcpy(detour.output, detour.scratch.get(), detour.bytes);
@@ -162,6 +164,7 @@ class ContextHost final : public Host {
   KernelContext* context_;
   ScratchPool& pool_;
   PoolSize& pool_size_;
+  PreparedData<NativePlatform>& prepared_;
 };
 
 std::string node_name(const Functions& api, const KernelInfo* info) {
@@ -187,10 +190,31 @@ Kernel::Kernel(const OperatorDefinition& definition, const Functions& api, const
       label_(std::string("Octavo ") + definition.name + " '" + node_name(api, info) + "': "),
       state_(definition.state_bytes / sizeof(std::max_align_t) + 1) {
   raise_if_failed(configure(definition, NodeAttributes(api, info), state_.data()));
+  // onnxruntime does not tell a node its session, but each session has a logger of its own.
+  const Logger* logger = nullptr;
+  session_ = SessionBudget::of(succeeded(api, api.KernelInfo_GetLogger(info, &logger)) ? logger : nullptr);
+  prepared_ = std::make_unique<PreparedData<NativePlatform>>(session_->budget,
+                                                             definition.most_prepared_bytes(state_.data(), kernels_));
+  find_constants(info);
+}
+
+void Kernel::find_constants(const KernelInfo* info) {
+  size_t count = 0;
+  check(api_, api_.KernelInfo_GetInputCount(info, &count));
+  for (size_t i = 0; i < std::min<size_t>(count, definition_.input_count); ++i) {
+    int is_constant = 0;
+    const Value* value = nullptr;
+    if (!succeeded(api_, api_.KernelInfoGetConstantInput_tensor(info, i, &is_constant, &value)) || !is_constant)
+      continue;
+    Tensor tensor;
+    view(api_, value, tensor);
+    session_->add_weight(tensor.data, static_cast<Index>(bytes_of(tensor)));
+    prepared_->mark_constant(static_cast<int>(i));
+  }
 }
 
 void Kernel::compute(KernelContext* context) const {
-  ContextHost host(api_, context, *pool_, pool_size_);
+  ContextHost host(api_, context, *pool_, pool_size_, *prepared_);
   Call call(definition_, kernels_, host);
   size_t count = 0;
   check(api_, api_.KernelContext_GetInputCount(context, &count));

@@ -8,6 +8,7 @@
 #include "hosts/common/scratch_pool.h"
 #include "hosts/ort/abi.h"
 #include "hosts/ort/pool_size.h"
+#include "hosts/ort/session_budget.h"
 #include "ops/core/operator.h"
 
 namespace octavo::ort {
@@ -21,6 +22,7 @@ class Kernel {
   [[nodiscard]] const Functions& api() const { return api_; }
 
  private:
+  void find_constants(const KernelInfo* info);
   void raise_if_failed(const octavo::Status& status) const;
 
   const OperatorDefinition& definition_;
@@ -30,6 +32,8 @@ class Kernel {
   std::string label_;
   std::vector<std::max_align_t> state_;
   mutable PoolSize pool_size_;
+  std::shared_ptr<SessionBudget> session_;
+  std::unique_ptr<PreparedData<NativePlatform>> prepared_;
 };
 
 // Throws onnxruntime's error, if there is one.

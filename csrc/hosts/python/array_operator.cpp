@@ -64,7 +64,8 @@ class DictAttributes final : public AttributeSource {
 // There is no pool to borrow here, so threads live for one loop.
 class ArrayHost final : public Host {
  public:
-  ArrayHost(ScratchPool& pool, int threads) : pool_(pool), threads_(threads) {}
+  ArrayHost(ScratchPool& pool, PreparedData<NativePlatform>& prepared, int threads)
+      : pool_(pool), prepared_(prepared), threads_(threads) {}
 
   Status make_output(int /*index*/, Type type, const Shape& shape, void** data) override {
     const py::gil_scoped_acquire gil;
@@ -96,11 +97,16 @@ class ArrayHost final : public Host {
   [[nodiscard]] int threads() const override { return threads_; }
   void* lease(Index bytes) override { return pool_.lease(bytes); }
   void release(void* memory) override { ScratchPool::release(memory); }
+  const void* prepare(const Preparation& preparation) override {
+    return is_kept[preparation.input] ? prepared_.prepare(preparation) : nullptr;
+  }
 
   py::list outputs;
+  bool is_kept[kMaxInputs] = {};
 
  private:
   ScratchPool& pool_;
+  PreparedData<NativePlatform>& prepared_;
   int threads_;
 };
 
@@ -146,21 +152,32 @@ py::array aligned_array(Type type, const Shape& shape) {
           room.mutable_data() + (0 - reinterpret_cast<uintptr_t>(room.data())) % 64, room};
 }
 
-ArrayOperator::ArrayOperator(const std::string& name, const py::dict& attributes)
+ArrayOperator::ArrayOperator(const std::string& name, const py::dict& attributes, bool always_winograd)
     : definition_(find_operator(name)),
       kernels_(default_kernels()),
       state_(definition_.state_bytes / sizeof(std::max_align_t) + 1) {
   raise_if_failed(configure(definition_, DictAttributes(attributes), state_.data()));
+  if (always_winograd) kernels_.winograd.costs = {};
+}
+
+void ArrayOperator::keep(int input, const py::array& array) {
+  if (input < 0 || input >= definition_.input_count)
+    throw std::invalid_argument("there is no input " + std::to_string(input));
+  if (!kept_.emplace(input, array).second)
+    throw std::invalid_argument(std::string(definition_.inputs[input]) + " is kept already");
+  budget_.add_weights(array.nbytes());
+  prepared_.mark_constant(input);
 }
 
 py::list ArrayOperator::run(const std::vector<std::optional<py::array>>& inputs, int threads) const {
   if (threads < 1) throw std::invalid_argument("threads must be at least 1, not " + std::to_string(threads));
   if (std::ssize(inputs) > definition_.input_count) throw std::invalid_argument("there are too many inputs");
-  ArrayHost host(*pool_, threads);
+  ArrayHost host(*pool_, prepared_, threads);
   Call call(definition_, kernels_, host);
   for (int i = 0; const auto& input : inputs) {
     if (input) call.inputs[i] = view(*input, call.name(i));
-    ++i;
+    const auto kept = kept_.find(i);
+    host.is_kept[i++] = input && kept != kept_.end() && kept->second.is(*input);
   }
   {
     const py::gil_scoped_release unlocked;

@@ -23,17 +23,21 @@ OCTAVO_EXPORT("lastError") const char* octavo_last_error() {
 OCTAVO_EXPORT("allocate") void* octavo_allocate(size_t bytes) { return web::allocate(bytes); }
 OCTAVO_EXPORT("deallocate") void octavo_deallocate(void* memory) { web::deallocate(memory); }
 
-OCTAVO_EXPORT("createNode")
-web::Node* octavo_create_node(const char* name, const web::Attribute* attributes, size_t count) {
-  web::Node* node = nullptr;
-  if (succeeded(web::create_node(name, {attributes, count}, node))) return node;
-  web::deallocate(node);
-  return nullptr;
+OCTAVO_EXPORT("createBudget") web::Budget* octavo_create_budget(octavo::Index bytes) {
+  return web::create_budget(bytes);
 }
+
+OCTAVO_EXPORT("createNode")
+web::Node* octavo_create_node(const char* name, const web::Attribute* attributes, size_t count, uint32_t constants,
+                              web::Budget* budget) {
+  web::Node* node = nullptr;
+  return succeeded(web::create_node(name, {attributes, count}, constants, *budget, node)) ? node : nullptr;
+}
+OCTAVO_EXPORT("destroyNode") void octavo_destroy_node(web::Node* node) { web::destroy_node(node); }
 
 // The outputs' slots follow the inputs'.
 OCTAVO_EXPORT("runNode")
-bool octavo_run_node(const web::Node* node, web::Slot* slots, size_t inputs, size_t outputs, int threads) {
+bool octavo_run_node(web::Node* node, web::Slot* slots, size_t inputs, size_t outputs, int threads) {
   return succeeded(web::run_node(*node, {slots, inputs}, {slots + inputs, outputs}, threads));
 }
 

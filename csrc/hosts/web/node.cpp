@@ -45,7 +45,8 @@ class ListedAttributes final : public AttributeSource {
 
 class SlotHost final : public Host {
  public:
-  SlotHost(std::span<Slot> outputs, int threads) : outputs_(outputs), threads_(threads) {}
+  SlotHost(std::span<Slot> outputs, PreparedData<Platform>& prepared, int threads)
+      : outputs_(outputs), prepared_(prepared), threads_(threads) {}
 
   Status make_output(int index, Type type, const Shape& shape, void** data) override {
     if (std::cmp_greater_equal(index, outputs_.size())) return fail("output ", index, " is missing");
@@ -64,27 +65,54 @@ class SlotHost final : public Host {
   [[nodiscard]] int threads() const override { return threads_; }
   void* lease(Index bytes) override { return allocate(bytes); }
   void release(void* memory) override { deallocate(memory); }
+  const void* prepare(const Preparation& preparation) override { return prepared_.prepare(preparation); }
 
  private:
   std::span<Slot> outputs_;
+  PreparedData<Platform>& prepared_;
   int threads_;
 };
 
 }  // namespace
 
-Status create_node(const char* name, std::span<const Attribute> attributes, Node*& node) {
+Budget* create_budget(Index weight_bytes) {
+  void* memory = allocate(sizeof(Budget));
+  if (!memory) return nullptr;
+  auto* budget = new (memory) Budget;
+  budget->add_weights(weight_bytes);
+  return budget;
+}
+
+Status create_node(const char* name, std::span<const Attribute> attributes, uint32_t constants, Budget& budget,
+                   Node*& node) {
   const OperatorDefinition* const* found = kOperators;
   while (*found && strcmp((*found)->name, name) != 0) ++found;
   if (!*found) return fail("this release has no such operator; upgrade octavo-web");
-  node = static_cast<Node*>(allocate(sizeof(Node) + (*found)->state_bytes));
-  if (!node) return fail("out of memory");
-  node->definition = *found;
-  return configure(**found, ListedAttributes(attributes), node->state);
+  const OperatorDefinition& definition = **found;
+  void *memory = allocate(sizeof(Node)), *state = allocate(definition.state_bytes);
+  const Status status =
+      memory && state ? configure(definition, ListedAttributes(attributes), state) : fail("out of memory");
+  if (!status.ok()) {
+    deallocate(memory);
+    deallocate(state);
+    return status;
+  }
+  node = new (memory) Node{&definition, {budget, definition.most_prepared_bytes(state, kWasmKernels)}, state};
+  for (int input = 0; input < definition.input_count; ++input) {
+    if (constants >> input & 1) node->prepared.mark_constant(input);
+  }
+  return {};
 }
 
-Status run_node(const Node& node, std::span<const Slot> inputs, std::span<Slot> outputs, int threads) {
+void destroy_node(Node* node) {
+  deallocate(node->state);
+  node->~Node();
+  deallocate(node);
+}
+
+Status run_node(Node& node, std::span<const Slot> inputs, std::span<Slot> outputs, int threads) {
   if (std::ssize(inputs) > node.definition->input_count) return fail("there are too many inputs; upgrade octavo-web");
-  SlotHost host(outputs, threads);
+  SlotHost host(outputs, node.prepared, threads);
   Call call(*node.definition, kWasmKernels, host);
   for (int i = 0; const Slot& slot : inputs) call.inputs[i++] = {static_cast<Type>(slot.type), slot.shape, slot.data};
   return call.run(node.state);

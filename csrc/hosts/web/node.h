@@ -3,6 +3,8 @@
 
 #include <span>
 
+#include "hosts/common/prepared_data.h"
+#include "hosts/web/heap.h"
 #include "ops/core/operator.h"
 
 namespace octavo::web {
@@ -23,15 +25,33 @@ struct Slot {
 };
 static_assert(sizeof(Attribute) == 4 * 4 && sizeof(Slot) == 15 * 4);
 
+struct Platform {
+  // Only the thread that owns the module runs nodes.
+  struct Mutex {
+    void lock() {}
+    void unlock() {}
+  };
+
+  static void* allocate(Index bytes) { return web::allocate(bytes); }
+  static void deallocate(void* memory) { web::deallocate(memory); }
+};
+using Budget = PreparedBudget<Platform>;
+
 struct Node {
   const OperatorDefinition* definition;
-  alignas(std::max_align_t) char state[1];  // And as much more as the definition asks for.
+  PreparedData<Platform> prepared;
+  void* state;
 };
 
-// The caller deallocates the node, if there is one, even on failure.
-Status create_node(const char* name, std::span<const Attribute> attributes, Node*& node);
+// For a session whose plan has this many bytes of weights. The caller deallocates it, after the session's nodes.
+Budget* create_budget(Index weight_bytes);
+
+// Bit i of `constants` is set if input i is the same in every run.
+Status create_node(const char* name, std::span<const Attribute> attributes, uint32_t constants, Budget& budget,
+                   Node*& node);
+void destroy_node(Node* node);
 
 // Each output arrives with its type and no data. The caller deallocates what they are given, even on failure.
-Status run_node(const Node& node, std::span<const Slot> inputs, std::span<Slot> outputs, int threads);
+Status run_node(Node& node, std::span<const Slot> inputs, std::span<Slot> outputs, int threads);
 
 }  // namespace octavo::web

@@ -1,13 +1,11 @@
 // Unsigned rows times packed signed weights, with exact int32 sums.
 //
 // A tile runs the whole depth with its sums in registers: 64 columns of weights stay in L2 up to a depth of thousands,
-// and a tile reads them more slowly than L2 delivers. Zero points cost no pass of their own, because
-//   sum((a - za)(w - zw)) = sum(a w) - za * sum(w - zw) - zw * sum(a)
-// and the sums start from the last two terms.
+// and a tile reads them more slowly than L2 delivers.
 #pragma once
 
+#include "kernels/gemm/int8_finish.h"
 #include "kernels/gemm/int8_rows.h"
-#include "kernels/gemm/requantize.h"
 
 namespace octavo {
 namespace {
@@ -25,8 +23,7 @@ class Int8Tiles {
   Int8Tiles(const Int8Product& product, const Left& left, const Epilogue& epilogue)
       : product_(product),
         left_(left),
-        floats_(epilogue),
-        codes_(epilogue, !product.row_scales),
+        finish_(product, epilogue),
         panels_{nullptr, row_bytes(product.left) * kPanel, {}} {}
 
   void cover(const Area area) {
@@ -36,7 +33,7 @@ class Int8Tiles {
       if (!kPreparesRows && vecs <= 2 && area.columns <= Index{vecs} * kLanes) fetch_rows(area, vecs);
       cover_rows<Left::kSums, vecs>(*this, area.rows, area.column + offset, last_lanes);
     });
-    codes_.apply_table(area.row, area.rows, area.column, area.columns);
+    finish_.apply_table(area.row, area.rows, area.column, area.columns);
   }
 
   // Covers as many rows at a time as `rows.prepare` takes, and leaves in `rest` those that it refuses.
@@ -58,27 +55,17 @@ class Int8Tiles {
     constexpr int kFull = full_rows(Left::kSums, Vecs);
     const Index turns = (rows + kFull - 1) / kFull * (panels_.bytes / kVectorBytes);
     panels_.ahead = Lookahead(panels_.weights, Vecs * panels_.bytes, Vecs * panels_.bytes, p.weights_end, turns);
-    for (int v = 0; v < Vecs; ++v) {
-      const Index at = column + Index{v} * kLanes;
-      start_[v] = load_words(p.column_sums + at) * splat_int(p.row_zeros ? -1 : -p.zero);
-      if (!p.column_scales) continue;
-      factor_[v] = load(p.column_scales + at) * splat(p.row_scales ? 1 : p.scale * codes_.inverse_scale);
-      bias_[v] = p.bias ? load(p.bias + at) * splat(codes_.inverse_scale) : splat(0);
-    }
+    finish_.start_group<Vecs>(column);
   }
 
   template <int Rows, int Vecs>
   __attribute__((noinline)) void run(const Strip strip) {
     const Index first = first_row_ + strip.row;
     for (Index row = first; row < first + strip.tiles * Rows; row += Rows) {
-      if (codes_.applies) {
-        codes_.prefetch<Rows>(row, strip.column);
-      } else {
-        floats_.prefetch<Rows, Vecs>(row, strip.column);
-      }
+      finish_.prefetch<Rows, Vecs>(row, strip.column);
       I32 sums[Rows][Vecs];
       add_up(sums, row, strip.column);
-      finish(sums, strip, row);
+      finish_.finish(sums, strip, row);
     }
   }
 
@@ -103,50 +90,18 @@ class Int8Tiles {
       if (left_.centered) {
         left_.centered->start(sums, row, product_.column_zeros ? product_.column_zeros + column : nullptr);
       } else {
-        start_sums(sums, row, column);
+        finish_.start_sums(sums, row, column);
       }
       OCTAVO_FOR_TILE (r, v) sums[r][v] = sums[r][v] + products[r][v];
     } else {
-      start_sums(sums, row, column);
+      finish_.start_sums(sums, row, column);
       left_.multiply(sums, row, panels_);
     }
   }
 
-  template <int Rows, int Vecs>
-  OCTAVO_INLINE void start_sums(I32 (&sums)[Rows][Vecs], Index row, Index column) const {
-    const Int8Product& p = product_;
-    if (p.row_zeros) {
-      OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[v] * splat_int(p.row_zeros[row + r]);
-    } else {
-      OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[v];
-    }
-    if (p.column_zeros) {
-      OCTAVO_FOR_TILE (r, v) {
-        sums[r][v] = sums[r][v] - load_words(p.column_zeros + column + v * kLanes) * splat_int(p.row_sums[row + r]);
-      }
-    }
-  }
-
-  template <int Rows, int Vecs>
-  OCTAVO_INLINE void finish(I32 (&sums)[Rows][Vecs], const Strip& strip, Index row) const {
-    F32 y[Rows][Vecs];
-    if (floats_.epilogue.store == Store::kSums) {
-      OCTAVO_FOR_TILE (r, v) y[r][v] = from_bits(sums[r][v]);
-    } else if (const float* scales = product_.row_scales) {
-      OCTAVO_FOR_TILE (r, v) y[r][v] = fma(to_float(sums[r][v]), factor_[v] * splat(scales[row + r]), bias_[v]);
-    } else {
-      OCTAVO_FOR_TILE (r, v) y[r][v] = fma(to_float(sums[r][v]), factor_[v], bias_[v]);
-    }
-    if (codes_.applies) return codes_.finish(y, strip, row);
-    floats_.finish(y, strip, row);
-  }
-
-  I32 start_[kMostVecs];
-  F32 factor_[kMostVecs], bias_[kMostVecs];
   const Int8Product& product_;
   const Left& left_;
-  const FloatFinish floats_;
-  const CodeFinish codes_;
+  Int8Finish finish_;
   Panels panels_;
   Index first_row_ = 0;
 };

@@ -33,15 +33,19 @@ struct PreparedRows {
 
 // These three are not inlined, so that only one's buffers are on the stack at a time.
 __attribute__((noinline)) void multiply_screened(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
-  // A scan of the weights pays only if enough rows use it, and codes are small only above a low zero point.
-  constexpr Index kFewestRows = 16, kLowZero = 48;
+  // Screening the weights here pays only if enough rows use it, and codes are small only above a low zero point.
+  constexpr Index kFewestRows = 16, kMostQuads = 4096, kLowZero = 48;
+  const Index quads = row_bytes(product.left) / kQuad;
+  int32_t found[kTileWidth * screen_size(kMostQuads)];
   ScreenedRows rows(product.left);
   const PreparedRows left{.screened = &rows};
   Int8Tiles tiles(product, left, epilogue);
-  while (rest.rows >= kFewestRows && rest.columns > 0) {
-    const int count = up_to(rest.columns, kTileWidth * kLanes);
-    const int8_t* weights = product.weights + rest.column * row_bytes(product.left);
-    if (!rows.screen_weights(weights, (count + kLanes - 1) / kLanes)) break;
+  while (rest.columns > 0 && (product.risks || (rest.rows >= kFewestRows && quads <= kMostQuads))) {
+    const int count = up_to(rest.columns, group_vecs<kTileSums>(rest.rows) * kLanes),
+              vecs = (count + kLanes - 1) / kLanes;
+    const Index panel = rest.column / kPanel;
+    if (!product.risks) screen_weights(product.weights + panel * quads * kVectorBytes, vecs, quads, found);
+    if (!rows.adopt_weight_risks(product.risks ? product.risks + panel * screen_size(quads) : found, vecs)) break;
     tiles.cover({rest.row, rest.rows, rest.column, count});
     rest.column += count;
     rest.columns -= count;

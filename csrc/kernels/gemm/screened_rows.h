@@ -10,6 +10,25 @@
 namespace octavo {
 namespace {
 
+constexpr Index screen_size(Index quads) { return 1 + quads / kQuadsForEachRisk + kSpareRisks; }
+
+// Gives up on a panel as soon as its risks are too dense, since another way to multiply is then faster.
+__attribute__((noinline)) void screen_weights(const int8_t* packed, Index panels, Index quads, int32_t* risks) {
+  const Index most = screen_size(quads) - 1;
+  for (Index panel = 0; panel < panels; ++panel, packed += quads * kVectorBytes, risks += screen_size(quads)) {
+    int32_t count = 0;
+    for (Index quad = 0; quad < quads && count >= 0; ++quad) {
+      if (!has_large_weights(load_words(packed + quad * kVectorBytes))) continue;
+      if (count == most || Index{count} * kQuadsForEachRisk > lesser(quad + quads / 4, quads)) {
+        count = -1;
+      } else {
+        risks[++count] = static_cast<int32_t>(quad);
+      }
+    }
+    risks[0] = count;
+  }
+}
+
 class ScreenedRows {
  public:
   explicit ScreenedRows(const CodeRows& left) : left_(left), run_(run_bytes(left)) {}
@@ -37,17 +56,16 @@ class ScreenedRows {
     return rows;
   }
 
-  // Lists the risky quads of each of `vecs` panels instead. False if the weights are too large.
-  __attribute__((noinline)) bool screen_weights(const int8_t* weights, int vecs) {
-    constexpr int kRarity = 24;  // Beyond that, another way is likely to be faster.
+  // Lists the risky quads of each of `vecs` panels instead, from what `screen_weights` found. False if they are too
+  // many.
+  __attribute__((noinline)) bool adopt_weight_risks(const int32_t* found, int vecs) {
     by_row_ = false;
-    risks_.start(vecs * row_bytes(left_) / kQuad, kRarity);
-    Index quads = 0;
-    for (int v = 0; v < vecs; ++v) {
-      for (Index segment = 0; segment < left_.segments; ++segment) {
-        for (Index k = 0; k < run_; k += kQuad, weights += kVectorBytes, ++quads) {
-          if (has_large_weights(load_words(weights)) && !risks_.add(risk_at(v, segment, k), quads)) return false;
-        }
+    risks_.start(0, 0);
+    for (int v = 0; v < vecs; ++v, found += screen_size(row_bytes(left_) / kQuad)) {
+      if (found[0] < 0) return false;
+      for (int i = 1; i <= found[0]; ++i) {
+        const Index depth = Index{found[i]} * kQuad;
+        if (!risks_.add(risk_at(v, depth / run_, depth % run_), 0)) return false;
       }
       risks_.end_line(v);
     }

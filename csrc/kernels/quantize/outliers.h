@@ -62,8 +62,8 @@ void add_outliers_of(const BlockWeights& weights, const Outlier* outliers, Index
   int shifts[kMostOutliers];  // To the top of the lane.
   for (Index i = 0; i < count; ++i) {
     const auto place = static_cast<uint32_t>(outliers[i].place);
-    code_offsets[i] = Index{place / kInLane} * kVectorBytes;
-    grid_offsets[i] = Index{place / static_cast<uint32_t>(weights.block)} * kPanel;
+    code_offsets[i] = static_cast<Index>(place / kInLane) * kVectorBytes;
+    grid_offsets[i] = static_cast<Index>(place / static_cast<uint32_t>(weights.block)) * kPanel;
     shifts[i] = static_cast<int>(32 - Bits - place % kQuad * 8 - place % kInLane / kQuad * 4);
   }
   const Index blocks = (weights.depth + weights.block - 1) / weights.block;

@@ -1,5 +1,6 @@
-// Conv: an int8 convolution in 1-D or 2-D with channels last, on the GEMM tile.
+// Conv: an int8 convolution in 1-D or 2-D with channels last, on the GEMM tile or by Winograd's algorithm.
 #include "ops/conv/patches.h"
+#include "ops/conv/winograd.h"
 #include "ops/core/node_epilogue.h"
 #include "ops/core/regions.h"
 #include "ops/linear/int8_weights.h"
@@ -16,6 +17,10 @@ class Conv {
 
   explicit Conv(Attributes& attributes) : epilogue_(read_epilogue(attributes)), filter_(attributes) {}
 
+  [[nodiscard]] Index most_prepared_bytes(const KernelTable& kernels) const {
+    return Winograd::most_prepared_bytes(filter_, kernels);
+  }
+
   Status run(Call& call) const {
     Placement placed[2];
     CodeImage image;
@@ -30,10 +35,20 @@ class Conv {
     Filter filter = filter_;
     if (result.batch == 0 || !image.find_grids(call) || !image.gather(call, filter.window, placed)) return {};
     Patches patches(call, filter, image, placed);
-    if (!patches.prepare(weights.has_zeros())) return {};
-
     // Samples that share a grid can share a region too.
-    const Index runs = image.is_dynamic() ? result.batch : 1, rows = result.batch / runs * result.pixels();
+    const Index runs = image.is_dynamic() ? result.batch : 1;
+    if (Winograd winograd(call, filter, result, runs); winograd.choose(weights)) {
+      if (patches.prepare(weights.has_zeros(), winograd.overhang_bytes())) winograd.run(patches, weights, output);
+    } else if (patches.prepare(weights.has_zeros())) {
+      weights.screen(call);
+      run_directly(call, patches, weights, output, runs, result.batch / runs * result.pixels());
+    }
+    return {};
+  }
+
+ private:
+  void run_directly(Call& call, const Patches& patches, const Int8Weights& weights, const BoundEpilogue& output,
+                    Index runs, Index rows) const {
     const Index columns = filter_.group_columns();
     const RegionSize region =
         choose_regions(call, {rows, columns, filter_.quads() * kQuad, runs * filter_.groups, /*is_int8=*/true});
@@ -49,10 +64,8 @@ class Conv {
       call.kernels.int8_gemm(product, output.at(row, group * columns + column), height,
                              min_of(region.columns, columns - column));
     });
-    return {};
   }
 
- private:
   NodeEpilogue epilogue_;
   Filter filter_;
 };

@@ -52,6 +52,7 @@ class ConvTranspose {
 
     Patches patches(call, filter_, image, placed);
     if (result.batch == 0 || !image.find_grids(call) || !patches.prepare(weights.has_zeros())) return {};
+    weights.screen(call);
 
     // A task is a rectangle of positions, for some columns of one phase and group.
     const Index lines = placed[kHeight].count, width = placed[kWidth].count, columns = filter_.group_columns();

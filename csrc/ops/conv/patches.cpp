@@ -13,9 +13,9 @@ Filter::Filter(Attributes& attributes)
   if (window.rounds_up) attributes.report(fail("a convolution has no attribute 'ceil_mode'"));
 }
 
-bool Patches::prepare(bool needs_sums) {
+bool Patches::prepare(bool needs_sums, Index overhang) {
   auto* offsets = segment_scratch_.take<Index>(call_, filter_.segments());
-  if (!offsets || !pad()) return false;
+  if (!offsets || !pad(overhang)) return false;
   const Window& window = filter_.window;
   const Index across = filter_.segments() / window.kernel[kHeight];
   for (Index i = 0; i < filter_.segments(); ++i) {
@@ -26,13 +26,13 @@ bool Patches::prepare(bool needs_sums) {
   return !needs_sums || sum();
 }
 
-bool Patches::pad() {
+bool Patches::pad(Index overhang) {
   const ImageShape& shape = image_.shape();
   height_ = filter_.window.extent(kHeight, placed_[kHeight].count);
   width_ = filter_.window.extent(kWidth, placed_[kWidth].count);
   const bool inside = placed_[kHeight].before == 0 && placed_[kWidth].before == 0 && height_ <= shape.size[kHeight] &&
                       width_ <= shape.size[kWidth];
-  if (inside && call_[0].type == Type::kUint8 && filter_.depth() % kQuad == 0) {
+  if (inside && overhang == 0 && call_[0].type == Type::kUint8 && filter_.depth() % kQuad == 0) {
     height_ = shape.size[kHeight];
     width_ = shape.size[kWidth];
     codes_ = call_[0].as<uint8_t>();
@@ -40,8 +40,8 @@ bool Patches::pad() {
   }
   const Index line_bytes = width_ * shape.channels;
   // The last row is read up to a whole quad.
-  auto* codes =
-      code_scratch_.take<uint8_t>(call_, checked_product({shape.batch, height_, width_, shape.channels}, kQuad));
+  const Index bytes = checked_product({shape.batch, height_, width_, shape.channels}, kQuad + overhang);
+  auto* codes = code_scratch_.take<uint8_t>(call_, overhang < 0 ? -1 : bytes);
   if (!codes) return false;
   // A long line, as in 1-D, is shared among tasks too.
   const Index lines = call_.even_grain(height_, rows_per_task(line_bytes)), down = ceil_div(height_, lines);
@@ -72,13 +72,18 @@ bool Patches::sum() {
   return true;
 }
 
-Int8Product Patches::rows(Index row, Index rows, Index group, Index (&offsets)[kMostRegionRows]) const {
-  const Index down = placed_[kHeight].count, across = placed_[kWidth].count, channels = filter_.channels;
-  const Index sample = row / (down * across);
+Int8Product Patches::terms(Index sample) const {
   Int8Product product{};
   product.scale = image_.grid(sample).scale;
   product.zero = image_.grid(sample).zero;
-  product.row_sums = sums_ ? sums_ + group * image_.shape().batch * down * across + row : nullptr;
+  product.row_sums = sums_;
+  return product;
+}
+
+Int8Product Patches::rows(Index row, Index rows, Index group, Index (&offsets)[kMostRegionRows]) const {
+  const Index down = placed_[kHeight].count, across = placed_[kWidth].count, channels = filter_.channels;
+  Int8Product product = terms(row / (down * across));
+  if (sums_) product.row_sums += group * image_.shape().batch * down * across + row;
   product.left = {codes_ + group * (channels / filter_.groups),
                   channels,
                   nullptr,
@@ -89,7 +94,7 @@ Int8Product Patches::rows(Index row, Index rows, Index group, Index (&offsets)[k
     product.left.codes += row * channels;
     return product;
   }
-  filter_.window.locate(placed_, {0, {height_, width_}, channels}, row, rows, offsets);
+  filter_.window.locate(placed_, shape(), row, rows, offsets);
   product.left.row_offsets = offsets;
   return product;
 }

@@ -30,15 +30,21 @@ class Patches {
   Patches(Call& call, const Filter& filter, const CodeImage& image, const Placement (&placed)[2])
       : call_(call), filter_(filter), image_(image), placed_(placed) {}
 
-  // False if there is no memory.
-  [[nodiscard]] bool prepare(bool needs_sums);
+  // False if there is no memory. With an `overhang`, so many bytes can be read after the padded image.
+  [[nodiscard]] bool prepare(bool needs_sums, Index overhang = 0);
+
+  // The padded image.
+  [[nodiscard]] const uint8_t* codes() const { return codes_; }
+  [[nodiscard]] ImageShape shape() const { return {image_.shape().batch, {height_, width_}, filter_.channels}; }
+  // A product with no left side, but with a sample's grid, and the sums of the whole batch's rows.
+  [[nodiscard]] Int8Product terms(Index sample) const;
 
   // The left side for `rows` positions from `row` on, counted through the batch. They must share a grid.
   // `offsets` is room for the product to use.
   [[nodiscard]] Int8Product rows(Index row, Index rows, Index group, Index (&offsets)[kMostRegionRows]) const;
 
  private:
-  bool pad();
+  bool pad(Index overhang);
   bool sum();
 
   Call& call_;

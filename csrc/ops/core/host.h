@@ -19,6 +19,18 @@ class AttributeSource {
   ~AttributeSource() = default;
 };
 
+// What an operator can derive from its weights. A node keeps at most one of each.
+enum class PreparedKind : uint8_t { kRisks, kWinogradSquares, kWinogradLines, kCount };
+
+// Data that follows from one input, the node's attributes and the kernel table, and from nothing else.
+struct Preparation {
+  PreparedKind kind;
+  int input;
+  Index bytes;
+  bool (*fill)(const void* context, void* memory);  // False if the input turns out not to suit this kind.
+  const void* context;
+};
+
 class Host {
  public:
   using Task = void (*)(void* context, size_t index);
@@ -32,6 +44,9 @@ class Host {
   // Scratch memory, aligned to 64 bytes, or null. Tasks call these too.
   virtual void* lease(Index bytes) = 0;
   virtual void release(void* memory) = 0;
+  // Memory that is aligned to 64 bytes, was filled by the first call that asked for it, and lasts as long as the node.
+  // Null if the input is not constant, if the session has no room, or if `fill` failed. Tasks must not call this.
+  virtual const void* prepare(const Preparation& preparation) = 0;
 
  protected:
   ~Host() = default;

@@ -2,7 +2,8 @@
 //
 // An operator is a class with `kName`, `kInputs` (the names of its inputs, which errors use), a constructor that reads
 // its attributes, and a const `run`. It keeps nothing between calls, so threads can share it. One that multiplies
-// matrices also has `kProduct`. The Python package reads this declaration, and repeats none of it.
+// matrices also has `kProduct`. One that may prepare much data also has `most_prepared_bytes`, so that a host can set
+// room aside for it. The Python package reads this declaration, and repeats none of it.
 #pragma once
 
 #include <new>
@@ -34,6 +35,7 @@ struct OperatorDefinition {
   size_t state_bytes;
   void (*construct)(void* state, Attributes& attributes);
   Status (*run)(const void* state, Call& call);
+  Index (*most_prepared_bytes)(const void* state, const KernelTable& kernels);
 };
 
 template <class Operator>
@@ -47,7 +49,14 @@ consteval OperatorDefinition define_operator() {
           product,
           sizeof(Operator),
           [](void* state, Attributes& attributes) { new (state) Operator(attributes); },
-          [](const void* state, Call& call) { return static_cast<const Operator*>(state)->run(call); }};
+          [](const void* state, Call& call) { return static_cast<const Operator*>(state)->run(call); },
+          []([[maybe_unused]] const void* state, [[maybe_unused]] const KernelTable& kernels) -> Index {
+            if constexpr (requires { &Operator::most_prepared_bytes; }) {
+              return static_cast<const Operator*>(state)->most_prepared_bytes(kernels);
+            } else {
+              return 0;
+            }
+          }};
 }
 
 // Every operator, ending with a null.
@@ -114,6 +123,17 @@ class Call {
   }
   // At most `most`, and such that the threads get equal shares of `total`.
   [[nodiscard]] Index even_grain(Index total, Index most) const;
+
+  // `count` items that fill(T*) derives from an input, as `Host::prepare` describes. The operator must also work
+  // without.
+  template <class T, class Fill>
+  [[nodiscard]] const T* prepare(PreparedKind kind, int input, Index count, const Fill& fill) {
+    const auto erased = [](const void* context, void* memory) -> bool {
+      return (*static_cast<const Fill*>(context))(static_cast<T*>(memory));
+    };
+    const Index bytes = count > 0 ? checked_product({count, sizeof(T)}) : -1;
+    return bytes > 0 ? static_cast<const T*>(host.prepare({kind, input, bytes, erased, &fill})) : nullptr;
+  }
 
   void* lease(Index count, Index item_bytes);
   // Replaces an input by its broadcast to `shape`, in scratch that lasts for the call. At most once for each input.

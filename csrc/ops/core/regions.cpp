@@ -3,8 +3,7 @@
 namespace octavo {
 namespace {
 
-constexpr Index kColumnUnit = 64;  // The widest tile.
-constexpr Index kTileRows = 6;
+constexpr Index kColumnUnit = 64;                  // The widest tile.
 constexpr Index kRowUnit = 24;                     // Every tile's height divides it.
 constexpr Index kRowsToAmortizeWeights = 144;      // With fewer, fetching the weights would take as long as using them.
 constexpr Index kWeightBytes = Index{512} * 1024;  // They stay in L2.
@@ -39,10 +38,10 @@ RegionSize by_size(const ProductSize& size, Index threads) {
   return {rows, round_up(min_of(size.columns, ceil_div(kTaskWork, column_work(size, rows))), kColumnUnit)};
 }
 
-RegionSize whole_rows(const ProductSize& size) {
+RegionSize whole_rows(const ProductSize& size, Index tile_rows) {
   const Index columns = round_up(min_of(size.columns, kWeightBytes / depth_of(size)), kColumnUnit);
   // Only the float kernel goes along the rows of a taller region.
-  if (size.is_int8) return {min_of(kTileRows, size.rows), columns};
+  if (size.is_int8) return {min_of(tile_rows, size.rows), columns};
   const Index rows = columns < size.columns ? kRowsToAmortizeWeights : ceil_div(kTaskWork, columns * depth_of(size));
   return {min_of(round_up(rows, kRowUnit), size.rows), columns};
 }
@@ -70,16 +69,16 @@ RegionSize choose_regions(const Call& call, const ProductSize& size) {
   if (size.rows <= kMostRegionRows && size.columns < kTaskWork / column_work(size, size.rows))
     return {size.rows,
             round_up(size.columns, kColumnUnit)};  // One task, and so short that the divisions below would slow it.
-  const Index threads = call.host.threads();
-  RegionSize region = size.by_rows ? whole_rows(size) : by_size(size, threads);
+  const Index threads = call.host.threads(), tile_rows = call.kernels.tile_rows;
+  RegionSize region = size.by_rows ? whole_rows(size, tile_rows) : by_size(size, threads);
   if (size.is_int8 && call.kernels.prepares_rows) region.columns = widened_columns(size, region, threads);
   // Columns are cut first, since threads that share columns each fetch their weights.
   while (threads > 1 && min_of(region.columns, size.columns) * column_work(size, region.rows) >= kTaskWork &&
          is_uneven(size, region, threads)) {
     if (region.columns > kColumnUnit) {
       region.columns = round_up(region.columns / 2, kColumnUnit);
-    } else if (region.rows >= 3 * kTileRows) {
-      region.rows = round_up(ceil_div(region.rows, 2), kTileRows);
+    } else if (region.rows >= 3 * tile_rows) {
+      region.rows = round_up(ceil_div(region.rows, 2), tile_rows);
     } else {
       break;
     }

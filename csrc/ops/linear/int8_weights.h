@@ -24,12 +24,25 @@ class Int8Weights {
   Status bind(const Call& call, int first, Index panels, Index quads, bool needs_scale) {
     OCTAVO_TRY(call.expect(first, Type::kInt8, {panels, quads, kPanel, kQuad}));
     OCTAVO_TRY(check_columns(call, first, panels * kPanel, needs_scale));
+    first_ = first;
     inputs_ = &call[first];
     column_bytes_ = quads * kQuad;
     end_ = call[first].as<int8_t>() + panels * kPanel * column_bytes_;
     return {};
   }
 
+  // Has the host keep where the weights could saturate, so that no task needs to scan them.
+  void screen(Call& call) {
+    if (!call.kernels.screen_weights) return;
+    const Index panels = inputs_[0].shape[0], quads = inputs_[0].shape[1];
+    risks_for_a_panel_ = 1 + quads / kQuadsForEachRisk + kSpareRisks;
+    risks_ = call.prepare<int32_t>(PreparedKind::kRisks, first_, panels * risks_for_a_panel_, [&](int32_t* risks) {
+      call.kernels.screen_weights(inputs_[0].as<int8_t>(), panels, quads, risks);
+      return true;
+    });
+  }
+
+  [[nodiscard]] int input() const { return first_; }
   [[nodiscard]] bool has_zeros() const { return static_cast<bool>(inputs_[3]); }
 
   // Completes a product with the weights from `column` on, which starts a panel.
@@ -40,6 +53,7 @@ class Int8Weights {
     product.column_sums = from<int32_t>(2, column);
     product.column_zeros = from<int32_t>(3, column);
     product.bias = from<float>(4, column);
+    product.risks = risks_ ? risks_ + column / kPanel * risks_for_a_panel_ : nullptr;
     return product;
   }
 
@@ -51,7 +65,9 @@ class Int8Weights {
 
   const Tensor* inputs_ = nullptr;
   const int8_t* end_ = nullptr;
-  Index column_bytes_ = 0;
+  const int32_t* risks_ = nullptr;
+  Index column_bytes_ = 0, risks_for_a_panel_ = 0;
+  int first_ = 0;
 };
 
 }  // namespace octavo

@@ -33,6 +33,7 @@ class Linear {
     if (projections_.panels() == 0 || !outliers.reserve(call, call[kX].shape.rows(), projections_.depth()) ||
         !left.prepare(call, kX, weights.has_zeros(), outliers))
       return {};
+    weights.screen(call);
     ProductSize size{call[kX].shape.rows(), projections_.columns(), projections_.depth(), 1, /*is_int8=*/true};
     size.by_rows = is_bound_by_stores(size);
     projections_.run(

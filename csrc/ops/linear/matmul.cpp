@@ -101,7 +101,7 @@ class MatMul {
                          right.depth, nullptr};
     Lease scratch;
     // One tile of rows reads each element once, so a copy would only double the traffic.
-    const bool in_place = rows <= 6 && right.column_stride == 1 && right.columns % kPanel == 0;
+    const bool in_place = rows <= call.kernels.tile_rows && right.column_stride == 1 && right.columns % kPanel == 0;
     if (!in_place) {
       auto* packed = scratch.take<float>(call, round_up(right.columns, kPanel) * right.depth);
       if (!packed) return;

@@ -9,8 +9,8 @@ float read_outlier_ratio(Attributes& attributes) {
 }
 
 bool Outliers::reserve(Call& call, Index rows, Index depth) {
-  if (ratio_ == 0 || depth == 0) return true;
   depth_ = depth;
+  if (ratio_ == 0 || depth == 0) return true;
   most_ = min_of(ceil_div(depth, 16), kMostOutliers);  // An outlier costs about as much as 16 codes.
   counts_ = count_scratch_.take<Index>(call, rows);
   outliers_ = outlier_scratch_.take<Outlier>(call, checked_product({rows, most_}));

@@ -94,6 +94,7 @@ class IntegerGemm:
         self._depth = b.shape[0]
         self._weights = packing.pack_int8([Int8Matrix.of(b, np.ones(1), zero)])
         self._operator = Operator("Linear", depth=b.shape[0], columns=[b.shape[1]], steps="sums")
+        self._operator.keep_weight(self._weights)
 
     def __call__(self, a: Codes, a_zero_point: ArrayLike | None = None, *, threads: int = 1) -> NDArray[np.int32]:
         """`a` is [..., K], with one zero point or one for each row."""
@@ -173,6 +174,8 @@ class Linear(_Projection):
         weights = _int8_matrix(weight, scale, zero_point)
         super().__init__("Linear", weight.shape, bias, activation)
         self._weights = packing.pack_int8([weights])
+        for operator in self._plain, self._adding:
+            operator.keep_weight(self._weights)
         self._quantizer = Operator("DynamicQuantize") if strict else None
 
     def __call__(self, x: Floats, residual: Floats | None = None, *, threads: int = 1) -> Floats:
@@ -289,6 +292,7 @@ class Conv:
         if activation == "relu" and store.constants:  # On a grid, ReLU is a clamp at the zero point.
             steps, store = [], Step("quantize", (*store.constants[:2], store.constants[1], 255))
         self._operator = Operator(convolution.op_type, **convolution.attributes(), **encode([*steps, store]))
+        self._operator.keep_weight(self._weights)
 
     def __call__(
         self,
