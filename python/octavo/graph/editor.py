@@ -130,11 +130,11 @@ class Builder:
         if op_type in {"QuantizeLinear", "DequantizeLinear"} and editor.opset < 10 and not is_temporary:
             domain = MICROSOFT  # The same operators, from before ONNX had them.
         standard = _TEMPORARY_OPSET if is_temporary else editor.opset
-        node = ir.node(
+        node = ir.Node(
+            domain,
             op_type,
             [editor.value(x) for x in inputs],
-            {name: value for name, value in attributes.items() if value is not None},
-            domain=domain,
+            {name: make_attribute(name, value) for name, value in attributes.items() if value is not None},
             version=editor.model.opset_imports.setdefault(domain, 1) if domain else standard,
             name=editor.fresh_name(op_type),
             outputs=[ir.Value(name=editor.fresh_name("value")) for _ in range(outputs)],
@@ -159,8 +159,7 @@ class Builder:
         self, op_type: str, inputs: Mapping[str, Operand], outputs: Sequence[Description], **attributes: Any
     ) -> ir.Node:
         """A node of Octavo's. onnxruntime cannot infer the types of its outputs, so they must be known."""
-        plain = {name: int(value) if isinstance(value, bool) else value for name, value in attributes.items()}
-        node = self.node(op_type, *SCHEMAS[op_type].in_order(inputs), domain=DOMAIN, outputs=len(outputs), **plain)
+        node = self.node(op_type, *SCHEMAS[op_type].in_order(inputs), domain=DOMAIN, outputs=len(outputs), **attributes)
         for value, (dtype, dims) in zip(node.outputs, outputs, strict=True):
             assert dtype is not None
             describe(value, dtype, dims)
@@ -176,6 +175,20 @@ class Builder:
 
     def cast(self, x: ir.Value, dtype: ir.DataType | None) -> ir.Value:
         return x if dtype is None or x.dtype == dtype else self.op("Cast", x, to=int(dtype))
+
+
+def make_attribute(name: str, value: Any) -> ir.Attr:
+    """With its type stated: onnx-ir would take longer to find that than to make the rest of the node."""
+    if isinstance(value, ir.Attr):
+        return value
+    if isinstance(value, list | tuple):
+        has_floats = any(isinstance(item, float) for item in value)
+        return ir.AttrFloat32s(name, value) if has_floats else ir.AttrInt64s(name, value)
+    if isinstance(value, str):
+        return ir.AttrString(name, value)
+    return (
+        ir.AttrFloat32(name, float(value)) if isinstance(value, float | np.floating) else ir.AttrInt64(name, int(value))
+    )
 
 
 def like(value: ir.Value) -> Description:

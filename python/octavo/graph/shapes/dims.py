@@ -127,8 +127,8 @@ def dims_of(value: ir.Value | None) -> Dims | None:
     """None if even the rank is unknown."""
     if value is None:
         return None
-    if value.const_value is not None and not value.is_graph_input():
-        return tuple(value.const_value.shape.numpy())
+    if _DIMS[value] is None and value.const_value is not None and not value.is_graph_input():
+        _DIMS[value] = tuple(value.const_value.shape.numpy())
     return _DIMS[value]
 
 

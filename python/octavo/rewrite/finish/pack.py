@@ -12,7 +12,7 @@ from octavo.format import epilogue, packing
 from octavo.format.block_packing import BlockMatrix, pack_blocks
 from octavo.format.packing import Array, Int8Matrix, NamedArrays
 from octavo.graph import tensors
-from octavo.graph.editor import Editor
+from octavo.graph.editor import Editor, make_attribute
 from octavo.graph.queries import walk
 from octavo.graph.shapes.dims import dims_of, fixed_dims
 from octavo.rewrite.drafts import Draft, drafts_of, is_new, with_drafts
@@ -33,7 +33,7 @@ def pack(editor: Editor) -> None:
                 tensors.forget_pages()
             for name, value in packed[recipe].items():
                 editor.set_input(node, name, value)
-        node.attributes.update({item.name: item for item in ir.convenience.convert_attributes(_attributes(drafts))})
+        node.attributes.update({name: make_attribute(name, value) for name, value in _attributes(drafts).items()})
         with_drafts(node)
         for value in node.outputs:
             _declare_shape(value)
