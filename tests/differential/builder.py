@@ -203,7 +203,7 @@ class RandomGraph(Graph):
         self.is_plain = True
         try:
             y = layer(self, x)
-            array = self.array(y)
+            array, *_ = map(self.array, [y, *self.exposed])
             if array.ndim and 0 < array.size <= 20_000 and 1e-2 < np.abs(array).max() < 200:
                 return y
         except Refused:
@@ -276,7 +276,10 @@ class RandomGraph(Graph):
             return self.expose(self.dequantized(*self.codes(x)))
         (scale, zero), shape = self.grid(x), self.shape(x)
         domain = MS if self.opset < 21 else ""
-        match self.pick("16 bits", "4 bits", "each channel", "no zero point", "two grids", "clipped", "vector"):
+        require(shape)
+        match self.pick(
+            "16 bits", "4 bits", "each channel", "no zero point", "two grids", "clipped", "vector", "blocks"
+        ):
             case "16 bits":
                 return self.qdq(x, scale / self.dtype(64), self.pick(np.uint16(30000), np.int16(5)), domain=domain)
             case "4 bits":
@@ -285,6 +288,10 @@ class RandomGraph(Graph):
                 axis = self.pick(1, -1, 0)
                 count = shape[axis % len(shape)]
                 return self.qdq(x, (self.spread(count) * scale).astype(self.dtype), np.full(count, zero), axis=axis)
+            case "blocks":
+                axis, size = self.pick(1, -1) % len(shape), self.pick(2, 64)
+                sizes = [-(-n // size) if i == axis else n for i, n in enumerate(shape)]
+                return self.qdq(x, np.full(sizes, scale), np.full(sizes, zero), axis=axis, block_size=size)
             case "no zero point":
                 return self.qdq(x, scale)
             case "two grids":

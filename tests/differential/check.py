@@ -73,9 +73,35 @@ def open_saved(model, strict):
         return open_stock(saved, optimize=True, library=octavo.library_path()), saved
 
 
-def interface(session):
-    groups = session.get_inputs(), session.get_overridable_initializers(), session.get_outputs()
-    return [(value.name, value.type, value.shape) for group in groups for value in group]
+def signatures(values):
+    return [(value.name, value.type, value.shape) for value in values]
+
+
+def tells_as_much(ours, stock, true_shapes):
+    """A session may know a size that stock does not, if it is true. An unknown rank is reported as no axes."""
+    if not stock:
+        if any(ours and len(ours) != len(shape) for shape in true_shapes):
+            return False
+        stock = [None] * len(ours)
+    return len(ours) == len(stock) and all(
+        size == theirs or (not isinstance(theirs, int) and is_true(size, axis, theirs, true_shapes))
+        for axis, (size, theirs) in enumerate(zip(ours, stock, strict=True))
+    )
+
+
+def is_true(size, axis, theirs, true_shapes):
+    return all(shape[axis] == size for shape in true_shapes) if isinstance(size, int) else theirs is None
+
+
+def check_interface(session, stock, runs):
+    for get in "get_inputs", "get_overridable_initializers":
+        if (ours := signatures(getattr(session, get)())) != (theirs := signatures(getattr(stock, get)())):
+            raise Failure("reports another shape", f"{ours}, where stock reports {theirs}")
+    outputs = zip(signatures(session.get_outputs()), signatures(stock.get_outputs()), strict=True)
+    for index, (ours, theirs) in enumerate(outputs):
+        true_shapes = [truths[index].shape for _, truths, _ in runs]
+        if ours[:2] != theirs[:2] or not tells_as_much(ours[2], theirs[2], true_shapes):
+            raise Failure("reports another shape", f"{ours}, where stock reports {theirs}")
 
 
 def fault_in(answers, feed, truths, tolerance):
@@ -128,9 +154,7 @@ def check(case, saves_strict=False, before_octavo=lambda: None):
                     sizes = [list(array.shape) for array in feed.values()]
                     raise Failure(fault.kind, f"{fault.args[0].partition(': ')[2]} ({strict=}, inputs {sizes})")
                 result.follows_stock = True
-        for ours, theirs in zip(interface(session), interface(stock), strict=True):
-            if ours != theirs:
-                raise Failure("reports another shape", f"{ours}, where stock reports {theirs}")
+        check_interface(session, stock, runs)
         if saved:
             count_lowered(model, saved, result)
     return result

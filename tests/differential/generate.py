@@ -26,6 +26,8 @@ ANY_RANK = {
     elementwise.softmax: 1,
     elementwise.idle: 4,
     elementwise.untyped: 2,
+    elementwise.other_operator: 3,
+    elementwise.times_scalar: 1,
     sizes.move: 8,
     sizes.concat: 2,
     sizes.size_arithmetic: 3,
@@ -42,7 +44,8 @@ ROWS = {
     products.of_constants: 1,
     products.embedding: 2,
     norms.norm: 7,
-    attention.one_head: 1,
+    attention.one_head: 2,
+    products.without_elements: 0.5,
 }
 TOKENS = {attention.spelled: 5, attention.standard: 6, attention.contrib: 4, products.recurrent: 1, images.conv: 2}
 IMAGES = {
@@ -57,6 +60,7 @@ IMAGES = {
 }
 NESTED = {
     nesting.branch: 2,
+    nesting.branch_on_rank: 0.5,
     nesting.loop: 1,
     nesting.scan: 0.5,
     nesting.sequence_map: 0.5,
@@ -117,9 +121,10 @@ def other_feeds(g, feed, x, free):
 
 
 def declare_output(g, name):
+    """Exporters also leave the sizes of the sample that they traced."""
     array = g.array(name)
     symbols = [f"{name}_{axis}" for axis in range(array.ndim)]
-    return described(name, array, g.pick(None, None, symbols, [None] * array.ndim))
+    return described(name, array, g.rarely(array.shape, otherwise=g.pick(None, symbols, [None] * array.ndim)))
 
 
 def reuse_names(graph, depth=0):
@@ -160,6 +165,13 @@ def assemble(g, results):
         make_sparse(model.graph)
     elif g.chance(0.25):
         model = onnx.shape_inference.infer_shapes(model)
+    elif g.chance(0.1):
+        inner = (name for node in g.nodes for name in node.output if name in g.arrays and name not in results)
+        model.graph.value_info.extend(described(name, g.arrays[name], g.arrays[name].shape) for name in inner)
+    elif g.chance(0.1) and not g.functions:
+        nodes = g.shuffled(*model.graph.node)  # onnxruntime sorts them.
+        del model.graph.node[:]
+        model.graph.node.extend(nodes)
     return model
 
 

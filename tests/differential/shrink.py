@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from differential.builder import PROMISED, bodies, described, reads
@@ -67,6 +68,11 @@ def smaller(case):
         return
     model, (feed,) = case.model, case.feeds
     graph, outputs = model.graph, [value.name for value in case.model.graph.output]
+    if not is_sorted(graph):
+        unsorted = ir.from_proto(copy_of(model))
+        unsorted.graph.sort()
+        yield pruned(ir.to_proto(unsorted), feed)
+        return
     yield pruned(copy_of(model), feed)
     if len(outputs) > 1:
         yield from (pruned(with_outputs(model, [value]), feed) for value in graph.output)
@@ -108,8 +114,14 @@ def is_constant(graph, name):
     return name not in varying
 
 
+def is_sorted(graph):
+    places = {name: index for index, node in enumerate(graph.node) for name in node.output}
+    return all(places.get(name, -1) < index for index, node in enumerate(graph.node) for name in reads(node))
+
+
 def weight(case):
-    return len(case.feeds), len(case.model.graph.node), len(case.model.graph.output), case.model.ByteSize()
+    graph = case.model.graph
+    return len(case.feeds), not is_sorted(graph), len(graph.node), len(graph.output), case.model.ByteSize()
 
 
 def shrink(case, still_fails):

@@ -147,10 +147,16 @@ def one_head(g, x):
     k, v = g.partner(x), g.partner(x)
     if g.chance(0.3):
         k, v = (g.name(g.normal(*g.pick((), (1,) * (rank - 2)), 5, shape[-1])) for _ in range(2))
-    elif g.chance(0.2):
-        k = g.with_axes("ReduceMean", k, [0])
-    rank = len(g.shape(k))
-    return weighted_values(g, x, g.Transpose(k, perm=[*range(rank - 2), rank - 1, rank - 2]), v)
+    # Any one of them may be broadcast against the others, or against a mask that is larger than all three.
+    q, k, v = (g.with_axes("ReduceMean", t, [g.pick(0, 0, -2)]) if g.chance(0.15) else t for t in (x, k, v))
+    rank, sizes = len(g.shape(k)), g.pick((), (2, 1, 1), (2, 1, 1, 1), (shape[-2], 1), g.shape(v)[-2:-1])
+
+    def mask(scores):
+        if not sizes:
+            return scores
+        return g.Add(scores, g.normal(*sizes)) if g.chance(0.5) else g.Where(g.normal(*sizes) > -1, scores, -3.0)
+
+    return weighted_values(g, q, g.Transpose(k, perm=[*range(rank - 2), rank - 1, rank - 2]), v, mask)
 
 
 def standard(g, x):

@@ -55,7 +55,7 @@ def activation(g, x):
             kind = g.pick("Gelu", "FastGelu", "QuickGelu", "BiasGelu")
             biased = kind == "BiasGelu" or (kind == "FastGelu" and g.chance(0.5))
             alpha = g.pick(1.0, 1.702, -1.0) if kind == "QuickGelu" else None
-            return g.node(kind, x, g.normal(g.shape(x)[-1]) if biased else "", alpha=alpha, domain=MS)
+            return g.node(kind, x, g.normal(*g.shape(x)[-1:]) if biased else "", alpha=alpha, domain=MS)
         case "new" if g.opset >= 24 and g.chance(0.5):
             return g.Swish(x, alpha=g.rarely(2.0))
         case "new" if g.opset >= 20:
@@ -117,8 +117,47 @@ def softmax(g, x):
         return g.node(g.pick("Softmax", "Softmax", "LogSoftmax"), x, axis=axis)
     if g.chance(0.7):
         return g.maybe_rounded(g.Softmax(g.rounded(x), axis=axis))
-    (codes, grid), result = g.codes(x, signed=False), (np.float32(1 / 256), np.uint8(0))
+    (codes, grid), result = (
+        g.codes(x, signed=False),
+        (np.float32(g.pick(1 / 256, 1 / 256, 0.0039, 0.03)), np.uint8(g.pick(0, 0, 9))),
+    )
     return g.dequantized(g.QLinearSoftmax(codes, *grid, *result, axis=axis, opset=g.pick(11, 13), domain=MS), result)
+
+
+def other_operator(g, x):
+    """One that Octavo leaves alone, but may move or read through."""
+    other, rank = g.partner(x), len(g.shape(x))
+    match g.pick("variadic", "Where", "CumSum", "TopK", "positive", "LpNormalization", "Einsum", "CastLike", "Trilu"):
+        case "variadic":
+            return g.node(g.pick("Sum", "Mean", "Max", "Min"), *g.shuffled(x, other, g.normal(*g.shape(x)[-1:])))
+        case "Where":
+            return g.Where(g.normal(*broadcast_shape(g, g.shape(x))) > 0, *g.shuffled(x, g.pick(other, 0.0, 0.5)))
+        case "CumSum":
+            return g.CumSum(x, np.int64(g.pick(-1, 1 % rank)))
+        case "TopK":
+            return g.TopK(x, ints(1), axis=g.pick(-1, 1 % rank), outputs=2)[0]
+        case "positive":
+            positive = g.Add(g.Abs(x), 0.5)
+            return (
+                g.Pow(positive, g.pick(0.5, 3.0))
+                if g.chance(0.3)
+                else g.node(g.pick("Log", "Sqrt", "Reciprocal"), positive)
+            )
+        case "LpNormalization":
+            return g.LpNormalization(g.Add(g.Abs(x), 0.5), axis=g.pick(-1, 1 % rank))
+        case "Einsum":
+            return g.Einsum(x, g.normal(g.shape(x)[-1], 8) / 4, equation="...i,ij->...j")
+        case "CastLike":
+            return g.Add(x, g.CastLike(g.pick(np.int64(2), np.float16([0.3])), other))
+    return g.Trilu(x, upper=g.pick(0, 1))
+
+
+def times_scalar(g, x):
+    """A value without axes goes through what a tensor would."""
+    mean = g.ReduceMean(x, keepdims=0)
+    y = activation(g, g.dequantized(*g.codes(mean)))
+    y = g.dequantized(*g.codes(g.Add(y, np.full(g.pick((), (1,)), 0.5))))
+    return g.Mul(x, g.expose(y, 0.7))
 
 
 def idle(g, x):

@@ -52,6 +52,19 @@ def branch(g, x, grow):
     return g.If(condition, then_branch=then, else_branch=otherwise)
 
 
+def branch_on_rank(g, x, grow):
+    """The branch that is not taken is written for another rank, and tells nothing about `x`."""
+    require(len(g.shape(x)) > 1)
+    unknown = g.Reshape(x, g.Compress(g.Shape(x), g.Greater(g.Shape(x), np.int64(-1))))
+    g.arrays[unknown] = wider = g.array(x)[..., None]
+    untaken = body(g, lambda: [grow(unknown)])
+    g.arrays[unknown] = g.array(x)
+    taken = body(g, lambda: [grow(unknown)])
+    is_wider = g.Equal(g.Size(g.Shape(unknown)), np.int64(wider.ndim))
+    g.expose(g.If(is_wider, then_branch=untaken, else_branch=taken), 1)
+    return grow(unknown)
+
+
 def loop(g, x, grow):
     count, going, state = formal(g, np.array(0)), formal(g, np.array(True)), formal(g, g.array(x))
     grows = g.chance(0.2)  # The state then has another size in each round.

@@ -101,6 +101,9 @@ def dynamic(g, x, depth, columns):
     sums = product = g.MatMulInteger(codes, w.values, x_zero, zero)
     if g.odd():
         sums = g.node(g.pick("Add", "Add", "Sub"), sums, g.rng.integers(-3000, 3000, columns).astype(np.int32))
+    elif g.odd():  # As in Transformers.js: the bias is rounded to the scale of the sums, on every run.
+        rounded = g.Floor(g.Div(g.normal(columns), g.Mul(scale, w.scale)))
+        sums = g.Add(sums, g.Reshape(g.Cast(rounded, to=TensorProto.INT32), ints(-1)))
     y = scaled_sums(g, sums, scale, w.scale)
     g.mark(product)
     return y if isinstance(bias, str) and not bias else g.Add(*g.shuffled(y, bias))
@@ -188,6 +191,13 @@ def of_constants(g, x):
     for node in g.nodes[first:]:
         node.doc_string = node.doc_string.replace(PROMISED, "")
     return g.Add(x, g.with_axes("ReduceMean", y, [0], keepdims=0))
+
+
+def without_elements(g, x):
+    """A product with no columns, and one that sums nothing."""
+    width, make = g.shape(x)[-1], g.pick(weights.float_weight, weights.dequantized_weight)
+    y = g.MatMul(g.maybe_rounded(x, 0.5), make(g, (width, 0), 0))
+    return g.Concat(x, y, axis=-1) if g.chance(0.5) else g.Add(x, g.MatMul(y, make(g, (0, width), 1)))
 
 
 def embedding(g, x):

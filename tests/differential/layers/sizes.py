@@ -129,7 +129,9 @@ def concat(g, x):
     rank = len(g.shape(x))
     axis, parts = g.pick(1 % rank, -1, 0), g.shuffled(x, *(g.partner(x) for _ in range(g.pick(1, 1, 2))))
     if g.chance(0.15):
-        parts.append(g.Slice(x, ints(0), ints(0), ints(axis)))
+        nothing = g.Slice(x, ints(0), ints(0), ints(axis))
+        # onnxruntime does not compare the other sizes of an empty part.
+        parts = g.shuffled(*parts, g.Slice(nothing, ints(0), ints(1), ints(0)) if g.chance(0.3) else nothing)
     if not g.is_static():
         return g.Concat(*parts, axis=axis)
     if g.chance(0.7):

@@ -8,7 +8,7 @@ from support.graphs import SEVEN_BITS, Weight
 
 
 def depth_of(shape, axis):
-    return max(np.prod(shape) // shape[axis], 1)
+    return max(np.prod(shape) // max(shape[axis], 1), 1)
 
 
 def float_weight(g, shape, axis):
@@ -49,7 +49,7 @@ def dequantized_weight(g, shape, axis):
         per_channel = g.opset >= 13 and g.chance(0.6)
         w = draw(g, shape, along, per_channel, signed, 7 if bits == 4 else g.signed_top if signed else 127, bits)
         if per_channel and g.odd(0.04):
-            w.scale[0] *= g.pick(0, -1)
+            w.scale[:1] *= g.pick(0, -1)
         attributes = {"axis": g.pick(along, along - len(shape))} if per_channel else {}
         attributes["domain"] = g.quantizer_domain()
         spelling = g.pick("plain", "plain", "plain", "from float", "transposed", "shared codes") if bits == 8 else ""
