@@ -1,8 +1,6 @@
-"""How time, memory and accuracy change with the size of the input or of the model, and what starting up costs."""
+"""How time, memory and accuracy change with the size of the input or of the model."""
 
 import argparse
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -109,21 +107,8 @@ def rewriting(scratch: Path) -> None:
         tables.row(5 * count, f"{size:.1f}", "external" if external else "inline", f"{seconds:.1f}", ratio)
 
 
-def start(scratch: Path) -> None:
-    tables.header("model", "opens: stock, ms", "saved", "rewriting on the fly", "peak: stock, MB", "saved")
-    for recipe in workloads.WORKLOADS:
-        folder, feed = built(recipe)
-        stock, saved = _peaks(folder / "model.onnx", feed, scratch)
-        rewritten = fresh_process.measure("rewriting", folder / "model.onnx", folder / "inputs.npz")
-        times = (f"{1e3 * seconds:.0f}" for seconds, _ in (stock, saved, rewritten))
-        tables.row(name_of(recipe), *times, f"{stock[1]:.0f}", f"{saved[1]:.0f}")
-    timer = "import onnxruntime, time; t = time.perf_counter(); import octavo; print(time.perf_counter() - t)"
-    seconds = min(float(subprocess.check_output([sys.executable, "-c", timer])) for _ in range(5))
-    print(f"\nimport octavo, after onnxruntime: {1e3 * seconds:.0f} ms")
-
-
 _PARTS: dict[str, Callable[[Path], None]] = {
-    part.__name__: part for part in (lengths, attention, pixels, frames, rewriting, start)
+    part.__name__: part for part in (lengths, attention, pixels, frames, rewriting)
 }
 
 

@@ -48,6 +48,12 @@ def embed_batch(texts: list[str]) -> NDArray[np.float32]:
     return get_worker().plugins[Embedder.name].embed(texts)
 
 
+def read_lines(path: Path) -> list[str]:
+    """Not with str.splitlines, which also cuts at a form feed or at U+2028."""
+    with path.open(encoding="utf-8-sig") as file:
+        return [line.removesuffix("\n") for line in file]
+
+
 def connect(scheduler: str | None, workers: int) -> Client:
     if scheduler:
         return Client(scheduler)
@@ -64,7 +70,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2, help="of the local cluster")
     arguments = parser.parse_args()
 
-    texts = arguments.corpus.read_text(encoding="utf-8").splitlines()
+    texts = read_lines(arguments.corpus)
     if not texts:
         parser.error(f"{arguments.corpus} is empty")
     model = Path(hf_hub_download(REPOSITORY, "onnx/model_quantized.onnx")).read_bytes()

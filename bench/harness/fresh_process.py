@@ -20,8 +20,7 @@ def _megabytes(field: str) -> float:
 def measure(action: str, model: Path, other: Path) -> tuple[float, float]:
     """Seconds to open or to rewrite, and the peak of resident megabytes beyond the interpreter's.
 
-    `action` is "stock" or "saved", which run the model on the inputs in `other`; "rewriting", which does the same with
-    Octavo's session; or "optimize", which writes `other`.
+    `action` is "stock" or "saved", which run the model on the inputs in `other`; or "optimize", which writes `other`.
     """
     printed = subprocess.check_output([sys.executable, "-m", __name__, action, model, other])
     seconds, megabytes = map(float, printed.split())
@@ -37,7 +36,7 @@ def _run(action: str, model: Path, other: Path) -> None:
     if feed is None:
         octavo.optimize(model, other)
     else:
-        run = {"stock": engines.stock, "saved": engines.saved, "rewriting": engines.ours}[action](model)
+        run = {"stock": engines.stock, "saved": engines.saved}[action](model)
     seconds = time.perf_counter() - start
     for _ in range(3) if feed else ():
         run(feed)

@@ -67,7 +67,7 @@ def naming_missing_packages() -> Iterator[None]:
             raise
         raise MissingPackageError(
             f"{missing} is not installed, so Octavo can only run saved models; "
-            f"for the rest, run: pip install {' '.join(_PACKAGES.values())}",
+            f"for the rest, run: pip install {' '.join(_PACKAGES.values())} 'ml_dtypes!=0.7.0'",
             name=missing,
         ) from None
 

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -175,3 +176,28 @@ def test_bad_input_gets_one_line(capfd, line, expected):
     assert expected in message
     assert not printed.out
     assert not Path("out.onnx").exists()
+
+
+@pytest.mark.parametrize("shape", ["2X64", "[2,64]", "2, 64", "(2, 64)", "x=[2, 64]", "2 x 64", "batch=(2,)"])
+def test_shapes_as_people_write_them(capfd, shape):
+    assert main(["explain", "m.onnx", "--json", "--shape", shape]) == 0
+    assert json.loads(capfd.readouterr().out)["shapes"] == {"x": [2, 64]}
+
+
+def test_a_sound_model_gets_no_warnings_and_any_name_can_be_printed(tmp_path):
+    old = onnx.load("m.onnx")
+    old.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(3, np.float32), "unused"))
+    old.graph.input.append(helper.make_tensor_value_info("w0", TensorProto.FLOAT, [64, 64]))
+    old.graph.value_info.append(helper.make_tensor_value_info("gone", TensorProto.FLOAT, [1]))
+    old.graph.node.insert(0, old.graph.node.pop())
+    onnx.save(old, "模型.onnx")
+    lines = [
+        "optimize 模型.onnx 快.onnx",
+        "quantize 模型.onnx 小.onnx --samples feed.npz",
+        "explain 模型.onnx --html",
+        "compare 模型.onnx 小.onnx",
+    ]
+    code = f"from octavo.cli import main; assert not any(main(line.split()) for line in {lines!a})"
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
+    assert (done.returncode, done.stderr) == (0, "")

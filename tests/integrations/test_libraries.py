@@ -93,7 +93,8 @@ def test_dask_example(tmp_path):
     from sentence_transformers import SentenceTransformer
 
     texts = [f"{TEXTS[i % 2]} That makes {i} of them." for i in range(70)]
-    (corpus := tmp_path / "corpus.txt").write_text("\n".join(texts))
+    texts[3], texts[4] = texts[3].replace(" That", " \u2028That"), texts[4].replace(" That", " \fThat")
+    (corpus := tmp_path / "corpus.txt").write_text("\r\n".join(texts) + "\r\n", encoding="utf-8-sig")
     subprocess.run([sys.executable, ROOT / "examples/embed_on_dask.py", corpus, tmp_path / "out.npy"], check=True)
     truth = SentenceTransformer(MINILM, backend="onnx", model_kwargs={"file_name": "onnx/model.onnx"}).encode(texts)
     assert_same_meaning(np.load(tmp_path / "out.npy"), truth, least=0.97)

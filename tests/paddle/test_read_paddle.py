@@ -178,3 +178,19 @@ def test_names_that_mean_paddle():
         False,
         False,
     ]
+
+
+@pytest.mark.parametrize("size", [8, 1 << 24])
+def test_a_constant_is_stored_once_and_a_filled_one_not_at_all(tmp_path, size):
+    def op(kind, inputs, output, **attributes):
+        tensor = {"#": "0.t_dtensor", "D": [{"#": "0.t_f32"}, [size]]}
+        listed = [{"N": name, "AT": {"#": "", "D": value}} for name, value in attributes.items()]
+        return {"#": f"1.{kind}", "A": listed, "I": [{"%": i} for i in inputs], "O": [{"%": output, "TT": tensor}]}
+
+    ops = [op("full", [], 1, shape=[size], value=1.5, dtype="float32"), op("data", [], 2, name="x")]
+    ops += [*(op("add", [i, 1], i + 1) for i in range(2, 5)), op("fetch", [5], 6, name="y")]
+    (tmp_path / "model.json").write_text(json.dumps({"program": {"regions": [{"blocks": [{"ops": ops}]}]}}))
+    model = read_paddle(tmp_path / "model.json")
+    assert len(model.graph.initializer) == 1
+    assert model.ByteSize() < 2000
+    assert (ort.InferenceSession(model.SerializeToString()).run(None, {"x": np.ones(size, np.float32)})[0] == 5.5).all()

@@ -78,15 +78,15 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize("first", ["onnxruntime", "octavo"])
-def test_run_reaches_workers_and_keeps_the_users_startup(original, tmp_path, first):
+def test_run_reaches_workers_and_keeps_the_users_startup(original, tmp_path, first, on_disk):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.customized = True")
     (program := tmp_path / "program.py").write_text(PROGRAM.format(first=first))
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     done = subprocess.run(
         [sys.executable, "-m", "octavo", "run", sys.executable, program, dynamic(original)],
-        env={**os.environ, "PYTHONPATH": path, "TMPDIR": str(tmp_path)},
+        env={**os.environ, "PYTHONPATH": path},
         capture_output=True,
         text=True,
     )
     assert (done.returncode, done.stderr.count("rewritten")) == (7, 2), done.stderr
-    assert not list(tmp_path.glob("octavo-*"))
+    assert ["from the cache" in line for line in done.stderr.splitlines()] == [False, True]

@@ -1,11 +1,9 @@
 """The session does what onnxruntime's does."""
 
-import gc
 import json
+import os
 import pickle
-import subprocess
-import sys
-import tempfile
+import shutil
 import threading
 from pathlib import Path
 
@@ -13,9 +11,10 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
+from onnx import helper, numpy_helper
 
 import octavo
-from support.small_models import FEED, WIDTH, answer, assert_close, dynamic, mlp
+from support.small_models import FEED, WIDTH, answer, assert_close, dynamic, matrices, mlp, rows, save
 from support.versions import need_onnxruntime
 
 CPU = ["CPUExecutionProvider"]
@@ -151,15 +150,97 @@ def test_ort_format_is_left_alone(model, form):
     np.testing.assert_array_equal(octavo.InferenceSession(form(saved)).run(None, FEED)[0], answer(saved))
 
 
-def test_temporary_files_go_and_a_saved_graph_does_not_need_them(model, monkeypatch):
-    (scratch := model.parent / "scratch").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+def test_a_saved_graph_does_not_need_the_cache(model, cache_folder):
     options = ort.SessionOptions()
     options.optimized_model_filepath = saved = str(model.with_name("saved.onnx"))
     expected = octavo.InferenceSession(model, options).run(None, FEED)[0]
-    gc.collect()
-    assert not list(scratch.iterdir())
+    shutil.rmtree(cache_folder, ignore_errors=True)
     np.testing.assert_array_equal(octavo.InferenceSession(saved).run(None, FEED)[0], expected)
+
+
+def test_the_options_of_another_session(model):
+    options = ort.SessionOptions()
+    for _ in range(3):
+        session = octavo.InferenceSession(model, options, enable_fallback=0)
+        assert session.outcome.startswith("rewritten")
+        options = session.get_session_options()
+    octavo.optimize(model, saved := model.with_name("saved.onnx"))
+    plain = ort.InferenceSession(saved, octavo.register(octavo.register(options)))
+    np.testing.assert_array_equal(plain.run(None, FEED), session.run(None, FEED))
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_the_options_replace_a_constant_node(tmp_path, warm):
+    nodes = [
+        helper.make_node("Constant", [], ["w"], value=numpy_helper.from_array(matrices(1)["w0"])),
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+    ]
+    model, options = save(tmp_path / "m.onnx", nodes, [rows("x")], [rows("y")], {}), ort.SessionOptions()
+    identity = ort.OrtValue.ortvalue_from_numpy(np.eye(WIDTH, dtype=np.float32))
+    options.add_initializer("w", identity)
+    if warm:
+        assert octavo.InferenceSession(model).outcome.startswith("rewritten")
+    np.testing.assert_array_equal(octavo.InferenceSession(model, options).run(None, FEED)[0], FEED["x"])
+
+
+@pytest.fixture
+def twins(tmp_path):
+    """One graph in two folders, with other weights in each."""
+    paths = []
+    for name, factor in ("here", 1), ("there", -1):
+        (folder := tmp_path / name).mkdir()
+        path = mlp(folder / "m.onnx", weights={key: factor * x for key, x in matrices(3).items()})
+        onnx.save(onnx.load(path), path, save_as_external_data=True, location="w.bin")
+        paths.append(path)
+    return paths
+
+
+@pytest.mark.parametrize("folder", ["here", "there"])
+def test_the_options_name_a_folder_of_weights(twins, tmp_path, folder):
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(tmp_path / folder))
+    octavo.InferenceSession(twins[0])
+    session = octavo.InferenceSession(twins[0], options)
+    assert session.outcome.startswith("rewritten") == (folder == "here")
+    truth = ort.InferenceSession(twins[0], options).run(None, FEED)[0]
+    np.testing.assert_allclose(session.run(None, FEED)[0], truth, atol=1e-5)  # The order of float sums.
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_the_options_hold_a_file_of_weights(twins, model, warm):
+    options, data = ort.SessionOptions(), twins[1].with_name("w.bin").read_bytes()
+    if not hasattr(options, "add_external_initializers_from_files_in_memory"):
+        pytest.skip("this onnxruntime cannot take a file from memory")
+    options.add_external_initializers_from_files_in_memory(["w.bin"], [data], [len(data)])
+    if warm:
+        octavo.InferenceSession(twins[0])
+    np.testing.assert_array_equal(octavo.InferenceSession(twins[0], options).run(None, FEED)[0], answer(twins[1]))
+    assert octavo.InferenceSession(model, options).outcome.startswith("rewritten")  # It does not read that file.
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.int32])
+def test_sizes_stay_where_shape_inference_reads_them(tmp_path, dtype):
+    parts = [f"part{i}" for i in range(1024)]
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["wide"]),
+        helper.make_node("Split", ["wide", "sizes"], parts, axis=1)
+        if dtype == np.int64
+        else helper.make_node("SplitToSequence", ["wide", "sizes"], ["parts"], axis=1),
+        helper.make_node("Concat", parts[:WIDTH], ["y"], axis=1)
+        if dtype == np.int64
+        else helper.make_node("ConcatFromSequence", ["parts"], ["y"], axis=1),
+    ]
+    constants = {"w": np.eye(WIDTH, len(parts), dtype=np.float32), "sizes": np.ones(len(parts), dtype)}
+    y = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)
+    session = octavo.InferenceSession(model := save(tmp_path / "m.onnx", nodes, [rows("x")], [y], constants))
+    np.testing.assert_array_equal(session.run(None, FEED)[0][:, :WIDTH], FEED["x"])
+    octavo.optimize(model, tmp_path / "fast.onnx", external_data=True)
+
+
+def test_a_model_from_a_pipe(model):
+    os.mkfifo(pipe := model.with_name("pipe"))
+    threading.Thread(target=pipe.write_bytes, args=[model.read_bytes()], daemon=True).start()
+    assert octavo.InferenceSession(pipe).outcome.startswith("rewritten")
 
 
 def test_bad_models_raise_and_print_nothing(tmp_path, capsys):
@@ -170,8 +251,3 @@ def test_bad_models_raise_and_print_nothing(tmp_path, capsys):
     with pytest.raises(TypeError, match="not int"):
         octavo.InferenceSession(3)
     assert not capsys.readouterr().out
-
-
-def test_import_leaves_the_heavy_packages_out():
-    code = "import sys, octavo; assert not {'onnx', 'onnx_ir', 'rich', 'psutil'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -22,7 +22,6 @@ from octavo.files.staging import flush_to_disk, staging_folder
 from octavo.files.tensor_slots import Slot
 from octavo.graph.heavy_nodes import is_quantized
 from octavo.optimizer import named_refusal
-from octavo.quantizer import quantize_model
 from octavo.report import summarize
 from octavo.rewrite import pipeline
 from octavo.rewrite.reporting import describe
@@ -97,6 +96,8 @@ def _transform(model: ir.Model, settings: Settings, name: str) -> tuple[ir.Model
     """The rewritten model, or None if the original is as good; and the outcome."""
     quantizes = settings.quantize and not is_quantized(model)
     if quantizes:
+        from octavo.quantizer import quantize_model  # Only now, since it would double the time of Octavo's imports.
+
         try:
             model = quantize_model(model)
         except ModelError as error:
