@@ -22,8 +22,8 @@ from octavo.web.export import export
 
 def named_refusal(error: ModelError, name: str) -> ModelError:
     """The rewriter's errors speak of "it"."""
-    if isinstance(error, TooLargeError) or str(error).startswith("it is too large"):
-        return TooLargeError(f"{name} is too large: {str(error).removeprefix('it is too large: ')}")
+    if isinstance(error, TooLargeError):
+        return TooLargeError(f"{name} is too large: {error}")
     return ModelError(f"{name} is not a valid ONNX model: {error}")
 
 

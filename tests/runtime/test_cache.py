@@ -231,6 +231,14 @@ def test_with_nowhere_to_write(model, opened, tmp_path, monkeypatch):
     assert how.startswith("not cached: ")
 
 
+def test_a_user_without_a_home(model, opened, monkeypatch):
+    for name in "OCTAVO_CACHE", "HOME", "XDG_CACHE_HOME":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.chdir(model.parent)
+    assert opened(model)[1] == "not cached"
+
+
 def test_a_full_disk(model, opened, cache_folder, monkeypatch):
     def fill(model, path, data_name):
         path.write_bytes(b"half")
@@ -259,6 +267,14 @@ def test_an_entry_goes_with_its_source(model, opened, cache_folder, tmp_path):
     assert sources(cache_folder) == ["m.onnx"]
     model.unlink()
     with pytest.raises(FileNotFoundError):
+        opened(model)
+    assert sources(cache_folder) == []
+
+
+def test_or_with_its_sources_weights(tmp_path, opened, cache_folder):
+    opened(model := write(tmp_path / "m.onnx", external=True))
+    (tmp_path / "w.bin").unlink()
+    with pytest.raises(octavo.ModelError, match="missing"):
         opened(model)
     assert sources(cache_folder) == []
 

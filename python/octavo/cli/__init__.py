@@ -6,11 +6,13 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from octavo.cli.arguments import Parser
 from octavo.dependencies import MissingPackageError, importing_the_rewriter, naming_missing_packages
+from octavo.errors import RewriteWarning
 from octavo.release import VERSION
 from octavo.text import one_line
 
@@ -26,6 +28,7 @@ _COMMANDS = {
     "demo": "make and quantize a Transformer encoder, and time it",
 }
 _WITHOUT_ONNX = {"cache", "info", "run"}
+_ERRORS_ONLY = 3
 
 
 def _parser(argv: Sequence[str]) -> Parser:
@@ -63,9 +66,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name need not fit the terminal's encoding.
     try:
-        with _unwinding_on_termination():
+        with _unwinding_on_termination(), warnings.catch_warnings():
+            # The user of a command can do nothing about a library's warnings. Python's -W still comes first.
+            warnings.simplefilter("default", RewriteWarning, append=True)
+            warnings.simplefilter("ignore", append=True)
             arguments = _parser(argv).parse_args(argv)
             arguments.environment = environment  # As the user set it.
+            if onnxruntime := sys.modules.get("onnxruntime"):
+                onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
             return int(arguments.run(arguments))
     except KeyboardInterrupt:
         return 130

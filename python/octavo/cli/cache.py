@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         listed = [{"model": item.source, "bytes": item.size, "last_used": item.last_used} for item in found]
         print_json({"folder": folder and str(folder), "most_bytes": bound, "entries": [] if clears else listed})
     elif not folder:
-        say("The cache is off, since OCTAVO_CACHE says so.")
+        say("The cache is off. To use it, set OCTAVO_CACHE to a folder.")
     elif clears:
         say(f"Removed {total}, from {folder}.")
     else:

@@ -1,5 +1,6 @@
 """Reading models."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -18,6 +19,9 @@ ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 
 MOST_NODES = 2_000_000
 _TYPES = set(ir.DataType) - {ir.DataType.UNDEFINED}
+
+# onnx_ir warns of things that onnxruntime accepts. With no handler at all, Python would print that to standard error.
+logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 
 
 def load(source: ModelSource, strict: bool = False, name: str | None = None) -> ir.Model:

@@ -55,6 +55,7 @@ def run(source: model_files.ModelSource, target: Path, samples: Samples | None, 
     feeds = read_feeds(given, model)
     with (
         Progress(console=Console(stderr=True), transient=True, disable=not settings.progress) as progress,
+        destinations.blaming(target),
         # Beside the result, since the system's temporary folder may be small or in memory.
         staging_folder(None if destinations.is_stream(target) else target.parent) as folder,
     ):

@@ -22,6 +22,7 @@ def prepare(model: ir.Model, opset: int) -> ir.Model:
     model.ir_version = max(model.ir_version, 4)
     common.RemoveInitializersFromInputsPass()(model)
     common.InlinePass()(model)
+    model.graph.sort()  # onnxruntime takes nodes in any order.
     _name_nodes(model)
     current = model.opset_imports.setdefault("", opset)
     if current < _SOFTMAX_ON_ONE_AXIS <= opset:

@@ -49,11 +49,14 @@ class Usage(NamedTuple):
 
 
 def folder() -> Path | None:
-    """None if the cache is off."""
+    """None if the cache is off, or has nowhere to be."""
     chosen = os.environ.get("OCTAVO_CACHE", "")
     if chosen.lower() == "off":
         return None
-    return Path(chosen or platformdirs.user_cache_dir("octavo")).expanduser().absolute()
+    try:
+        return Path(chosen or platformdirs.user_cache_dir("octavo")).expanduser().absolute()
+    except RuntimeError:  # A container may run as a user who has no home.
+        return None
 
 
 def most_bytes() -> int:
@@ -113,6 +116,9 @@ class Entry:
         present = []
         for item in *sources, *files:
             if not (confirmed := fingerprints.confirm(item)):
+                with suppress(OSError):
+                    if self.path.lstat().st_ino == status.st_ino:  # Not yet replaced by a good one.
+                        remove(self.path)
                 return None
             present.append(confirmed)
         record = known._replace(sources=present[: len(sources)], files=present[len(sources) :])
