@@ -4,6 +4,8 @@ import gc
 import subprocess
 import sys
 import textwrap
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -150,3 +152,8 @@ def test_run_leaves_telemetry_to_the_user(monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     program = [sys.executable, "-c", "import os; print(os.getenv('ORT_DISABLE_TELEMETRY'))"]
     assert python(f"from octavo.cli import main; main({['run', *program]})").stdout.strip() == "None"
+
+
+def test_the_version_is_the_packages():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert octavo.__version__ == project["version"]
