@@ -100,13 +100,20 @@ class Concat {
     Shape shape = call[0].shape;
     OCTAVO_TRY(call.expect(0, Type::kUint8));
     OCTAVO_TRY(find_axis(shape, axis_, axis));
-    Index total = 0;
     for (; parts < kMostParts && call[2 * parts]; ++parts) {
       const Shape& part = call[2 * parts].shape;
+      if (shape.size() == 0 && part.size() > 0 && part.rank == shape.rank) shape = part;
+    }
+    const bool is_empty = shape.size() == 0;
+    Index total = 0;
+    for (int i = 0; i < parts; ++i) {
+      const Shape& part = call[2 * i].shape;
       shape.dims[axis] = min_of(part[axis], kMaxSize);
       total += shape[axis];
-      OCTAVO_TRY(call.expect(2 * parts, Type::kUint8, shape));
-      OCTAVO_TRY(call.allow(2 * parts + 1, Type::kUint8, {256}));
+      // As in onnxruntime, a part that adds nothing may have any other sizes, as a placeholder for a cache does.
+      const bool adds_nothing = part.rank == shape.rank && part.size() == 0 && (is_empty || part[axis] == 0);
+      OCTAVO_TRY(call.expect(2 * i, Type::kUint8, adds_nothing ? part : shape));
+      OCTAVO_TRY(call.allow(2 * i + 1, Type::kUint8, {256}));
     }
     shape.dims[axis] = total;
     uint8_t* out = nullptr;

@@ -52,6 +52,14 @@ def bodies(model: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionPr
                 pending += [item.g] if item.HasField("g") else item.graphs
 
 
+def keep_declared_inputs(model: onnx.ModelProto) -> None:
+    """An input that is also an output is declared twice. onnxruntime goes by the first, and onnx_ir by the second."""
+    inputs = {value.name: value for value in model.graph.input}
+    for value in *model.graph.output, *model.graph.value_info:
+        if value.name in inputs:
+            value.type.CopyFrom(inputs[value.name].type)
+
+
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     if sparse.values.external_data or sparse.indices.external_data:
         raise ModelError("keeps a sparse tensor in external data, which Octavo does not read")

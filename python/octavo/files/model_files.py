@@ -84,6 +84,7 @@ def _parse(data: bytes, name: str) -> ir.Model:
     try:
         _check_attributes(proto)
         mending.make_dense(proto)
+        mending.keep_declared_inputs(proto)
         mending.hide_map_types(proto)
         return ir.from_proto(proto)
     except ModelError as error:

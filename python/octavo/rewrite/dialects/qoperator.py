@@ -1,5 +1,6 @@
 """The QOperator dialect becomes the Q/DQ form: each operator is, by definition, its float twin between quantizers."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,11 @@ def _spell(speller: Speller) -> Spelling:
     target = None if twin == "Gemm" and operand(node, at) is None else _grid_at(node, at, dtype)
     if isinstance(target, Reason):
         return target
+    if twin == "Softmax" and target is not None:
+        # onnxruntime multiplies by the whole part of the scale's reciprocal.
+        if not (levels := int(np.float32(1) / np.float32(target.scale))):
+            return None
+        target = replace(target, scale=float(np.float32(1 / levels)))
     axis = 0 if twin == "Conv" or attribute(node, "transB", 0) else -1
     weight = make_weight(operand(node, 3), constant(operand(node, 4)), operand(node, 5), axis) if has_weight else None
     if isinstance(weight, Reason):

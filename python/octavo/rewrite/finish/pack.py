@@ -17,6 +17,8 @@ from octavo.graph.queries import walk
 from octavo.graph.shapes.dims import dims_of, fixed_dims
 from octavo.rewrite.drafts import Draft, drafts_of, is_new, with_drafts
 
+_UNKNOWN = ir.SymbolicDim(None)
+
 
 def pack(editor: Editor) -> None:
     nodes = list(filter(is_new, walk(editor.model.graph)))
@@ -37,6 +39,7 @@ def pack(editor: Editor) -> None:
         with_drafts(node)
         for value in node.outputs:
             _declare_shape(value)
+    _declare_outputs(editor.model.graph)
 
 
 def _recipe(drafts: Sequence[Draft]) -> Hashable | None:
@@ -78,10 +81,28 @@ def _attributes(drafts: Sequence[Draft]) -> dict[str, Any]:
 
 
 def _declare_shape(value: ir.Value) -> None:
-    """So that onnxruntime's inference goes on past our node. An output keeps the names that it gives its sizes."""
+    """So that onnxruntime's inference goes on past our node."""
     dims = dims_of(value)
     if dims is not None and (not value.is_graph_output() or fixed_dims(value) is not None):
         value.shape = ir.Shape([size if isinstance(size, int) else None for size in dims])
+
+
+def _declare_outputs(graph: ir.Graph) -> None:
+    """Stock reports sizes that it learns by folding constants. It cannot through our nodes, so we add those we know."""
+    names = {
+        dim: declared
+        for value in graph.inputs
+        for dim, declared in zip(dims_of(value) or (), value.shape or (), strict=False)
+    }
+    for value in graph.outputs:
+        dims = dims_of(value)
+        if dims is None or value.producer() is None or value.type is None:
+            continue
+        shape = value.shape if value.shape is not None and len(value.shape) == len(dims) else [_UNKNOWN] * len(dims)
+        value.shape = ir.Shape(
+            dim if isinstance(dim, int) else names.get(dim) if declared == _UNKNOWN else declared
+            for dim, declared in zip(dims, shape, strict=True)
+        )
 
 
 class _Constants:

@@ -45,16 +45,18 @@ class Norm:
     bias: Array | None = None
 
 
-def _affine_row(value: ir.Value | None, x: ir.Value, axes: int) -> Array | None:
-    """A constant that varies only along the normalized axes, as one value for each of their elements."""
+def _affine_row(value: ir.Value | None, x: ir.Value, axes: int, must_fit: bool = False) -> Array | None:
+    """A constant that varies only along the normalized axes, as one value for each of their elements.
+
+    Unless the graph fails where it does not fit, an unknown width might be 1, which the constant would widen.
+    """
     array, dims = float_constant(value), dims_of(x)
     if array is None or array.ndim > (axes if dims is None else len(dims)) or math.prod(array.shape[:-axes]) != 1:
         return None
     sizes = [size for size in (dims or ())[-axes:] if isinstance(size, int)]
     own = (1,) * (axes - array.ndim) + array.shape[-axes:]
     if len(sizes) != axes:
-        # The operator checks the width when it runs.
-        return array.reshape(-1) if axes == 1 and array.size > 1 else None
+        return array.reshape(-1) if must_fit and axes == 1 and array.size > 1 else None
     return (
         np.broadcast_to(array.reshape(own), sizes).reshape(-1)
         if all(a in {1, b} for a, b in zip(own, sizes, strict=True))
@@ -86,7 +88,7 @@ def _read_operator(node: ir.Node) -> Norm | None:
     axes = -axis if axis < 0 else (rank or 0) - axis
     if x.dtype != FLOAT or not 1 <= axes <= (rank or 1):
         return None
-    rows = [_affine_row(value, x, axes) for value in (gain, bias)]
+    rows = [_affine_row(value, x, axes, must_fit=True) for value in (gain, bias)]
     if any(value is not None and row is None for value, row in zip((gain, bias), rows, strict=True)):
         return None
     centered = node.op_type == "LayerNormalization"
@@ -202,7 +204,8 @@ def extend_norm(editor: Editor, node: ir.Node) -> bool:
     changed = False
     while is_new(node, "Norm") and (consumer := sole_consumer(node.outputs[0], "Mul", "Add")):
         result, slot = node.outputs[0], "gain" if kind(consumer) == "Mul" else "bias"
-        row = _affine_row(other_operand(consumer, result), result, attribute(node, "axes"))
+        has_row = len(named_inputs(node)) > 1
+        row = _affine_row(other_operand(consumer, result), result, attribute(node, "axes"), has_row)
         old = constant(named_input(node, slot))
         scales_bias = slot == "gain" and named_input(node, "bias") is not None
         if row is None or scales_bias or (old is not None and old.shape != row.shape):

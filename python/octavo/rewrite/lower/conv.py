@@ -113,7 +113,8 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
         return Reason("its bias does not fit its weight", Remedy.FIX_MODEL)
 
     build, unknown = editor.before(node), [Symbol() for _ in range(rank)]
-    describe(x, None, dims_of(x) or unknown)
+    if x.graph is node.graph:  # A branch tells nothing about a value from outside, since it may not be taken.
+        describe(x, None, dims_of(x) or unknown)
     moved = channels_last(build, x, rank)
     inputs: dict[str, Operand]
     op_type, attributes = conv.op_type, {}

@@ -15,7 +15,6 @@ from octavo.graph.queries import (
     attribute,
     constant,
     integers,
-    is_used,
     kind,
     operand,
     opset,
@@ -151,7 +150,7 @@ def _as_scale_and_shift(editor: Editor, node: ir.Node, rank: int) -> bool:
     if gain is None or bias is None or mean is None or variance is None or x.dtype != FLOAT:
         return False
     if (
-        any(map(is_used, node.outputs[1:]))
+        len(node.outputs) > 1  # Before opset 14, that alone makes it train.
         or attribute(node, "training_mode", 0)
         or {a.shape for a in (gain, bias, mean, variance)} != {(gain.size,)}
     ):

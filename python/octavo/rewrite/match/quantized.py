@@ -14,6 +14,7 @@ from octavo.graph.queries import (
     FLOAT16,
     INT8,
     UINT8,
+    attribute,
     constant,
     is_constant,
     kind,
@@ -89,6 +90,8 @@ def make_grid(scale_value: ir.Value | None, zero_value: ir.Value | None, dtype: 
 
 def grid_of(node: ir.Node) -> Grid | Reason:
     """Of a QuantizeLinear or a DequantizeLinear."""
+    if attribute(node, "block_size", 0):
+        return Reason("the activation has a scale for each block", Remedy.REQUANTIZE, is_hazard=True)
     codes = node.outputs[0] if kind(node) == "QuantizeLinear" else source(node)
     return make_grid(node.inputs[1], operand(node, 2), codes.dtype)
 

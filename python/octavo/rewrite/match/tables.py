@@ -12,6 +12,7 @@ from octavo.graph.shapes.evaluate import ELEMENTWISE, evaluate
 from octavo.rewrite.match.quantized import CODES, float_constant
 
 IDENTITY = np.arange(256, dtype=np.uint8)
+_WITH_PARAMETERS = {"Clip", "DequantizeLinear", "QuantizeLinear"}  # Those are not broadcast, so they add no axis.
 _MOST_VALUES = 48  # A GELU with every node quantized has 27.
 
 
@@ -33,7 +34,7 @@ def find_tables(codes: ir.Value) -> list[Table]:
     """The 8-bit values that follow from `codes` alone, through nodes that serve nothing else, furthest first."""
     assert codes.dtype is not None
     known = {codes: IDENTITY.view(codes.dtype.numpy())}
-    frontier, rank = [codes], rank_of(codes) or 1
+    frontier, rank = [codes], rank_of(codes) or 0
     while frontier and len(known) < _MOST_VALUES:
         for node in frontier.pop(0).consumers():
             result = node.outputs[0]
@@ -44,7 +45,8 @@ def find_tables(codes: ir.Value) -> list[Table]:
                 or node.graph is not codes.graph
             ):
                 continue
-            inputs = [None if x is None else known[x] if x in known else _one_number(x, rank) for x in node.inputs]
+            axes = max(rank, 1) if kind(node) in _WITH_PARAMETERS else rank
+            inputs = [None if x is None else known[x] if x in known else _one_number(x, axes) for x in node.inputs]
             if any(x is not None and array is None for x, array in zip(node.inputs, inputs, strict=True)):
                 continue
             if (

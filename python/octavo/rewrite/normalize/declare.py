@@ -12,7 +12,7 @@ import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as bindings
 
 from octavo.graph.contrib import is_contrib
-from octavo.graph.queries import subgraphs
+from octavo.graph.queries import DOMAIN, subgraphs
 from octavo.library import RUNTIME_ERRORS, register
 
 _LARGEST_READ = 1024  # Inference reads the elements of shapes, axes and sizes, which are shorter.
@@ -84,7 +84,9 @@ def _outline(model: ir.Model, more_outputs: list[ir.Value]) -> onnx.ModelProto:
 
 
 def _infer(outline: onnx.ModelProto) -> dict[str, _Found]:
-    options = register(ort.SessionOptions())
+    options = ort.SessionOptions()
+    if any(entry.domain == DOMAIN for entry in outline.opset_import):
+        options = register(options)  # That takes milliseconds.
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
         # Unlike a whole session, this stops after inference: it neither optimizes the graph nor makes its kernels.

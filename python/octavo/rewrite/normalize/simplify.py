@@ -104,7 +104,7 @@ class _Scope:
 
     def simplify(self, node: ir.Node) -> bool:
         name, output = kind(node), node.outputs[0]
-        if node.domain or name == "?" or name in RANDOM or subgraphs(node):
+        if "." in name or name == "?" or name in RANDOM or subgraphs(node):
             return False
         if name in {"DynamicQuantizeLinear", "Gemm"} or (name == "MatMul" and is_constant(node.inputs[1])):
             self.note_origin(source(node))

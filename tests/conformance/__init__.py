@@ -1,0 +1,1 @@
+"""Models that stock onnxruntime handles, and so Octavo must."""
