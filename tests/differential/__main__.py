@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import gc
 import multiprocessing
 import signal
 import sys
@@ -15,6 +16,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
+import octavo.optimizer  # noqa: F401  Once, and not in each child.
 from differential.check import Failure, check
 from differential.generate import Case, generate
 from differential.shrink import show, shrink
@@ -23,9 +25,14 @@ from differential.stock import Refused
 STOCK_CRASHES = "skipped: stock crashes or hangs"
 
 
+def mode_of(seed):
+    """Two seeds in three are strict, whose tolerance is the narrower. One in seven is saved."""
+    return {"strict": seed % 3 > 0, "saves": seed % 7 == 0}
+
+
 def failure_of(case, seed):
     try:
-        check(case, saves_strict=bool(seed % 2))
+        check(case, **mode_of(seed))
     except Failure as failure:
         return failure
     except Refused:
@@ -34,11 +41,12 @@ def failure_of(case, seed):
 
 
 def explain(seed, case, failure, arguments):
-    if not arguments.no_shrink:
+    shrinks = not arguments.no_shrink and failure.kind != "not lowered"  # A cut would break the promise too.
+    if shrinks:
         case = shrink(case, lambda smaller: getattr(failure_of(smaller, seed), "kind", None) == failure.kind)
         failure = failure_of(case, seed) or failure
     print(f"seed {seed}: {' '.join(str(failure).split())[:400]}", flush=True)
-    if not arguments.no_shrink:
+    if shrinks:
         print(show(case), flush=True)
     if arguments.traceback and failure.__cause__:
         traceback.print_exception(failure.__cause__, limit=-4)
@@ -65,7 +73,7 @@ def work(seeds, arguments, pipe, retried):
             feeds = len(case.feeds)
             if seed == retried:  # Some of onnxruntime's operators crash on an empty tensor, which is in the last feed.
                 case = Case(case.model, case.feeds[:2])
-            result = check(case, bool(seed % 2), lambda: begin({"failed: crashes or hangs": 1}, 60))
+            result = check(case, **mode_of(seed), before_octavo=lambda: begin({"failed: crashes or hangs": 1}, 60))
             counts = asdict(result) | {"passed": 1, "feeds refused": feeds - result.feeds}
         except Refused:
             counts = {"skipped: stock refuses": 1}
@@ -112,12 +120,14 @@ def main():
     parser.add_argument("--traceback", action="store_true", help="print where an exception was raised")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="save each failing model and its feed")
     arguments, start = parser.parse_args(), time.monotonic()
+    gc.freeze()  # So that a child neither scans nor copies what was imported.
     totals = run(range(arguments.first, arguments.first + arguments.count), arguments)
     print(f"{arguments.count} graphs in {time.monotonic() - start:.0f} s, {totals['passed']} passed")
     for key in sorted(key for key in totals if ":" in key):
         print(f"{totals[key]} {key}")
     print(f"{totals['feeds']} feeds were compared, and stock refuses {totals['feeds refused']} more")
     print(f"in {totals['follows_stock']} graphs onnxruntime's optimizer changes an answer, with Octavo and without")
+    print(f"in {totals['is_vaguer']} graphs stock reports an output's size that only its optimizer finds")
     lowered, heavy, promised = totals["lowered"], totals["heavy"], totals["promised"]
     print(f"{lowered} of {heavy} heavy nodes were lowered ({lowered / max(heavy, 1):.1%}); {promised} had to be")
     return int(any(key.startswith("failed") for key in totals))

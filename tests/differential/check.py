@@ -1,5 +1,6 @@
 """Holds Octavo to stock onnxruntime on one case."""
 
+import re
 import tempfile
 import warnings
 from contextlib import contextmanager, suppress
@@ -14,13 +15,14 @@ from differential.stock import Refused, open_stock, run_stock
 from differential.tolerance import Tolerance
 from support.checks import HEAVY, options
 
-_HEAVY = HEAVY | {"Attention", "MultiHeadAttention", "GroupQueryAttention", "LSTM", "GRU", "DynamicQuantizeLSTM"}
+_HEAVY = HEAVY | {"Attention", "MultiHeadAttention", "GroupQueryAttention", "Einsum"}
+_HEAVY |= {"LSTM", "GRU", "DynamicQuantizeLSTM"}
 
 
 class Failure(AssertionError):
     def __init__(self, kind, detail):
         super().__init__(f"{kind}: {detail}")
-        self.kind = kind
+        self.kind, self.detail = kind, detail
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Result:
     promised: int = 0
     feeds: int = 0  # Those that onnxruntime runs.
     follows_stock: bool = False  # Whether onnxruntime's optimizer changes an answer, both with Octavo and without.
+    is_vaguer: bool = False  # Whether stock reports a size that it only finds by optimizing, and Octavo does not.
 
 
 @contextmanager
@@ -60,17 +63,22 @@ def heavy_nodes(model):
 
 
 def open_session(model, strict, optimize=True):
+    """The session, and how many heavy nodes it leaves to onnxruntime. None stands for all."""
     with failing_as("does not open"):
         source = model.SerializeToString()
-        return octavo.InferenceSession(source, options(optimize=optimize), strict=strict, enable_fallback=0)
+        session = octavo.InferenceSession(source, options(optimize=optimize), strict=strict, enable_fallback=0)
+    if session.outcome.startswith("left alone: it has nothing"):
+        return session, None
+    if not session.outcome.startswith("rewritten"):
+        raise Failure("falls back", session.outcome)
+    return session, int(re.search(r"(\d+) left to onnxruntime", session.outcome)[1])
 
 
 def open_saved(model, strict):
-    """The session, and the model that `optimize` saves."""
     with failing_as("does not open"), tempfile.TemporaryDirectory() as folder:
         octavo.optimize(model, Path(folder, "model.onnx"), strict=strict)
         saved = onnx.load(Path(folder, "model.onnx"))
-        return open_stock(saved, optimize=True, library=octavo.library_path()), saved
+        return open_stock(saved, optimize=True, library=octavo.library_path()), len(heavy_nodes(saved))
 
 
 def signatures(values):
@@ -78,30 +86,29 @@ def signatures(values):
 
 
 def tells_as_much(ours, stock, true_shapes):
-    """A session may know a size that stock does not, if it is true. An unknown rank is reported as no axes."""
-    if not stock:
-        if any(ours and len(ours) != len(shape) for shape in true_shapes):
+    """A session may report a size that stock does not, if it is true. An unknown rank is reported as no axes."""
+    if ours == stock or (not ours and any(len(shape) != len(stock) for shape in true_shapes)):
+        return True
+    if any(len(ours) != len(shape) for shape in true_shapes):
+        return False
+    stock = stock if len(stock) == len(ours) else [None] * len(ours)
+    for size, theirs, sizes in zip(ours, stock, map(set, zip(*true_shapes, strict=True)), strict=True):
+        is_news = theirs is not None and (isinstance(theirs, str) or sizes == {theirs})
+        if size != theirs and (sizes != {size} if isinstance(size, int) else is_news):
             return False
-        stock = [None] * len(ours)
-    return len(ours) == len(stock) and all(
-        size == theirs or (not isinstance(theirs, int) and is_true(size, axis, theirs, true_shapes))
-        for axis, (size, theirs) in enumerate(zip(ours, stock, strict=True))
-    )
+    return True
 
 
-def is_true(size, axis, theirs, true_shapes):
-    return all(shape[axis] == size for shape in true_shapes) if isinstance(size, int) else theirs is None
-
-
-def check_interface(session, stock, runs):
+def difference_in_reports(session, stock, runs):
     for get in "get_inputs", "get_overridable_initializers":
         if (ours := signatures(getattr(session, get)())) != (theirs := signatures(getattr(stock, get)())):
-            raise Failure("reports another shape", f"{ours}, where stock reports {theirs}")
+            return f"{ours}, where stock reports {theirs}"
     outputs = zip(signatures(session.get_outputs()), signatures(stock.get_outputs()), strict=True)
     for index, (ours, theirs) in enumerate(outputs):
         true_shapes = [truths[index].shape for _, truths, _ in runs]
         if ours[:2] != theirs[:2] or not tells_as_much(ours[2], theirs[2], true_shapes):
-            raise Failure("reports another shape", f"{ours}, where stock reports {theirs}")
+            return f"{ours}, where stock reports {theirs}"
+    return None
 
 
 def fault_in(answers, feed, truths, tolerance):
@@ -118,19 +125,18 @@ def run(session, feed):
         return session.run(None, feed)
 
 
-def count_lowered(model, saved, result):
-    heavy, left = heavy_nodes(model), heavy_nodes(saved)
-    result.heavy, result.lowered = len(heavy), len(heavy) - len(left)
-    result.promised = sum(PROMISED in node.doc_string for node in heavy)
+def count_lowered(model, left, result):
+    heavy = heavy_nodes(model)
+    result.heavy, result.promised = len(heavy), sum(PROMISED in node.doc_string for node in heavy)
+    result.lowered = 0 if left is None else len(heavy) - left
     if result.lowered < result.promised:
-        kinds = ", ".join(node.op_type for node in left)
-        raise Failure("not lowered", f"{result.promised} of {result.heavy} must be, but these are left: {kinds}")
+        raise Failure("not lowered", f"{result.promised} of {result.heavy} must be, but only {result.lowered} are")
 
 
-def check(case, saves_strict=False, before_octavo=lambda: None):
+def check(case, strict=True, saves=False, before_octavo=lambda: None):
     """Raises Failure, or Refused if stock onnxruntime cannot open the model or run any of its feeds.
 
-    One of `strict` and the default goes through `optimize`, and the other through a session.
+    With `saves`, the model goes through `optimize` and a plain session, and otherwise through Octavo's session.
     """
     model, result, runs = case.model, Result(), []
     written, stock = open_stock(model), open_stock(model, optimize=True)
@@ -141,20 +147,21 @@ def check(case, saves_strict=False, before_octavo=lambda: None):
         raise Refused("it runs none of the feeds")
     result.feeds = len(runs)
     before_octavo()
-    for strict in True, False:
-        session, saved = open_saved(model, strict) if strict == saves_strict else (open_session(model, strict), None)
-        tolerance = Tolerance(model, strict)
-        for feed, truths, optimized in runs:
-            if fault := fault_in(run(session, feed), feed, truths, tolerance):
-                # onnxruntime's optimizer has faults of its own, and its integer operators saturate. That is an excuse
-                # only if it spoils stock's answer too, and Octavo's is right without it.
-                if not fault_in(optimized, feed, truths, tolerance) or fault_in(
-                    run(open_session(model, strict, optimize=False), feed), feed, truths, tolerance
-                ):
-                    sizes = [list(array.shape) for array in feed.values()]
-                    raise Failure(fault.kind, f"{fault.args[0].partition(': ')[2]} ({strict=}, inputs {sizes})")
-                result.follows_stock = True
-        check_interface(session, stock, runs)
-        if saved:
-            count_lowered(model, saved, result)
+    (session, left), tolerance = (open_saved if saves else open_session)(model, strict), Tolerance(model, strict)
+    for feed, truths, optimized in runs:
+        if fault := fault_in(run(session, feed), feed, truths, tolerance):
+            # onnxruntime's optimizer has faults of its own, and its integer operators saturate. That is an excuse
+            # only if it spoils stock's answer too, and Octavo's is right without it.
+            unoptimized, _ = open_session(model, strict, optimize=False)
+            is_ours = fault_in(run(unoptimized, feed), feed, truths, tolerance)
+            if is_ours or not fault_in(optimized, feed, truths, tolerance):
+                sizes = [list(array.shape) for array in feed.values()]
+                remark = "" if is_ours else ", only once onnxruntime optimizes it"
+                raise Failure(fault.kind, f"{fault.detail} ({strict=}, inputs {sizes}{remark})")
+            result.follows_stock = True
+    if difference := difference_in_reports(session, stock, runs):
+        if difference_in_reports(session, written, runs):
+            raise Failure("reports another shape", difference)
+        result.is_vaguer = True
+    count_lowered(model, left, result)
     return result

@@ -178,7 +178,7 @@ def assemble(g, results):
 def generate(seed):
     """Raises Refused if the model is for onnxruntime's quantizer to write, and that fails."""
     by_quantizer = seed % 20 == 19
-    g = RandomGraph(seed, opset=(13, 17, 21)[seed % 3], dialects=["float"]) if by_quantizer else RandomGraph(seed)
+    g = RandomGraph(seed, opset=(13, 17, 21)[seed // 60 % 3], dialects=["float"]) if by_quantizer else RandomGraph(seed)
     g.dtype = np.float16 if g.opset >= 19 and not by_quantizer and g.chance(0.06) else np.float32
     is_image = g.chance(0.45)
     x, free = first_input(g, is_image)

@@ -9,10 +9,11 @@ from functools import cached_property
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+import onnxruntime as ort
+from onnx import TensorProto, helper, numpy_helper
 
 from differential.builder import ROUNDED, owners
-from differential.stock import open_stock, run_stock
+from support.checks import options
 
 # Relative errors. A float32 sum of a few hundred terms is off by up to 2e-6 of their size, in either runtime.
 FLOAT_ERROR = 5e-6
@@ -37,6 +38,7 @@ def has_float16(model):
 class _Disturber:
     def __init__(self, model, strict):
         self.strict, self.is_half, self.count, self.nodes = strict, has_float16(model), 0, []
+        self.opset = next(entry.version for entry in model.opset_import if not entry.domain)
 
     def add(self, kind, *inputs, **attributes):
         self.count += 1
@@ -44,7 +46,16 @@ class _Disturber:
         return f"noise{self.count}"
 
     def noise(self, like, middle, size):
-        return self.add("RandomUniformLike", like, low=middle - size, high=middle + size, seed=float(self.count))
+        if self.opset < 22:
+            return self.add("RandomUniformLike", like, low=middle - size, high=middle + size, seed=float(self.count))
+        # From there on onnxruntime has no such kernel. A Dropout that is training gives 0 or twice its input.
+        size *= 3**-0.5
+        sizes = self.add("Expand", self.constant(np.float32(size)), self.add("Shape", like))
+        drawn = self.add("Dropout", sizes, self.constant(np.float32(0.5)), self.constant(np.True_), seed=self.count)
+        return self.add("Add", drawn, self.constant(np.float32(middle - size)))
+
+    def constant(self, value):
+        return self.add("Constant", value=numpy_helper.from_array(np.asarray(value)))
 
     def disturbed(self, x, is_rounded):
         y = self.add("Cast", x, to=TensorProto.FLOAT)
@@ -100,7 +111,9 @@ class Tolerance:
 
     @cached_property
     def session(self):
-        return open_stock(disturbed(self.model, self.strict))
+        """Not through `open_stock`: an error here is the test's own, and no reason to leave a graph out."""
+        source = disturbed(self.model, self.strict).SerializeToString()
+        return ort.InferenceSession(source, options(optimize=False), ["CPUExecutionProvider"], enable_fallback=0)
 
     def least(self, truth):
         """What the last few nodes may add. An activation's error is relative to 1 if its result is smaller."""
@@ -115,7 +128,7 @@ class Tolerance:
         for _ in range(DRAWS):
             if (errors <= least + MARGIN * spread).all():
                 return None
-            drawn = run_stock(self.session, feed)
+            drawn = self.session.run(None, feed)
             spread = np.maximum(spread, [_errors(*pair) for pair in zip(truths, drawn, strict=True)])
         for output, error, limit in zip(self.model.graph.output, errors, least + MARGIN * spread, strict=True):
             if (error > limit).any():
