@@ -142,6 +142,16 @@ def test_files_are_hashed_only_when_their_status_changes(model, opened, later, h
     assert hashed == ["m.onnx"]
 
 
+@pytest.mark.skipif(not cache.present_boot(), reason="here an entry is flushed to disk instead")
+def test_an_entry_is_hashed_once_after_a_restart(model, opened, later, hashed, monkeypatch):
+    opened(model)
+    hashed.clear()
+    for boot in "second", "third":
+        monkeypatch.setattr(cache, "present_boot", boot.__str__)
+        assert opened(model)[1] == HIT
+    assert sorted(Path(name).suffix for name in hashed) == [".data", ".onnx"]
+
+
 def test_a_copied_cache_serves(model, opened, cache_folder, tmp_path, monkeypatch):
     opened(model)
     monkeypatch.setenv("OCTAVO_CACHE", str(shutil.copytree(cache_folder, tmp_path / "layer")))
@@ -330,7 +340,7 @@ def fork(work):
     return child
 
 def die_while_writing():
-    rewriting.flush_to_disk = lambda path: os.kill(os.getpid(), signal.SIGKILL)
+    rewriting._sealed = lambda path: os.kill(os.getpid(), signal.SIGKILL)
     octavo.InferenceSession(sys.argv[1])
 
 def serve():

@@ -1,7 +1,7 @@
 """A model as bytes: in one file, or with its weights in a second. The same model always gives the same bytes."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from octavo import wire
+from octavo.errors import ModelError
 from octavo.files.mending import restore_map_types
 from octavo.files.tensor_slots import Slot, slots, tensors
 
@@ -33,8 +34,8 @@ def is_weight(slot: Slot) -> bool:
 def _write_tensor(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
     if isinstance(tensor, ir.ExternalTensor):
         tensor.tofile(file)  # Its tobytes() would keep a descriptor open for each tensor.
-    else:
-        file.write(tensor.tobytes())
+    elif file.write(tensor.tobytes()) != tensor.nbytes:
+        raise ModelError(f"tensor {tensor.name!r} does not hold as many values as its shape says")
 
 
 def tensor_bytes(tensor: ir.TensorProtocol) -> bytes:
@@ -59,37 +60,45 @@ def write_graph(
     model: ir.Model, file: BinaryIO, move_out: Callable[[Slot], ir.ExternalTensor | None] = lambda slot: None
 ) -> None:
     """Every tensor is written inline, unless `move_out` gives it another place. The model is left as it was."""
-    originals = slots(model)
+    originals, streamed = slots(model), {}
     try:
         for slot in originals:
             moved = move_out(slot)
+            if moved is None and is_weight(slot) and slot.holder.graph is model.graph:
+                # These go straight to the file, since a message would hold another copy of them all.
+                streamed[slot.name], moved = slot.tensor, external(slot.tensor, "", 0)
             slot.put(_inline(slot.tensor) if moved is None else moved)
         proto = ir.to_proto(model)
     finally:
         for slot in originals:
             slot.put(slot.tensor)
     restore_map_types(proto)
-    _write_proto(proto, file)
+    _write_proto(proto, streamed, file)
 
 
-def _write_proto(proto: onnx.ModelProto, file: BinaryIO) -> None:
-    """One initializer at a time, since serializing them together takes two more copies of them all."""
+def _write_proto(proto: onnx.ModelProto, streamed: dict[str, ir.TensorProtocol], file: BinaryIO) -> None:
     graph, initializers = proto.graph, list(proto.graph.initializer)
     ending = onnx.GraphProto(metadata_props=graph.metadata_props)  # Where read_outline looks for the stamp.
     graph.ClearField("initializer")
     graph.ClearField("metadata_props")
     proto.ClearField("graph")
-
-    def pieces() -> Iterator[bytes]:
-        yield graph.SerializeToString()
-        for tensor in initializers:
-            data = tensor.SerializeToString()
-            yield from (wire.header(graph.INITIALIZER_FIELD_NUMBER, len(data)), data)
-        yield ending.SerializeToString()
-
-    # The length comes first, and keeping the pieces until it is known would be another copy.
-    file.write(proto.SerializeToString() + wire.header(proto.GRAPH_FIELD_NUMBER, sum(map(len, pieces()))))
-    file.writelines(pieces())
+    pieces: list[bytes | ir.TensorProtocol] = [graph.SerializeToString()]
+    for described in initializers:
+        if (tensor := streamed.get(described.name)) is None:
+            pieces.append(wire.field(graph.INITIALIZER_FIELD_NUMBER, described.SerializeToString()))
+            continue
+        described.ClearField("external_data")
+        described.ClearField("data_location")
+        start = described.SerializeToString() + wire.header(described.RAW_DATA_FIELD_NUMBER, tensor.nbytes)
+        pieces += [wire.header(graph.INITIALIZER_FIELD_NUMBER, len(start) + tensor.nbytes) + start, tensor]
+    pieces.append(ending.SerializeToString())
+    length = sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
+    file.write(proto.SerializeToString() + wire.header(proto.GRAPH_FIELD_NUMBER, length))
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            file.write(piece)
+        else:
+            _write_tensor(piece, file)
 
 
 def to_bytes(model: ir.Model) -> bytes:

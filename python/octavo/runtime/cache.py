@@ -39,6 +39,7 @@ class Record(NamedTuple):
     constants: list[str]  # The source's, which session options might replace.
     sources: list[Fingerprint]
     files: list[Fingerprint]  # The entry's own, the model first. Empty if the source has nothing to rewrite.
+    boot: str  # While the system runs that wrote them, the files may not have reached the disk. Empty once they have.
 
 
 class Usage(NamedTuple):
@@ -73,6 +74,13 @@ def is_in_memory(path: Path) -> bool:
     lines = mounts.read_text(errors="replace").split("\n") if mounts.exists() else []
     kinds = {line.partition(" - ")[2].split()[0] for line in lines if line.split()[2:3] == [device]}
     return status.st_nlink == 0 or bool(kinds & _MEMORY_FILE_SYSTEMS)
+
+
+def present_boot() -> str:
+    """What tells this run of the operating system from any other. Empty if nothing does."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return ""
 
 
 @functools.cache
@@ -113,6 +121,8 @@ class Entry:
             return None
         sources = [Fingerprint(*item) for item in known.sources]
         files = [Fingerprint(str(self.path / name), *rest) for name, *rest in known.files]
+        if known.boot and known.boot != present_boot():  # A power cut may have kept their status and lost their data.
+            files, known = [item._replace(status="") for item in files], known._replace(boot="")
         present = []
         for item in *sources, *files:
             if not (confirmed := fingerprints.confirm(item)):

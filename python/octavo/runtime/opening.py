@@ -25,6 +25,7 @@ from octavo.files.sources import data_file, is_ort_format, label, needs_translat
 from octavo.library import RUNTIME_ERRORS, config_entry, register
 from octavo.runtime import session_options
 from octavo.runtime.choice import SUPPLIED, Choice, failure
+from octavo.runtime.heap import release_free_memory
 from octavo.runtime.settings import Settings
 from octavo.text import one_line
 
@@ -100,7 +101,11 @@ class Opener:
                 else:
                     raise
         choices.close()
-        self.choice = choice._replace(model=None, weights=None, unreadable=None)
+        was_in_memory = isinstance(choice.model, bytes)
+        self.choice = choice = choice._replace(model=None, weights=None, unreadable=None)
+        if was_in_memory:  # onnxruntime has made its own copy.
+            del model
+            release_free_memory()
         details = f"{_native.isa()}, {time.perf_counter() - start:.2f} s, {choice.cache_note}"
         self.log_line = one_line(f"{self.label}: {choice.outcome} ({details})")
         if choice.failed:

@@ -1,6 +1,5 @@
 """A first opening: rewrites a model, and keeps the result in the cache or in memory. This part needs onnx."""
 
-import ctypes
 import gc
 import io
 import os
@@ -27,6 +26,7 @@ from octavo.rewrite import pipeline
 from octavo.rewrite.reporting import describe
 from octavo.runtime import cache
 from octavo.runtime.choice import SUPPLIED, Choice, failure
+from octavo.runtime.heap import release_free_memory
 from octavo.runtime.settings import Settings
 
 Supplies = Callable[[list[str], list[str]], bool]  # Whether the options replace any of these constants or data files.
@@ -45,12 +45,6 @@ def rewritten(source: str | bytes, settings: Settings, supplies: Supplies | None
         gc.collect(2 if gc.isenabled() else 0)
     release_free_memory()
     return choice
-
-
-def release_free_memory() -> None:
-    """The GNU C library otherwise keeps it."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def _unreadable(error: ModelError) -> Choice:
@@ -82,7 +76,8 @@ def _rewritten(source: str | bytes, settings: Settings, supplies: Supplies | Non
     note = "not cached"
     if entry and all(map(fingerprints.confirm, sources)):
         try:
-            record = _store(result, cache.Record(entry.key, outcome, constants, sources, []), entry)
+            record = cache.Record(entry.key, outcome, constants, sources, [], cache.present_boot())
+            record = _store(result, record, entry)
             return Choice(outcome, record.files[0].path if record.files else None, "now cached", sources)
         except OSError as error:
             note = f"not cached: {error.strerror or error}"
@@ -117,7 +112,8 @@ def _sealed(path: Path) -> Fingerprint:
     """With its mtime set back, any later write shows, however soon it comes. So no reader need hash the file."""
     path.chmod(0o600)
     os.utime(path, (earlier := time.time() - 2 * fingerprints.SETTLING_SECONDS, earlier))
-    flush_to_disk(path)
+    if not cache.present_boot():
+        flush_to_disk(path)
     return fingerprints.take(path, settling_seconds=0)
 
 
