@@ -132,3 +132,20 @@ def test_a_batch_norm_that_trains():
     y = g.Conv(dequantized_input(g, 2, 4, 3, 3), g.dq_weight(4, 4, 1, 1, axis=0))
     y, *_ = g.BatchNormalization(y, g.spread(4), g.bias(4), g.bias(4), g.spread(4), outputs=5)
     assert_agrees(model_of(g, y, 13), g.feed)
+
+
+def test_a_scan_whose_body_declares_no_shape():
+    g = Graph()
+    body = g.body(lambda: [value(g.MatMul("row", g.normal(8, 4)), None)], value("row", [None, 8]))
+    assert_agrees(model_of(g, g.Scan(g.free(g.normal(2, 3, 8), 1), body=body, num_scan_inputs=1)), g.feed)
+
+
+def test_a_loop_that_never_runs():
+    g = Graph()
+    x, flag = g.free(g.normal(3, 8), 0), value("go", [], TensorProto.BOOL)
+
+    def build():
+        return [value(g.Identity("go"), [], TensorProto.BOOL), value(g.MatMul(x, g.normal(8, 4)), None)]
+
+    body = g.body(build, value("count", [], TensorProto.INT64), flag)
+    assert_agrees(model_of(g, g.Loop(g.given(np.array(0)), np.array(True), body=body)), g.feed)

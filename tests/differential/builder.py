@@ -110,6 +110,13 @@ class RandomGraph(Graph):
         self.makers[value].doc_string = " ".join(marks)
         return value
 
+    def promise_nothing(self, nodes):
+        functions = {function.name: function for function in self.functions}
+        for node in nodes:
+            node.doc_string = node.doc_string.replace(PROMISED, "")
+            for inner in bodies(node) + ([functions[node.op_type]] if node.op_type in functions else []):
+                self.promise_nothing(inner.node)
+
     def name(self, value):
         if isinstance(value, str):
             return value

@@ -186,7 +186,7 @@ def generate(seed):
     for _ in range(g.pick(2, 3, 3, 4, 5, 6)):
         y = grow(g, g.pick(*g.pool) if g.chance(0.15) else y, is_image, count=1)
     read = {name for node in g.nodes for name in reads(node)}
-    results = [v for v in g.pool if v == y or g.chance(0.02 if v == x else 0.1 if v in read else 0.9)]
+    results = [v for v in g.pool if v == y or v not in read or g.chance(0.02 if v == x else 0.1)]
     model = assemble(g, g.shuffled(*results, *g.exposed))
     feed = {value.name: g.feed[value.name] for value in g.inputs}
     return Case(quantized(g, model) if by_quantizer else model, [feed, *other_feeds(g, feed, x, free)])

@@ -9,7 +9,13 @@ from octavo.graph.queries import walk
 from octavo.rewrite import conditions
 from octavo.rewrite.dialects.expansion import Originals, expand_at_once, expand_integer_product
 from octavo.rewrite.drafts import is_new
-from octavo.rewrite.finish.guard import guard_bad_scales, guard_output_types
+from octavo.rewrite.finish.guard import (
+    guard_bad_scales,
+    guard_bodies,
+    guard_float_weights,
+    guard_output_types,
+    guard_transposes,
+)
 from octavo.rewrite.finish.pack import pack
 from octavo.rewrite.finish.searches import copy_constants_into_searches
 from octavo.rewrite.finish.tidy import remove_unused, tidy
@@ -86,7 +92,11 @@ FINISHING_STAGES = (
     ),
     Stage(
         "guard",
-        [sweep(guard_bad_scales), sweep(guard_output_types), remove_unused],
+        [
+            *map(sweep, (guard_bad_scales, guard_bodies, guard_float_weights, guard_output_types)),
+            guard_transposes,
+            remove_unused,
+        ],
         requires=(*_SOUND, conditions.products_are_decided),
         ensures=(*_SOUND, conditions.nothing_is_unused),
     ),

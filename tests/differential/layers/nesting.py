@@ -74,7 +74,7 @@ def loop(g, x, grow):
         return going, g.Concat(y, state, axis=0) if grows else y, g.ReduceMax(y, keepdims=0)
 
     inputs = described(count, g.array(count), []), described(going, g.array(going), []), declared(g, state)
-    y, each = g.Loop(np.int64(g.pick(1, 2, 2)), np.array(True), x, body=body(g, build, *inputs), outputs=2)
+    y, each = g.Loop(np.int64(g.pick(0, 1, 2, 2)), np.array(True), x, body=body(g, build, *inputs), outputs=2)
     g.expose(each, 0.3)
     return y
 
@@ -82,13 +82,17 @@ def loop(g, x, grow):
 def scan(g, x, grow):
     require(len(g.shape(x)) > 1)
     row = formal(g, g.array(x)[0])
-    return g.Scan(x, body=body(g, lambda: [grow(row)], declared(g, row)), num_scan_inputs=1)
+    inner = body(g, lambda: [grow(row)], declared(g, row))
+    if not inner.output[0].type.tensor_type.HasField("shape"):
+        g.promise_nothing(inner.node)
+    return g.Scan(x, body=inner, num_scan_inputs=1)
 
 
 def sequence_map(g, x, grow):
     require(g.opset >= 17)
     row = formal(g, g.array(x)[:1])
     mapped = g.SequenceMap(g.SplitToSequence(x), body=body(g, lambda: [grow(row)], declared(g, row)))
+    g.promise_nothing([g.makers[mapped]])
     return g.ConcatFromSequence(mapped, axis=0)
 
 

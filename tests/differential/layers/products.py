@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from differential.builder import PROMISED, ints, require
+from differential.builder import ints, require
 from differential.layers import weights
 from differential.layers.elementwise import activation, idle
 from support.graphs import MS
@@ -126,7 +126,9 @@ def nbits(g, x, depth, columns):
     inputs = g.reuse(("nbits", depth, columns, bits, size, g.dtype), make)
     groups = g.rng.permutation(np.arange(depth, dtype=np.int32) // size) if g.odd(0.03) else ""
     bias = weights.bias(g, columns) if g.chance(0.3) else ""
-    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": size, "accuracy_level": g.pick(None, 0, 1, 4)}
+    # With 8 bits at level 4, onnxruntime gives zeros unless the scales are plain initializers.
+    level = g.pick(None, 0, 1, 4 if bits == 4 else None)
+    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": size, "accuracy_level": level}
     return g.mark(g.MatMulNBits(x, *inputs, groups, bias, **sizes, domain=MS), rounded=True)
 
 
@@ -188,8 +190,7 @@ def of_constants(g, x):
     """A product that onnxruntime computes once, when it opens the model."""
     first, table = len(g.nodes), g.name(g.normal(g.pick(1, 5), g.pick(16, 20)))
     y = linear(g, g.LayerNormalization(table, g.normal(g.shape(table)[1])) if g.chance(0.3) else table, g.shape(x)[-1])
-    for node in g.nodes[first:]:
-        node.doc_string = node.doc_string.replace(PROMISED, "")
+    g.promise_nothing(g.nodes[first:])
     return g.Add(x, g.with_axes("ReduceMean", y, [0], keepdims=0))
 
 

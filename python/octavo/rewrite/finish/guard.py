@@ -1,16 +1,23 @@
 """Keeps onnxruntime from fusing what it would get wrong. It cannot see through a quantizer of ours."""
 
+import numpy as np
 import onnx_ir as ir
 
+from octavo.graph.annotations import IS_NEW
 from octavo.graph.editor import Editor, like
 from octavo.graph.queries import (
     FLOAT,
     FLOAT16,
+    MICROSOFT,
+    attribute,
     follows_from_constants,
     is_constant,
     kind,
+    operand,
     present,
+    producer,
     source,
+    walk,
 )
 from octavo.graph.reasons import Reason
 from octavo.rewrite.drafts import is_new
@@ -56,6 +63,34 @@ def guard_output_types(editor: Editor, node: ir.Node) -> bool:
     return True
 
 
+def _reaches_a_body(value: ir.Value) -> bool:
+    """Whether onnxruntime might find only movers between this value and one that a body reads from outside."""
+    pending = [value]
+    for _ in range(_LONGEST_SEARCH):
+        if not pending:
+            return False
+        current = pending.pop()
+        for node, index in current.uses():
+            if node.graph is not value.graph and current is not value:
+                return True
+            if node.graph is value.graph and _may_pass_on(node, index):
+                pending += node.outputs
+    return True
+
+
+def _may_pass_on(node: ir.Node, index: int) -> bool:
+    if kind(node) in _MOVERS:
+        return index == 0
+    return kind(node) in _MAY_VANISH and sum(not follows_from_constants(x) for x in present(node.inputs)) == 1
+
+
+def guard_bodies(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime copies a DequantizeLinear forward through movers too, and crashes if a body reads their result."""
+    if kind(node) != "DequantizeLinear" or follows_from_constants(source(node)):
+        return False
+    return _reaches_a_body(node.outputs[0]) and hide_dequantizer(editor, node.outputs[0])
+
+
 def guard_bad_scales(editor: Editor, node: ir.Node) -> bool:
     """For the nodes that stay onnxruntime's beside a scale that is zero, negative or not finite."""
     if kind(node) == "DequantizeLinear":
@@ -74,3 +109,34 @@ def guard_bad_scales(editor: Editor, node: ir.Node) -> bool:
         and not maker.domain
         and any(hide_dequantizer(editor, x) for x in maker.inputs if x is not None)
     )
+
+
+def guard_float_weights(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime quantizes the weight of a convolution that it finds between quantizers, even if we put them there."""
+    if kind(node) not in {"Conv", "ConvTranspose"} or producer(source(node, 1), "DequantizeLinear"):
+        return False
+    dequantizer, readers = producer(source(node), "DequantizeLinear"), node.outputs[0].consumers()
+    readers = [*readers, *(y for x in readers if kind(x) in {"Clip", "Relu"} for y in x.outputs[0].consumers())]
+    quantizers = [dequantizer, *(reader for reader in readers if kind(reader) == "QuantizeLinear")]
+    return any(x is not None and IS_NEW[x] for x in quantizers) and hide_dequantizer(editor, source(node))
+
+
+def _misplaces_axes(node: ir.Node) -> bool:
+    """Whether onnxruntime goes wrong when it pushes a Transpose through this node."""
+    name = kind(node)
+    return (
+        (name == "Resize" and "axes" in node.attributes)
+        or (name == "Pad" and operand(node, 3) is not None)
+        or (name == f"{MICROSOFT}.QLinearSoftmax" and attribute(node, "opset", 1) < 13)
+    )
+
+
+def guard_transposes(editor: Editor) -> None:
+    """Ours must not reach such a node, and may travel far. A sequence is the one wrapper that they never pass."""
+    nodes = list(walk(editor.model.graph))
+    if editor.opset < 11 or not any(kind(node) == "Transpose" and IS_NEW[node] for node in nodes):
+        return
+    for node in filter(_misplaces_axes, nodes):
+        build, x = editor.before(node), source(node)
+        if not follows_from_constants(x):
+            editor.set_input(node, 0, build.op("SequenceAt", build.op("SequenceConstruct", x), np.int64(0)))

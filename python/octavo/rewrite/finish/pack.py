@@ -39,7 +39,8 @@ def pack(editor: Editor) -> None:
         with_drafts(node)
         for value in node.outputs:
             _declare_shape(value)
-    _declare_outputs(editor.model.graph)
+    for graph in editor.model.graphs():
+        _declare_outputs(graph)
 
 
 def _recipe(drafts: Sequence[Draft]) -> Hashable | None:
@@ -88,7 +89,10 @@ def _declare_shape(value: ir.Value) -> None:
 
 
 def _declare_outputs(graph: ir.Graph) -> None:
-    """Stock reports sizes that it learns by folding constants. It cannot through our nodes, so we add those we know."""
+    """Stock reports sizes that it learns by folding constants. It cannot through our nodes, so we add those we know.
+
+    A Loop that never runs takes the ranks of its results from those of its body.
+    """
     names = {
         dim: declared
         for value in graph.inputs

@@ -81,16 +81,17 @@ def _plan_resize(node: ir.Node, rank: int) -> Plan | None:
     choices |= {"rounding": choice_index("rounding", rounding)} if mode == "nearest" else {}
     if opset(node) < 11 or mode not in {"nearest", "linear"} or None in choices.values():
         return None
-    if (
-        attribute(node, "antialias", 0)
-        or "axes" in node.attributes
-        or attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch"
-    ):
+    if attribute(node, "antialias", 0) or attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
         return None
     attributes: dict[str, object] = {**choices, "copies_same_size": True}
     if mode == "nearest":
         attributes["tie_tolerance"] = _TIE_TOLERANCE
     scales, sizes = constant(operand(node, 2)), sizes_in(operand(node, 3))
+    if axes := attribute(node, "axes"):
+        if sizes or scales is None or scales.shape != (len(axes),):
+            return None
+        named = {axis % rank: scale for axis, scale in zip(axes, scales, strict=True)}
+        scales = np.array([named.get(axis, 1) for axis in range(rank)], np.float32)
     op_type = "ResizeNearest" if mode == "nearest" else "ResizeLinear"
     if sizes and len(sizes) == rank and sizes[:2] == (dims_of(source(node)) or ())[:2]:
         return op_type, attributes, node.inputs[3]

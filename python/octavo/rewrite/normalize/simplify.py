@@ -73,11 +73,16 @@ class _Scope:
                 self.simplify(node)
 
     def enter(self, node: ir.Node, body: ir.Graph) -> None:
-        if kind(node) in _WITH_KNOWN_BODIES:
+        if kind(node) not in _WITH_KNOWN_BODIES:
+            reason = Reason(f"it is in the body of a {node.op_type}", Remedy.NONE)
+        elif kind(node) == "Scan" and any(value.shape is None for value in body.outputs):
+            # A Scan fails without their ranks, which onnxruntime could not infer through our nodes.
+            reason = Reason("it is in a Scan whose body does not declare the shapes of its outputs", Remedy.NONE)
+        else:
             _Scope(self.editor, self.expand, self.folder, body).sweep()
             return
         for inner in walk(body):
-            make_opaque(inner, Reason(f"it is in the body of a {node.op_type}", Remedy.NONE))
+            make_opaque(inner, reason)
 
     def lift_constant(self, node: ir.Node) -> bool:
         if len(node.outputs) != 1 or node.outputs[0].is_graph_output() or len(node.attributes) != 1:

@@ -1,0 +1,67 @@
+"""onnxruntime optimizes the rewritten model too. What Octavo adds must not lead it into its own faults."""
+
+import numpy as np
+import pytest
+from numpy import float32 as f32
+from numpy import uint8 as u8
+from onnx import TensorProto, helper
+
+from conformance.agreement import GRID, assert_agrees, dequantized_input, ints, model_of
+from support.checks import compare
+from support.graphs import MS, Graph
+
+
+def convolved(g, x):
+    return g.Conv(x, g.dq_weight(4, 4, 1, 1, axis=0))
+
+
+WITH_AXES = {
+    "Resize by scales": lambda g, x: g.Resize(x, "", f32([2, 1.5]), axes=[2, -1]),
+    "Resize to sizes": lambda g, x: g.Resize(x, "", "", ints(7, 3), axes=[2, 3]),
+    "Resize in proportion": lambda g, x: g.Resize(
+        x, "", "", ints(9, 9), axes=[2, 3], keep_aspect_ratio_policy="not_larger"
+    ),
+    "Pad": lambda g, x: g.Pad(x, ints(1, 2), "", ints(2)),
+}
+
+
+@pytest.mark.parametrize("apply", WITH_AXES.values(), ids=WITH_AXES)
+def test_a_node_that_names_its_axes_between_two_changes_of_layout(apply):
+    g = Graph()
+    y = apply(g, convolved(g, dequantized_input(g, 1, 4, 5, 6)))
+    assert_agrees(model_of(g, g.Transpose(y, perm=[0, 2, 3, 1]), 18), g.feed)
+
+
+def test_a_resize_that_names_the_spatial_axes_is_lowered():
+    g = Graph()
+    result = compare(g, g.Resize(dequantized_input(g, 1, 4, 5, 6), "", f32([1.5, 2]), axes=[-1, 2]), 18)
+    assert result.ours["ResizeNearest"] == 1
+    assert result.db == np.inf
+
+
+def test_an_old_qlinear_softmax_between_two_changes_of_layout():
+    g = Graph()
+    codes = g.q(convolved(g, dequantized_input(g, 1, 4, 5, 6)), *GRID)
+    y = g.QLinearSoftmax(codes, *GRID, f32(1 / 256), u8(0), axis=-1, opset=11, domain=MS)
+    assert_agrees(model_of(g, g.Transpose(y, perm=[0, 2, 3, 1]), dtype=TensorProto.UINT8), g.feed)
+
+
+@pytest.mark.parametrize("opset", [10, 17])
+def test_a_float_weight_is_not_quantized_because_a_quantizer_moved(opset):
+    g = Graph()
+    x = g.Concat(dequantized_input(g, 1, 2, 5, 6), dequantized_input(g, 1, 2, 5, 6), axis=1)
+    y = g.q(g.Conv(x, g.normal(4, 4, 1, 1) / 2, g.bias(4)), *GRID)
+    assert_agrees(model_of(g, y, opset, TensorProto.UINT8), g.feed)
+
+
+def test_a_body_reads_a_reshaped_concat():
+    """Once the Concat works on codes, a DequantizeLinear stands before the Reshape."""
+    g = Graph()
+    x = dequantized_input(g, 2, 3, 4)
+    y = g.Reshape(g.Concat(x, x, axis=1), ints(2, -1))
+
+    def branch(kind):
+        return g.body(lambda: [helper.make_tensor_value_info(g.node(kind, y), TensorProto.FLOAT, None)])
+
+    y = g.If(g.given(np.array(True)), then_branch=branch("Neg"), else_branch=branch("Abs"))
+    assert_agrees(model_of(g, y), g.feed)
