@@ -94,5 +94,5 @@ def refusal(model: str | bytes) -> str | None:
     try:
         StockSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
     except RUNTIME_ERRORS as error:
-        return squeezed(error)[:400]
+        return squeezed(error)
     return None

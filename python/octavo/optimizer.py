@@ -50,7 +50,8 @@ def rewrite_and_save(
     def check_opens(result: str | bytes) -> None:
         # An original that does not open either, for want of its own custom operators perhaps, excuses the result.
         if (cause := refusal(result)) and not refusal(model_files.as_given(source, strict)):
-            raise RewriteError(f"onnxruntime opens {name}, but not what Octavo made of it: {cause}")
+            cause = cause.replace(squeezed(result), str(destination)) if isinstance(result, str) else cause
+            raise RewriteError(f"onnxruntime opens {name}, but not what Octavo made of it: {cause[:400]}")
 
     model = model_files.load(source, strict, name)
     external_data = external_data or bool(model_files.external_tensors(model))

@@ -54,6 +54,7 @@ def test_in_the_tests_it_is_an_error(model, cause):
 
 def test_optimize_fails_and_writes_nothing(model, cause):
     before = set(model.parent.iterdir())
-    with pytest.raises(octavo.ModelError, match=cause):
+    with pytest.raises(octavo.ModelError, match=cause) as caught:
         octavo.optimize(model, model.with_name("fast.onnx"))
+    assert "unfinished" not in str(caught.value)
     assert set(model.parent.iterdir()) == before

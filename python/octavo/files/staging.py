@@ -25,8 +25,8 @@ def remove_abandoned(parent: Path) -> None:
     """A writer holds a lock on its folder, and the system releases it however the writer ends."""
     for folder in parent.glob(f"{_PREFIX}*{_SUFFIX}"):
         with suppress(OSError), _descriptor(folder) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(folder)
+            if _try_lock(descriptor, fcntl.LOCK_EX):
+                shutil.rmtree(folder)
 
 
 @contextmanager
@@ -44,9 +44,19 @@ def staging_folder(parent: Path | None = None) -> Iterator[Path]:
         yield folder
 
 
+def _try_lock(descriptor: int, kind: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        return True
+    return False
+
+
 @contextmanager
-def taking_turns(parent: Path, name: str, patience_seconds: float) -> Iterator[None]:
-    """Waits until no other process works on `name`. It only saves work, so on any trouble the caller goes ahead."""
+def after_whoever_is_first(parent: Path, name: str, patience_seconds: float) -> Iterator[None]:
+    """Of the processes that work on `name`, the first goes alone and the rest follow together.
+
+    This only saves work, so on any trouble the caller goes ahead.
+    """
     folder, deadline = parent / f"{_PREFIX}{name}{_SUFFIX}", time.monotonic() + patience_seconds
     with ExitStack() as stack:
         with suppress(OSError):
@@ -54,12 +64,11 @@ def taking_turns(parent: Path, name: str, patience_seconds: float) -> Iterator[N
             folder.mkdir(0o700, exist_ok=True)
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             descriptor = stack.enter_context(_descriptor(folder))
-            while time.monotonic() < deadline:
-                with suppress(BlockingIOError):
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
-                    break
-                time.sleep(0.02)
+            if _try_lock(descriptor, fcntl.LOCK_EX):
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
+            else:
+                while not _try_lock(descriptor, fcntl.LOCK_SH) and time.monotonic() < deadline:
+                    time.sleep(0.02)
         yield
 
 

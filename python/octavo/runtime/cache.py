@@ -21,7 +21,7 @@ import platformdirs
 
 from octavo.files import fingerprints
 from octavo.files.fingerprints import Fingerprint
-from octavo.files.staging import taking_turns
+from octavo.files.staging import after_whoever_is_first
 from octavo.release import VERSION
 from octavo.runtime.settings import Settings
 
@@ -151,7 +151,7 @@ class Entry:
 
 
 def turn_to_fill(entry: Entry) -> AbstractContextManager[None]:
-    return taking_turns(entry.path.parent, entry.path.stem, _PATIENCE_SECONDS)
+    return after_whoever_is_first(entry.path.parent, entry.path.stem, _PATIENCE_SECONDS)
 
 
 def remove(entry: Path) -> None:
