@@ -12,9 +12,10 @@ from onnx import TensorProto, helper, numpy_helper
 from differential.stock import Refused, open_stock, run_stock
 from support.graphs import MS, SEVEN_BITS, Graph, Grid
 
-# Marks in a node's doc_string, which stay with it when a graph is shrunk.
+# Marks in a doc_string, which stay when a graph is shrunk.
 PROMISED = "promised"  # docs/operators.md says that it is lowered.
 ROUNDED = "rounded"  # A weight-only product: without `strict`, its input may be rounded to 8 bits.
+TRACED = "traced"  # Of a model: it declares sizes that are only true of its first feed.
 
 INT4, UINT4 = (helper.tensor_dtype_to_np_dtype(kind) for kind in (TensorProto.INT4, TensorProto.UINT4))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 import octavo
-from differential.builder import PROMISED, bodies
+from differential.builder import PROMISED, TRACED, bodies
 from differential.stock import Refused, open_stock, run_stock
 from differential.tolerance import Tolerance
 from support.checks import HEAVY, options
@@ -99,14 +99,14 @@ def tells_as_much(ours, stock, true_shapes):
     return True
 
 
-def difference_in_reports(session, stock, runs):
+def difference_in_reports(session, stock, runs, is_traced):
     for get in "get_inputs", "get_overridable_initializers":
         if (ours := signatures(getattr(session, get)())) != (theirs := signatures(getattr(stock, get)())):
             return f"{ours}, where stock reports {theirs}"
     outputs = zip(signatures(session.get_outputs()), signatures(stock.get_outputs()), strict=True)
     for index, (ours, theirs) in enumerate(outputs):
         true_shapes = [truths[index].shape for _, truths, _ in runs]
-        if ours[:2] != theirs[:2] or not tells_as_much(ours[2], theirs[2], true_shapes):
+        if ours[:2] != theirs[:2] or not (is_traced or tells_as_much(ours[2], theirs[2], true_shapes)):
             return f"{ours}, where stock reports {theirs}"
     return None
 
@@ -159,8 +159,9 @@ def check(case, strict=True, saves=False, before_octavo=lambda: None):
                 remark = "" if is_ours else ", only once onnxruntime optimizes it"
                 raise Failure(fault.kind, f"{fault.detail} ({strict=}, inputs {sizes}{remark})")
             result.follows_stock = True
-    if difference := difference_in_reports(session, stock, runs):
-        if difference_in_reports(session, written, runs):
+    is_traced = model.doc_string == TRACED  # What either session infers from such sizes need not be true.
+    if difference := difference_in_reports(session, stock, runs, is_traced):
+        if difference_in_reports(session, written, runs, is_traced):
             raise Failure("reports another shape", difference)
         result.is_vaguer = True
     count_lowered(model, left, result)

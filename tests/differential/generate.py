@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from differential.builder import RandomGraph, bodies, described, reads
+from differential.builder import TRACED, RandomGraph, bodies, described, reads
 from differential.layers import attention, elementwise, images, nesting, norms, products, sizes
 from differential.quantizer import quantized
 
@@ -120,11 +120,10 @@ def other_feeds(g, feed, x, free):
     return [feed | {x: g.normal(*sizes).astype(feed[x].dtype)} for sizes in (other, empty)]
 
 
-def declare_output(g, name):
-    """Exporters also leave the sizes of the sample that they traced."""
+def declare_output(g, name, is_traced):
     array = g.array(name)
     symbols = [f"{name}_{axis}" for axis in range(array.ndim)]
-    return described(name, array, g.rarely(array.shape, otherwise=g.pick(None, symbols, [None] * array.ndim)))
+    return described(name, array, array.shape if is_traced else g.pick(None, symbols, [None] * array.ndim))
 
 
 def reuse_names(graph, depth=0):
@@ -156,16 +155,18 @@ def make_sparse(graph):
 
 
 def assemble(g, results):
-    outputs = [declare_output(g, name) for name in dict.fromkeys(results)]
+    is_traced = g.chance(0.15)  # Exporters leave the sizes of their sample behind.
+    outputs = [declare_output(g, name, is_traced and g.chance(0.5)) for name in dict.fromkeys(results)]
     graph = helper.make_graph(g.nodes, "random", g.inputs, outputs, g.initializers)
     model = helper.make_model(graph, opset_imports=g.opsets(), ir_version=10, functions=g.functions)
+    model.doc_string = TRACED * is_traced
     if g.chance(0.5):
         reuse_names(model.graph)
     if g.chance(0.03):
         make_sparse(model.graph)
     elif g.chance(0.25):
         model = onnx.shape_inference.infer_shapes(model)
-    elif g.chance(0.1):
+    elif is_traced and g.chance(0.6):
         inner = (name for node in g.nodes for name in node.output if name in g.arrays and name not in results)
         model.graph.value_info.extend(described(name, g.arrays[name], g.arrays[name].shape) for name in inner)
     elif g.chance(0.1) and not g.functions:

@@ -28,8 +28,12 @@ class _Feeds(quantization.CalibrationDataReader):
 def _quantize(g, source, destination):
     dialect = g.pick("dynamic", "QDQ", "QDQ", "QOperator")
     # onnxruntime's integer operators saturate on signed weights of 8 bits, and `reduce_range` misses QLinearConv's.
+    # With a scale for each channel, those are always signed.
     signed = dialect != "QOperator" and g.chance(0.6)
-    common = {"per_channel": g.chance(0.5), "weight_type": QuantType.QInt8 if signed else QuantType.QUInt8}
+    common = {
+        "per_channel": g.chance(0.5) and dialect != "QOperator",
+        "weight_type": QuantType.QInt8 if signed else QuantType.QUInt8,
+    }
     common["reduce_range"] = g.chance(0.5) or (signed and dialect == "dynamic")
     if dialect == "dynamic":
         extra = {name: g.chance(0.5) for name in ("MatMulConstBOnly", "EnableSubgraph")}

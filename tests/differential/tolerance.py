@@ -18,6 +18,7 @@ from support.checks import options
 # Relative errors. A float32 sum of a few hundred terms is off by up to 2e-6 of their size, in either runtime.
 FLOAT_ERROR = 5e-6
 HALF_ERROR = 2e-3  # Two units in float16's last place. Either runtime may keep float32 between two nodes.
+SOFTMAX_ERROR = 1 / 255  # onnxruntime may fuse a quantized one, and then rounds the reciprocal of its scale.
 HALF_STEP = 1 / 255  # Of the largest magnitude, on an 8-bit grid that spans both signs.
 
 DRAWS = 64
@@ -38,6 +39,7 @@ def has_float16(model):
 class _Disturber:
     def __init__(self, model, strict):
         self.strict, self.is_half, self.count, self.nodes = strict, has_float16(model), 0, []
+        self.softmaxes = set()
         self.opset = next(entry.version for entry in model.opset_import if not entry.domain)
 
     def add(self, kind, *inputs, **attributes):
@@ -57,9 +59,9 @@ class _Disturber:
     def constant(self, value):
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(value)))
 
-    def disturbed(self, x, is_rounded):
+    def disturbed(self, x, is_rounded, error):
         y = self.add("Cast", x, to=TensorProto.FLOAT)
-        y = self.add("Mul", y, self.noise(y, 1.0, HALF_ERROR if self.is_half else FLOAT_ERROR))
+        y = self.add("Mul", y, self.noise(y, 1.0, error))
         if is_rounded:
             largest = self.add("ReduceMax", self.add("Abs", y), keepdims=0)
             y = self.add("Add", y, self.add("Mul", largest, self.noise(y, 0.0, HALF_STEP)))
@@ -77,7 +79,11 @@ class _Disturber:
         else:
             place = None
         if place is not None and place < len(node.input):
-            node.input[place] = self.disturbed(node.input[place], is_rounded)
+            error = HALF_ERROR if self.is_half else FLOAT_ERROR
+            error = SOFTMAX_ERROR if kind == "QuantizeLinear" and node.input[0] in self.softmaxes else error
+            node.input[place] = self.disturbed(node.input[place], is_rounded, error)
+        if kind == "Softmax":
+            self.softmaxes.add(node.output[0])
         self.nodes.append(node)
 
 

@@ -126,8 +126,8 @@ def nbits(g, x, depth, columns):
     inputs = g.reuse(("nbits", depth, columns, bits, size, g.dtype), make)
     groups = g.rng.permutation(np.arange(depth, dtype=np.int32) // size) if g.odd(0.03) else ""
     bias = weights.bias(g, columns) if g.chance(0.3) else ""
-    # With 8 bits at level 4, onnxruntime gives zeros unless the scales are plain initializers.
-    level = g.pick(None, 0, 1, 4 if bits == 4 else None)
+    # At level 4, onnxruntime's answer is wrong unless the scales are plain initializers.
+    level = g.pick(None, 0, 1, 4 if g.is_plain and not g.depth and g.constant_style != "mixed" else None)
     sizes = {"K": depth, "N": columns, "bits": bits, "block_size": size, "accuracy_level": level}
     return g.mark(g.MatMulNBits(x, *inputs, groups, bias, **sizes, domain=MS), rounded=True)
 

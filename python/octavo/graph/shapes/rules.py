@@ -77,7 +77,9 @@ def _slice(node: ir.Node) -> Dims | None:
             return None
         size = before[axis]
         if isinstance(size, int) and isinstance(step, int) and isinstance(start, int) and isinstance(end, int):
-            after[axis] = len(range(size)[python_slice(start, end, step, size)])
+            count = len(range(size)[python_slice(start, end, step, size)])
+            is_disputed = step < 0 and end >= size and count > 0  # ONNX infers that nothing is left.
+            after[axis] = algebra.derived("slice", size, start, end, step) if is_disputed else count
         elif not (start == 0 and step == 1 and (end == size or (isinstance(end, int) and end >= 2**31 - 1))):
             after[axis] = algebra.derived("slice", size, start, end, step)
     return tuple(after)
