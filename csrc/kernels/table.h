@@ -41,8 +41,8 @@ struct Int8Product {
   const int32_t* risks;         // What `screen_weights` found, from the first panel on. May be null.
 };
 
-// `screen_weights` writes this many numbers for each panel: how many of its quads could saturate vpmaddubsw, or -1 if
-// that is too many to list, and then their indices.
+// For each panel, `screen_weights` writes how many of its quads could saturate vpmaddubsw, or -1 if that is too many,
+// and then their indices. There is room for quads / kQuadsForEachRisk + kSpareRisks of those.
 constexpr Index kQuadsForEachRisk = 16, kSpareRisks = 2;
 
 // Winograd's algorithm computes a convolution in squares of 4 x 4 results, or of 1 x 4. kernels/winograd explains it.

@@ -21,7 +21,9 @@ OCTAVO_INLINE void store_bytes(void* to, I32 v, int count) {
   store_words(staged, v);
   copy_few(to, staged, count);
 }
+#ifndef OCTAVO_MASKS_LOADS
 OCTAVO_INLINE F32 load(const float* from, int count) { return from_bits(load_bytes(from, 4 * count)); }
+#endif
 OCTAVO_INLINE void store(float* to, F32 v, int count) {
   if (__builtin_expect(count >= kLanes, 1)) return store(to, v);
   float staged[kLanes];
@@ -33,7 +35,11 @@ OCTAVO_INLINE I32 load_codes(const uint8_t* from);
 OCTAVO_INLINE I32 load_codes(const uint8_t* from, int count) {
   if (__builtin_expect(count >= kLanes, 1)) return load_codes(from);
   uint8_t staged[kLanes] = {};
-  copy_part(staged, from, count);
+  if (count == kLanes / 2) {  // Many layers have an odd multiple of 8 channels.
+    __builtin_memcpy(staged, from, kLanes / 2);
+  } else {
+    copy_part(staged, from, count);
+  }
   return load_codes(staged);
 }
 

@@ -195,6 +195,9 @@ OCTAVO_INLINE void prefetch_to_l2(uintptr_t address) {
   __builtin_prefetch(__builtin_bit_cast(const void*, address), 0, 2);
 }
 
+// Makes the compiler load values again, where it would keep them and spill sums to make room.
+OCTAVO_INLINE void forget_loads() { asm volatile("" ::: "memory"); }
+
 // Copies fewer than 128 bytes without a call, which would spill a tile's registers.
 OCTAVO_INLINE void copy_few(void* to, const void* from, int bytes) {
   int done = 0;

@@ -36,6 +36,14 @@ OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(a), "v"(b));
   return sums;
 }
+#define OCTAVO_ADDS_PAIRS_TWICE
+// For two sums that share `a`. On Zen, this order spreads over the vector units a little better than two of the above.
+OCTAVO_INLINE void add_pairs(IntRegister (&sums)[2], IntRegister a, const IntRegister (&b)[2]) {
+  IntRegister products;
+  asm("vpmaddwd %4, %2, %3\n\tvpmaddwd %5, %2, %2\n\tvpaddd %3, %0, %0\n\tvpaddd %2, %1, %1"
+      : "+v"(sums[0]), "+v"(sums[1]), "+&v"(a), "=&v"(products)
+      : "v"(b[0]), "v"(b[1]));
+}
 OCTAVO_INLINE I32 dot_pairs(I32 sums, I32 a, I32 b) {
   OCTAVO_EACH_PART(I32, add_pairs(sums.part[p], a.part[p], b.part[p]));
 }
@@ -48,18 +56,26 @@ OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
 constexpr IntRegister kOnePairs = IntRegister{} + 0x00010001, kOneBytes = IntRegister{} + 0x01010101;
 
 // Like `dot`, but the sum of each pair of products saturates at 16 bits, and counts `Times` times.
-template <int Times>
+// A tile that `HasSpare` registers keeps the constant in one.
+template <int Times, bool HasSpare>
 OCTAVO_INLINE IntRegister dot_saturating(IntRegister sums, IntRegister unsigned_bytes, IntRegister signed_bytes) {
   static constexpr IntRegister kFactors = kOnePairs * Times;
   IntRegister products;
-  asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-      : "+v"(sums), "=&v"(products)
-      : "v"(unsigned_bytes), "v"(signed_bytes), OCTAVO_SPARE_OPERAND(kFactors));
+#define OCTAVO_DOT(constraint)                                            \
+  asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0" \
+      : "+v"(sums), "=&v"(products)                                       \
+      : "v"(unsigned_bytes), "v"(signed_bytes), constraint(kFactors))
+  if constexpr (HasSpare) {
+    OCTAVO_DOT("v");
+  } else {
+    OCTAVO_DOT(OCTAVO_SPARE_OPERAND);
+  }
+#undef OCTAVO_DOT
   return sums;
 }
-template <int Times = 1>
+template <int Times = 1, bool HasSpare = false>
 OCTAVO_INLINE I32 dot_saturating(I32 sums, I32 unsigned_bytes, I32 signed_bytes) {
-  OCTAVO_EACH_PART(I32, dot_saturating<Times>(sums.part[p], unsigned_bytes.part[p], signed_bytes.part[p]));
+  OCTAVO_EACH_PART(I32, (dot_saturating<Times, HasSpare>(sums.part[p], unsigned_bytes.part[p], signed_bytes.part[p])));
 }
 
 // Signed bytes plus 128, as unsigned ones.

@@ -88,4 +88,4 @@ def test_what_is_refused(rng):
     weights = packing.pack_int8([Int8Matrix.of(codes(rng, np.uint8, 64, 16), np.ones(1), np.uint8([3]))])
     attributes = {"format": 2, "depth": 64, "columns": [16], "steps": "store", "outlier_ratio": 4.0}
     with pytest.raises(ValueError, match="weights without zero points"):
-        _native.Operator("Linear", attributes).run([np.ones((1, 64), np.float32), None, None, *weights], 1)
+        _native.Operator("Linear", attributes).run([np.ones((1, 64), np.float32), None, None, *weights.values()], 1)

@@ -19,7 +19,7 @@ class CenteredRows {
 
   // Centers some rows from `first` on, and returns how many. 0 if they are too long, or their codes too spread out.
   __attribute__((noinline)) Index prepare(Index first, Index rows) {
-    constexpr int kRarity = 5;  // A risky quad takes four more instructions and is slow to list.
+    constexpr int kRarity = 16;  // With more risks to list and to mend, widening is faster.
     rows = rows_that_fit(rows, lesser(kBytes / depth_, Risks::kMostLines));
     first_ = first;
     risks_.start(rows * depth_ / kQuad, kRarity);
@@ -30,35 +30,32 @@ class CenteredRows {
         totals[i] = splat_int(0);
         if (row + i < rows && !center(row + i, last_piece, totals[i])) return 0;
       }
-      store_words(sums_ + row, reduce_each(totals, [](I32 a, I32 b) { return a + b; }));
+      store_words(starts_ + row, splat_int(0) - (reduce_each(totals, [](I32 a, I32 b) { return a + b; }) << 7));
     }
     return rows;
   }
 
-  // Takes the place of the zero points' terms. `zeros` are those of the tile's columns, or null.
-  template <int Rows, int Vecs>
-  OCTAVO_INLINE void start(I32 (&sums)[Rows][Vecs], Index row, const int32_t* zeros) const {
-    const int32_t* row_sums = sums_ + (row - first_);
-    OCTAVO_FOR_TILE (r, v) sums[r][v] = splat_int(-128 * row_sums[r]);
-    if (zeros) {
-      OCTAVO_FOR_TILE (r, v) sums[r][v] = sums[r][v] - load_words(zeros + v * kLanes) * splat_int(row_sums[r]);
-    }
-  }
-
-  template <int Rows, int Vecs>
-  __attribute__((noinline)) void multiply(I32 (&products)[Rows][Vecs], Index row, Panels& panels) const {
-    I32 sums[Rows][Vecs];
-    OCTAVO_FOR_TILE (r, v) sums[r][v] = splat_int(0);
-    const uint8_t* rows[Rows];
-    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = codes_ + (row - first_ + r) * depth_; }
-    for_quads(depth_, panels, [&](Index k, auto panel) OCTAVO_ALWAYS {
-      const auto raised_panel = [&](int v) OCTAVO_ALWAYS { return raised(panel(v)); };
-      add_quad(sums, raised_panel, [&](I32 sum, int r, I32 weights) OCTAVO_ALWAYS {
-        return dot_saturating(sum, weights, splat_int(read<int32_t>(rows[r] + k)));
+  template <int Rows, int Vecs, int Parts>
+  __attribute__((noinline)) void multiply(const StagedStrip& strip, Panels& shared) const {
+    const Index first = first_, depth = depth_;
+    const int32_t* zeros = product_.column_zeros ? product_.column_zeros + strip.column : nullptr;
+    Panels panels = shared;
+    const auto add_up = [&](I32(&sums)[Rows][Vecs], Index row) OCTAVO_ALWAYS {
+      OCTAVO_FOR_TILE (r, v) sums[r][v] = splat_int(starts_[row - first + r]);
+      const uint8_t* rows[Rows];
+      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = codes_ + (row - first + r) * depth; }
+      for_quads(depth, panels, [&](Index k, auto panel) OCTAVO_ALWAYS {
+        const auto raised_panel = [&](int v) OCTAVO_ALWAYS { return raised(panel(v)); };
+        add_quad(sums, raised_panel, [&](I32 sum, int r, I32 weights) OCTAVO_ALWAYS {
+          return dot_saturating(sum, weights, splat_int(read<int32_t>(rows[r] + k)));
+        });
       });
+    };
+    stage_tiles<Rows, Vecs, Parts>(strip, add_up, [&](I32(*staged)[kMostVecs], Index row) OCTAVO_ALWAYS {
+      if (zeros) subtract_zeros(staged, strip.vec, row - first, Rows, Vecs, zeros);
+      if (!risks_.none_in(row - first, Rows)) mend<Vecs>(staged, strip.vec, row - first, Rows, shared);
     });
-    OCTAVO_FOR_TILE (r, v) products[r][v] = sums[r][v];
-    if (!risks_.none_in(row - first_, Rows)) mend<Vecs>(products, row - first_, Rows, panels);
+    shared.ahead = panels.ahead;
   }
 
  private:
@@ -74,13 +71,25 @@ class CenteredRows {
   static_assert(kBytes <= UINT16_MAX);
 
   template <int Vecs>
-  __attribute__((noinline)) void mend(I32 (*products)[Vecs], Index line, int rows, const Panels panels) const {
+  __attribute__((noinline)) void mend(I32 (*staged)[kMostVecs], int vec, Index line, int rows,
+                                      const Panels& panels) const {
     risks_.for_lines(line, rows, [&](Risk risk) OCTAVO_ALWAYS {
-      I32* sums = products[risk.line - line];
+      I32* sums = staged[risk.line - line] + vec;
       OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
-        sums[v] = dot_saturating<4>(sums[v], raised(panels.at(v, risk.depth)), splat_int(risk.fours));
+        store_words(sums + v,
+                    dot_saturating<4>(load_words(sums + v), raised(panels.at(v, risk.depth)), splat_int(risk.fours)));
       }
     });
+  }
+
+  __attribute__((noinline)) void subtract_zeros(I32 (*staged)[kMostVecs], int vec, Index line, int rows, int vecs,
+                                                const int32_t* zeros) const {
+    for (int v = 0; v < vecs; ++v) {
+      for (int r = 0; r < rows; ++r) {
+        I32* sums = &staged[r][vec + v];
+        store_words(sums, load_words(sums) - load_words(zeros + v * kLanes) * splat_int(-starts_[line + r] / 128));
+      }
+    }
   }
 
   // Bytewise, and wrapping.
@@ -122,7 +131,7 @@ class CenteredRows {
   }
 
   alignas(64) uint8_t codes_[kBytes + kVectorBytes];
-  int32_t sums_[Risks::kMostLines];  // Of each centered row.
+  int32_t starts_[Risks::kMostLines];  // -128 times the sum of each centered row.
   const Int8Product& product_;
   const CodeRows& left_;
   const Index run_, depth_;

@@ -10,6 +10,24 @@
 namespace octavo {
 namespace {
 
+struct FarRows {
+  Index item_bytes = 0;
+  const void *out = nullptr, *operand = nullptr;
+  Index out_stride = 0, operand_stride = 0;
+
+  // A tile of codes fetches the whole cache line that it begins.
+  template <int Rows, int Vecs>
+  OCTAVO_INLINE void prefetch(Index row, Index column) const {
+    if (!out || column * item_bytes % 64 != 0) return;
+    const auto fetch = [&](const void* origin, Index stride) OCTAVO_ALWAYS {
+      const char* at = static_cast<const char*>(origin) + (row * stride + column) * item_bytes;
+      OCTAVO_FOR_TILE (r, v) prefetch_to_l1(at + (r * stride + v * kLanes) * item_bytes);
+    };
+    fetch(out, out_stride);
+    if (operand) fetch(operand, operand_stride);
+  }
+};
+
 class Int8Finish {
  public:
   Int8Finish(const Int8Product& product, const Epilogue& epilogue)
@@ -19,7 +37,7 @@ class Int8Finish {
   template <int Vecs>
   OCTAVO_INLINE void start_group(Index column) {
     const Int8Product& p = product_;
-    for (int v = 0; v < Vecs; ++v) {
+    OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
       const Index at = column + Index{v} * kLanes;
       start_[v] = load_words(p.column_sums + at) * splat_int(p.row_zeros ? -1 : -p.zero);
       if (!p.column_scales) continue;
@@ -35,12 +53,12 @@ class Int8Finish {
   }
 
   template <int Rows, int Vecs>
-  OCTAVO_INLINE void start_sums(I32 (&sums)[Rows][Vecs], Index row, Index column) const {
+  OCTAVO_INLINE void start_sums(I32 (&sums)[Rows][Vecs], Index row, Index column, int vec = 0) const {
     const Int8Product& p = product_;
     if (p.row_zeros) {
-      OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[v] * splat_int(p.row_zeros[row + r]);
+      OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[vec + v] * splat_int(p.row_zeros[row + r]);
     } else {
-      OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[v];
+      OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[vec + v];
     }
     if (p.column_zeros) {
       OCTAVO_FOR_TILE (r, v) {
@@ -63,14 +81,112 @@ class Int8Finish {
     floats_.finish(y, strip, row);
   }
 
+  // The arrays that finishing will write and read, as far as prefetching them helps.
+  [[nodiscard]] FarRows far_rows() const {
+    constexpr Index kNear = 256;  // The hardware's prefetcher follows rows of codes that are no further apart.
+    const Epilogue& epilogue = floats_.epilogue;
+    if (codes_.applies && codes_.stride > kNear)
+      return {1, codes_.out, codes_.residual, codes_.stride, codes_.residual_stride};
+    if (epilogue.store == Store::kCodes) return {};
+    const Step* add = floats_.add;
+    return {sizeof(float), epilogue.out, add ? add->operand : nullptr, epilogue.stride, add ? add->stride : 0};
+  }
+
+  // What the sums start from if they are staged: the terms that are the same for every row.
+  [[nodiscard]] const I32* staged_starts() const {
+    static constexpr I32 kZeros[kMostVecs] = {};
+    return has_row_terms() ? kZeros : start_;
+  }
+
+  // Finishes sums that wait in L1, in vectors `vec` and on of each row of the group, and overwrites them.
+  template <int Vecs>
+  __attribute__((noinline)) void finish_staged(I32 (*staged)[kMostVecs], Index rows, int vec,
+                                               const Strip& given) const {
+    const Strip strip = given;
+    const Int8Product& p = product_;
+    for (Index r = 0; has_row_terms() && r < rows; ++r) {
+      I32 terms[1][Vecs];
+      start_sums(terms, strip.row + r, strip.column, vec);
+      OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
+        store_words(&staged[r][vec + v], load_words(&staged[r][vec + v]) + terms[0][v]);
+      }
+    }
+    F32 factor[Vecs], bias[Vecs];
+    OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
+      factor[v] = from_bits(load_words(&factor_[vec + v]));
+      bias[v] = from_bits(load_words(&bias_[vec + v]));
+    }
+    const auto sums = [&](Index r, int v) OCTAVO_ALWAYS { return load_words(&staged[r][vec + v]); };
+    const auto scaled = [&](Index r, int v) OCTAVO_ALWAYS { return fma(to_float(sums(r, v)), factor[v], bias[v]); };
+    if (codes_.applies) return store_staged_codes<Vecs>(rows, strip, scaled);
+
+    const Epilogue& epilogue = floats_.epilogue;
+    const bool is_final =
+        floats_.in_registers && (kParts == 1 || strip.last_lanes == kLanes || epilogue.step_count == 0);
+    const Destination to =
+        is_final ? Destination{element(static_cast<float*>(epilogue.out), epilogue.stride, strip.row, strip.column),
+                               epilogue.stride}
+                 : Destination{reinterpret_cast<float*>(*staged + vec), Index{kMostVecs} * kLanes};
+    const int last_lanes = is_final ? strip.last_lanes : kLanes;
+    const Step* add = is_final ? floats_.add : nullptr;
+    const Index add_stride = add ? add->stride : 0;
+    const float* added =
+        add ? element(static_cast<const float*>(add->operand), add_stride, strip.row, strip.column) : nullptr;
+    const bool relu = is_final && floats_.relu;
+    const auto store_all = [&](auto value) OCTAVO_ALWAYS {
+      for (Index r = 0; r < rows; ++r) {
+        OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
+          const int lanes = v + 1 < Vecs ? kLanes : last_lanes;
+          F32 y = value(r, v);
+          if (added) y = y + load(added + r * add_stride + v * kLanes, kParts > 1 ? kLanes : lanes);
+          if (relu) y = max(splat(0), y);
+          store(to.values + r * to.stride + v * kLanes, y, lanes);
+        }
+      }
+    };
+    if (epilogue.store == Store::kSums) {
+      store_all([&](Index r, int v) OCTAVO_ALWAYS { return from_bits(sums(r, v)); });
+    } else if (const float* scales = p.row_scales) {
+      store_all([&](Index r, int v) OCTAVO_ALWAYS {
+        return fma(to_float(sums(r, v)), factor[v] * splat(scales[strip.row + r]), bias[v]);
+      });
+    } else {
+      store_all(scaled);
+    }
+    if (!is_final) run_epilogue(epilogue, {to.values, to.stride, strip.row, strip.column, rows, strip.columns<Vecs>()});
+  }
+
   // Call once `finish` has covered these results.
   OCTAVO_INLINE void apply_table(Index row, Index rows, Index column, Index columns) const {
     codes_.apply_table(row, rows, column, columns);
   }
 
  private:
+  [[nodiscard]] bool has_row_terms() const { return product_.row_zeros || product_.column_zeros; }
+
+  template <int Vecs, class Scaled>
+  OCTAVO_INLINE void store_staged_codes(Index rows, Strip strip, Scaled scaled) const {
+    CodeFinish codes = codes_;
+    Index done = 0;
+    const auto take = [&](auto together) OCTAVO_ALWAYS {
+      constexpr int Rows = together;  // NOLINT(readability-identifier-naming): as the tile macro names it
+      for (; done + Rows <= rows; done += Rows) {
+        F32 y[Rows][Vecs];
+        OCTAVO_FOR_TILE (r, v) y[r][v] = scaled(done + r, v);
+        codes.finish(y, strip, strip.row + done);
+      }
+    };
+    // The usual case gets a loop of its own, in which the compiler knows both conditions.
+    if (!codes.residual && strip.last_lanes == kLanes) {
+      strip.last_lanes = kLanes;
+      take(Constant<kMostVecs / Vecs>{});
+    }
+    take(Constant<kMostVecs / Vecs>{});
+    take(Constant<1>{});
+  }
+
   I32 start_[kMostVecs];
-  F32 factor_[kMostVecs], bias_[kMostVecs];
+  F32 factor_[kMostVecs] = {}, bias_[kMostVecs] = {};
   const Int8Product& product_;
   const FloatFinish floats_;
   const CodeFinish codes_;

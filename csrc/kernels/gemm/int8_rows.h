@@ -103,6 +103,11 @@ struct PlainRows {
 
 #ifdef OCTAVO_MULTIPLIES_BYTES
 
+// Whether the rows make one run of bytes.
+OCTAVO_INLINE bool are_adjacent(const CodeRows& left) {
+  return !left.row_offsets && left.segments == 1 && left.stride == run_bytes(left);
+}
+
 // Calls take(at, codes) on the vectors of a run of whole quads, until it returns false. Zeros fill up the last.
 template <class Take>
 OCTAVO_INLINE bool all_pieces(const uint8_t* run, Index bytes, Take take) {
@@ -113,15 +118,12 @@ OCTAVO_INLINE bool all_pieces(const uint8_t* run, Index bytes, Take take) {
   return at == bytes || take(at, load_quads(run + at, static_cast<int>(bytes - at) / kQuad));
 }
 
-// Makes the compiler load values again, where it would keep them and spill sums to make room.
-OCTAVO_INLINE void forget_loads() { asm volatile("" ::: "memory"); }
-
 // Sets each sum to add(sum, r, panel(v)). With 16 registers, there is room for one vector of weights at a time.
 template <int Rows, int Vecs, class Panel, class Add>
 OCTAVO_INLINE void add_quad(I32 (&sums)[Rows][Vecs], Panel panel, Add add) {
   constexpr int kHeld = kParts > 1 ? 1 : Vecs;
   OCTAVO_UNROLL for (int first = 0; first < Vecs; first += kHeld) {
-    if (first > 0 && Rows > 1) forget_loads();
+    if (first > 0 && Rows * Vecs + 1 >= kTileSums) forget_loads();
     I32 held[kHeld];
     OCTAVO_UNROLL for (int v = 0; v < kHeld; ++v) { held[v] = panel(first + v); }
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {

@@ -17,6 +17,18 @@ struct Area {
   [[nodiscard]] bool is_empty() const { return rows == 0 || columns == 0; }
 };
 
+// Covers as many rows at a time as `rows.prepare` takes, and leaves in `rest` those that it refuses.
+template <class Rows, class Tiles>
+void cover_prepared(Rows& rows, Tiles& tiles, Area& rest) {
+  while (!rest.is_empty()) {
+    const Index count = rows.prepare(rest.row, rest.rows);
+    if (count == 0) return;
+    tiles.cover({rest.row, count, rest.column, rest.columns});
+    rest.row += count;
+    rest.rows -= count;
+  }
+}
+
 template <class Left>
 class Int8Tiles {
  public:
@@ -36,18 +48,6 @@ class Int8Tiles {
     finish_.apply_table(area.row, area.rows, area.column, area.columns);
   }
 
-  // Covers as many rows at a time as `rows.prepare` takes, and leaves in `rest` those that it refuses.
-  template <class Rows>
-  void cover_prepared(Rows& rows, Area& rest) {
-    while (!rest.is_empty()) {
-      const Index count = rows.prepare(rest.row, rest.rows);
-      if (count == 0) return;
-      cover({rest.row, count, rest.column, rest.columns});
-      rest.row += count;
-      rest.rows -= count;
-    }
-  }
-
   template <int Vecs>
   void start_group(Index column, Index rows) {
     const Int8Product& p = product_;
@@ -64,7 +64,8 @@ class Int8Tiles {
     for (Index row = first; row < first + strip.tiles * Rows; row += Rows) {
       finish_.prefetch<Rows, Vecs>(row, strip.column);
       I32 sums[Rows][Vecs];
-      add_up(sums, row, strip.column);
+      finish_.start_sums(sums, row, strip.column);
+      left_.multiply(sums, row, panels_);
       finish_.finish(sums, strip, row);
     }
   }
@@ -79,24 +80,6 @@ class Int8Tiles {
     const uint8_t* first = row_start(left, area.row);
     const Index bytes = area.rows * left.stride, turns = (area.rows / full - 1) * (panels_.bytes / kVectorBytes);
     panels_.ahead = Lookahead(first, full * left.stride, bytes, first + bytes, turns);
-  }
-
-  template <int Rows, int Vecs>
-  OCTAVO_INLINE void add_up(I32 (&sums)[Rows][Vecs], Index row, Index column) {
-    if constexpr (requires { left_.centered; }) {
-      // `multiply` is a real call here, which would spill the starting sums, so they are added afterwards.
-      I32 products[Rows][Vecs];
-      left_.multiply(products, row, panels_);
-      if (left_.centered) {
-        left_.centered->start(sums, row, product_.column_zeros ? product_.column_zeros + column : nullptr);
-      } else {
-        finish_.start_sums(sums, row, column);
-      }
-      OCTAVO_FOR_TILE (r, v) sums[r][v] = sums[r][v] + products[r][v];
-    } else {
-      finish_.start_sums(sums, row, column);
-      left_.multiply(sums, row, panels_);
-    }
   }
 
   const Int8Product& product_;

@@ -8,41 +8,31 @@
 #pragma once
 
 #include "kernels/gemm/centered_rows.h"
-#include "kernels/gemm/int8_tiles.h"
 #include "kernels/gemm/screened_rows.h"
+#include "kernels/gemm/staged_tiles.h"
 #include "kernels/gemm/widened_rows.h"
 
 namespace octavo {
 namespace {
-
-// One of the three. They share the tile's epilogue, which is most of its code, but each has its loop in a function of
-// its own. Inlined side by side, they would all lose registers to each other.
-struct PreparedRows {
-  static constexpr int kSums = kTileSums;
-  const ScreenedRows* screened = nullptr;
-  const CenteredRows* centered = nullptr;
-  const WidenedRows* widened = nullptr;
-
-  template <int Rows, int Vecs>
-  OCTAVO_INLINE void multiply(I32 (&products)[Rows][Vecs], Index row, Panels& panels) const {
-    if (centered) return centered->multiply(products, row, panels);
-    if (screened) return screened->multiply(products, row, panels);
-    widened->multiply(products, row, panels);
-  }
-};
 
 // These three are not inlined, so that only one's buffers are on the stack at a time.
 __attribute__((noinline)) void multiply_screened(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
   // Screening the weights here pays only if enough rows use it, and codes are small only above a low zero point.
   constexpr Index kFewestRows = 16, kMostQuads = 4096, kLowZero = 48;
   const Index quads = row_bytes(product.left) / kQuad;
-  int32_t found[kTileWidth * screen_size(kMostQuads)];
+  int32_t found[kMostVecs * screen_size(kMostQuads)];
   ScreenedRows rows(product.left);
-  const PreparedRows left{.screened = &rows};
-  Int8Tiles tiles(product, left, epilogue);
+  StagedTiles tiles(product, rows, epilogue);
+  Index safe = 0;
+  while (product.risks && safe < rest.columns && product.risks[safe / kPanel * screen_size(quads)] == 0) safe += kPanel;
+  if (safe >= rest.columns) {
+    rows.adopt_safe_weights();
+    tiles.cover(rest);
+    rest.columns = 0;
+    return;
+  }
   while (rest.columns > 0 && (product.risks || (rest.rows >= kFewestRows && quads <= kMostQuads))) {
-    const int count = up_to(rest.columns, group_vecs<kTileSums>(rest.rows) * kLanes),
-              vecs = (count + kLanes - 1) / kLanes;
+    const int count = up_to(rest.columns, kMostVecs * kLanes), vecs = (count + kLanes - 1) / kLanes;
     const Index panel = rest.column / kPanel;
     if (!product.risks) screen_weights(product.weights + panel * quads * kVectorBytes, vecs, quads, found);
     if (!rows.adopt_weight_risks(product.risks ? product.risks + panel * screen_size(quads) : found, vecs)) break;
@@ -50,27 +40,32 @@ __attribute__((noinline)) void multiply_screened(const Int8Product& product, con
     rest.column += count;
     rest.columns -= count;
   }
-  if ((product.row_zeros ? product.row_zeros[0] : product.zero) < kLowZero) tiles.cover_prepared(rows, rest);
+  if ((product.row_zeros ? product.row_zeros[0] : product.zero) < kLowZero) cover_prepared(rows, tiles, rest);
 }
 
 __attribute__((noinline)) void multiply_centered(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
   CenteredRows rows(product);
-  const PreparedRows left{.centered = &rows};
-  Int8Tiles(product, left, epilogue).cover_prepared(rows, rest);
+  // These rows take care of both zero points themselves.
+  Int8Product terms = product;
+  terms.zero = 0;
+  terms.row_zeros = nullptr;
+  terms.column_zeros = nullptr;
+  StagedTiles tiles(terms, rows, epilogue);
+  cover_prepared(rows, tiles, rest);
 }
 
 __attribute__((noinline)) void multiply_widened(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
   WidenedRows rows(product.left);
-  const PreparedRows left{.widened = &rows};
-  Int8Tiles(product, left, epilogue).cover_prepared(rows, rest);
+  StagedTiles tiles(product, rows, epilogue);
+  cover_prepared(rows, tiles, rest);
 }
 
 // Leaves in `rest` what is better done with the codes in place.
 void multiply_prepared(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
   // Centering a row takes longer than widening it, which its products with the columns must make up for.
-  constexpr Index kFewestProducts = 3072, kFewestRowsToWiden = 3;
+  constexpr Index kFewestProducts = 8192, kFewestRowsToWiden = 3;
   if (!rest.is_empty()) multiply_screened(product, epilogue, rest);
-  const bool centering_pays = rest.columns > kLanes && rest.columns * product.left.depth >= kFewestProducts;
+  const bool centering_pays = (rest.columns - kLanes) * product.left.depth >= kFewestProducts;
   if (!rest.is_empty() && centering_pays) multiply_centered(product, epilogue, rest);
   if (!rest.is_empty() && rest.rows >= kFewestRowsToWiden) multiply_widened(product, epilogue, rest);
 }

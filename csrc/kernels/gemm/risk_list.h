@@ -1,7 +1,7 @@
 // The quads of the depth at which vpmaddubsw can saturate, for each line: a row of codes, or a panel of weights.
 #pragma once
 
-#include "kernels/gemm/int8_rows.h"
+#include "kernels/gemm/staged_tiles.h"
 
 namespace octavo {
 namespace {
@@ -15,7 +15,7 @@ class RiskList {
   void start(Index quads, int rarity) {
     count_ = starts_[0] = 0;
     rarity_ = rarity;
-    grace_ = quads / 4;
+    grace_ = quads / 8;
   }
 
   // False if the risks are too many for the `quads` that were scanned so far.

@@ -40,20 +40,31 @@ class ScreenedRows {
     by_row_ = true;
     first_ = first;
     risks_.start(rows * row_bytes(left_) / kQuad, kRarity);
-    Index scanned = 0;
-    for (Index row = 0; row < rows; ++row) {
-      for (Index segment = 0; segment < left_.segments; ++segment, scanned += run_) {
-        const uint8_t* run = row_start(left_, first + row) + left_.segment_offsets[segment];
-        const bool passed = all_pieces(run, run_, [&](Index at, I32 codes) OCTAVO_ALWAYS {
+    const CodeRows left = left_;
+    // Rows that follow each other are scanned as one run, since they may be shorter than a vector.
+    const Index together = are_adjacent(left) ? rows : 1, bytes = together * run_;
+    Index scanned = 0, ended = 0;
+    for (Index row = 0; row < rows; row += together) {
+      for (Index segment = 0; segment < left.segments; ++segment, scanned += bytes) {
+        const uint8_t* run = row_start(left, first + row) + left.segment_offsets[segment];
+        const bool passed = all_pieces(run, bytes, [&](Index at, I32 codes) OCTAVO_ALWAYS {
           return for_lanes(nonzero_lanes(excess_of_codes(codes, 0)), [&](Index offset) OCTAVO_ALWAYS {
-            return risks_.add(risk_at(row, segment, at + offset), (scanned + at) / kQuad);
+            while (at + offset >= (ended - row + 1) * run_) risks_.end_line(ended++);
+            return risks_.add(risk_at(ended, segment, at + offset - (ended - row) * run_), (scanned + at) / kQuad);
           });
         });
-        if (!passed) return row / kTileSums * kTileSums;
+        if (!passed) return ended / kTileSums * kTileSums;
       }
-      risks_.end_line(row);
+      while (ended < row + together) risks_.end_line(ended++);
     }
     return rows;
+  }
+
+  // For weights that have no risky quad at all.
+  void adopt_safe_weights() {
+    by_row_ = false;
+    risks_.start(0, 0);
+    for (int v = 0; v < kMostVecs; ++v) risks_.end_line(v);
   }
 
   // Lists the risky quads of each of `vecs` panels instead, from what `screen_weights` found. False if they are too
@@ -72,20 +83,25 @@ class ScreenedRows {
     return true;
   }
 
-  template <int Rows, int Vecs>
-  __attribute__((noinline)) void multiply(I32 (&products)[Rows][Vecs], Index row, Panels& panels) const {
-    I32 sums[Rows][Vecs];
-    OCTAVO_FOR_TILE (r, v) sums[r][v] = splat_int(0);
+  template <int Rows, int Vecs, int Parts>
+  __attribute__((noinline)) void multiply(const StagedStrip& strip, Panels& shared) const {
+    const CodeRows left = left_;
+    Panels panels = shared;
     const uint8_t* rows[Rows];
-    OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = row_start(left_, row + r); }
-    for_quads(left_, panels, [&](Index k, auto panel) OCTAVO_ALWAYS {
-      add_quad(sums, panel, [&](I32 sum, int r, I32 weights) OCTAVO_ALWAYS {
-        return dot_saturating(sum, splat_int(read<int32_t>(rows[r] + k)), weights);
+    const auto add_up = [&](I32(&sums)[Rows][Vecs], Index row) OCTAVO_ALWAYS {
+      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { rows[r] = row_start(left, row + r); }
+      for_quads(left, panels, [&](Index k, auto panel) OCTAVO_ALWAYS {
+        add_quad(sums, panel, [&](I32 sum, int r, I32 weights) OCTAVO_ALWAYS {
+          return dot_saturating<1, (Rows * Vecs * Parts < kTileSums * kParts)>(
+              sum, splat_int(read<int32_t>(rows[r] + k)), weights);
+        });
       });
+    };
+    stage_tiles<Rows, Vecs, Parts>(strip, add_up, [&](I32(*staged)[kMostVecs], Index row) OCTAVO_ALWAYS {
+      if (!by_row_) return mend_panels<Rows, Vecs>(staged, strip.vec, rows, shared);
+      if (!risks_.none_in(row - first_, Rows)) mend_rows<Vecs>(staged, strip.vec, row, Rows, shared);
     });
-    OCTAVO_FOR_TILE (r, v) products[r][v] = sums[r][v];
-    if (!by_row_) return mend_panels(products, rows, panels);
-    if (!risks_.none_in(row - first_, Rows)) mend_rows<Vecs>(products, row, Rows, panels);
+    shared.ahead = panels.ahead;
   }
 
  private:
@@ -100,24 +116,25 @@ class ScreenedRows {
   }
 
   template <int Vecs>
-  __attribute__((noinline)) void mend_rows(I32 (*products)[Vecs], Index row, int rows, const Panels& panels) const {
+  __attribute__((noinline)) void mend_rows(I32 (*staged)[kMostVecs], int vec, Index row, int rows,
+                                           const Panels& panels) const {
     risks_.for_lines(row - first_, rows, [&](Risk risk) OCTAVO_ALWAYS {
       const I32 codes = splat_int(read<int32_t>(row_start(left_, first_ + risk.line) + risk.in_row));
-      I32* sums = products[first_ + risk.line - row];
+      I32* sums = staged[first_ + risk.line - row] + vec;
       OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
-        sums[v] = add_saturated(sums[v], codes, panels.at(v, risk.depth));
+        store_words(sums + v, add_saturated(load_words(sums + v), codes, panels.at(v, risk.depth)));
       }
     });
   }
 
   template <int Rows, int Vecs>
-  OCTAVO_INLINE void mend_panels(I32 (&products)[Rows][Vecs], const uint8_t* (&rows)[Rows],
+  OCTAVO_INLINE void mend_panels(I32 (*staged)[kMostVecs], int vec, const uint8_t* (&rows)[Rows],
                                  const Panels& panels) const {
-    risks_.for_lines(0, Vecs, [&](Risk risk) OCTAVO_ALWAYS {
-      const I32 weights = panels.at(risk.line, risk.depth);
+    risks_.for_lines(vec, Vecs, [&](Risk risk) OCTAVO_ALWAYS {
+      const I32 weights = panels.at(risk.line - vec, risk.depth);
       OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
-        I32& sums = products[r][risk.line];
-        sums = add_saturated(sums, splat_int(read<int32_t>(rows[r] + risk.in_row)), weights);
+        I32* sums = &staged[r][risk.line];
+        store_words(sums, add_saturated(load_words(sums), splat_int(read<int32_t>(rows[r] + risk.in_row)), weights));
       }
     });
   }

@@ -52,6 +52,19 @@ struct Lookahead {
   }
 };
 
+#ifdef OCTAVO_MULTIPLIES_PAIRS
+// Multiplies the two 16-bit values at `pair` by each lane of the first `Used` registers of weights.
+template <int Used, int Registers>
+OCTAVO_INLINE void add_broadcast_pairs(IntRegister (&sums)[Registers], const void* pair,
+                                       const IntRegister (&weights)[Registers]) {
+  const IntRegister both = read<int32_t>(pair) - IntRegister{};
+#ifdef OCTAVO_ADDS_PAIRS_TWICE
+  if constexpr (Used == 2) return add_pairs(sums, both, weights);
+#endif
+  OCTAVO_UNROLL for (int i = 0; i < Used; ++i) { sums[i] = add_pairs(sums[i], both, weights[i]); }
+}
+#endif
+
 constexpr int full_rows(int sums, int vecs) { return lesser(kMostRows, sums / vecs); }
 
 // Covers `rows` with the tallest tiles, and what remains with smaller ones.
@@ -82,18 +95,21 @@ OCTAVO_INLINE int group_vecs(Index rows) {
 }
 
 // Calls group(vecs, column, last_lanes) across the columns, with `vecs` a compile-time constant.
-template <int Sums, int Width = kTileWidth, class Group>
-OCTAVO_INLINE void cover_columns(Index rows, Index columns, Group group) {
-  constexpr int kWidest = lesser(kMostVecs, Sums);
-  const int widest = group_vecs<Sums, Width>(rows);
+template <int Most, class Group>
+OCTAVO_INLINE void cover_groups(int widest, Index columns, Group group) {
   for (Index column = 0; column < columns; column += Index{widest} * kLanes) {
     const int count = up_to(columns - column, widest * kLanes), vecs = (count + kLanes - 1) / kLanes;
     const int last_lanes = count - (vecs - 1) * kLanes;
     if (vecs == 1) group(Constant<1>{}, column, last_lanes);
-    if (vecs == 2) group(Constant<lesser(2, kWidest)>{}, column, last_lanes);
-    if (vecs == 3) group(Constant<lesser(3, kWidest)>{}, column, last_lanes);
-    if (vecs == 4) group(Constant<lesser(4, kWidest)>{}, column, last_lanes);
+    if (vecs == 2) group(Constant<lesser(2, Most)>{}, column, last_lanes);
+    if (vecs == 3) group(Constant<lesser(3, Most)>{}, column, last_lanes);
+    if (vecs == 4) group(Constant<lesser(4, Most)>{}, column, last_lanes);
   }
+}
+
+template <int Sums, int Width = kTileWidth, class Group>
+OCTAVO_INLINE void cover_columns(Index rows, Index columns, Group group) {
+  cover_groups<lesser(kMostVecs, Sums)>(group_vecs<Sums, Width>(rows), columns, group);
 }
 
 // The float epilogues that stay in registers: an optional add, then an optional ReLU.

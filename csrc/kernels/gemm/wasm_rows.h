@@ -128,7 +128,8 @@ class InterleavedRows {
 void multiply_prepared(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
   if (rest.rows < InterleavedRows::kSums) return;
   InterleavedRows rows(product.left);
-  Int8Tiles(product, rows, epilogue).cover_prepared(rows, rest);
+  Int8Tiles tiles(product, rows, epilogue);
+  cover_prepared(rows, tiles, rest);
 }
 
 }  // namespace

@@ -4,7 +4,11 @@
 // number of channels.
 #pragma once
 
+#ifdef OCTAVO_ZIPS_SHORTS
+#include "kernels/image/sliding_pairs.h"
+#else
 #include "kernels/image/sliding_window.h"
+#endif
 
 namespace octavo {
 namespace {
@@ -80,11 +84,17 @@ class DepthwiseTiles {
   const CodeFinish codes_;
 };
 
+bool can_slide(const DepthwiseProduct& product, const CodeFinish& finish, Index rows) {
+  constexpr Index kFewestRows = 3;  // To pay for loading the weights.
+  return (product.vertical_stride == 1 || product.vertical_stride == 2) && !product.channel_zeros && finish.applies &&
+         !finish.residual && rows >= kFewestRows;
+}
+
 void depthwise(const DepthwiseProduct& product, const Epilogue& epilogue, Index rows, Index columns) {
   // Rows that run together share the loads of weights and of factors.
   constexpr int kTogether = kTileSums >= 16 ? 4 : 1;
   const CodeFinish codes(epilogue, true);
-  if (SlidingWindow::takes(product, codes, rows)) {
+  if (can_slide(product, codes, rows)) {
     SlidingWindow(product, codes).run(rows, columns);
     return codes.apply_table(0, rows, 0, columns);
   }

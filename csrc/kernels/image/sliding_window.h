@@ -11,12 +11,6 @@ namespace {
 
 class SlidingWindow {
  public:
-  static bool takes(const DepthwiseProduct& product, const CodeFinish& finish, Index rows) {
-    constexpr Index kFewestRows = 3;  // To pay for loading the weights.
-    return (product.vertical_stride == 1 || product.vertical_stride == 2) && !product.channel_zeros && finish.applies &&
-           !finish.residual && rows >= kFewestRows;
-  }
-
   SlidingWindow(const DepthwiseProduct& product, const CodeFinish& finish) : product_(product), finish_(finish) {}
 
   void run(Index rows, Index columns) const {
@@ -63,11 +57,11 @@ class SlidingWindow {
 
   template <int Stride>
   OCTAVO_INLINE void slide(const Filter& filter, Index rows, Index column, int count) const {
-    const Index line_stride = product_.stride / Stride, out_stride = finish_.epilogue.stride;
+    const Index line_stride = product_.stride / Stride, out_stride = finish_.stride;
     const Index second = product_.tap_offsets[1], third = product_.tap_offsets[2];
-    const Narrower narrower(finish_.epilogue.grid);
+    const Narrower narrower = finish_.narrower;
     const uint8_t* line = product_.codes + column;
-    uint8_t* out = static_cast<uint8_t*>(finish_.epilogue.out) + column;
+    uint8_t* out = finish_.out + column;
     // Calls use(v, codes) on each vector of the next line.
     const auto next_line = [&](auto use) OCTAVO_ALWAYS {
       const I32 taps[kQuad] = {load_words(line), load_words(line + second), load_words(line + third), splat_int(0)};

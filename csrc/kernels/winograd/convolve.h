@@ -59,8 +59,7 @@ __attribute__((noinline)) void multiply_pairs(const char* codes, const char* wei
     ahead.advance();
     if constexpr (kParts == 1 && Registers > 1) prefetch_to_l2(ahead.address + second);
     OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
-      const IntRegister both = read<int32_t>(pair + r * kRegisterBytes) - IntRegister{};
-      OCTAVO_UNROLL for (int i = 0; i < Registers; ++i) { sums[r][i] = add_pairs(sums[r][i], both, held[i]); }
+      add_broadcast_pairs<Registers>(sums[r], pair + r * kRegisterBytes, held);
     }
   };
   for (Index segment = product.segments; segment > 0; --segment) {
