@@ -65,3 +65,14 @@ def test_a_body_reads_a_reshaped_concat():
 
     y = g.If(g.given(np.array(True)), then_branch=branch("Neg"), else_branch=branch("Abs"))
     assert_agrees(model_of(g, y), g.feed)
+
+
+def test_sizes_come_from_a_value_whose_rank_only_the_model_declares():
+    g = Graph()
+    x = dequantized_input(g, 1, 2, 3, 4)
+    g.inputs[-1].type.tensor_type.ClearField("shape")
+    sizes = g.Concat(g.Slice(g.Shape(g.declare(x, "n", "c", "h", "w")), ints(0), ints(1)), ints(2, 6, 8), axis=0)
+    y = g.Resize(x, "", "", sizes)
+    model = model_of(g, y)
+    model.graph.value_info.extend(g.declared)
+    assert_agrees(model, g.feed)

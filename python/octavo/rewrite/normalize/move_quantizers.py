@@ -58,6 +58,8 @@ def move_quantizers(editor: Editor, node: ir.Node) -> bool:
     if codes is None:
         return False
     if name == "Shape":
+        if dims_of(codes.value) is None and source(node).shape is not None:
+            return False  # onnxruntime would lose the declared rank, and may then infer that the shape is empty.
         editor.set_input(node, 0, codes.value)
         return True
     if name == "QuantizeLinear":
