@@ -82,7 +82,8 @@ def _optimize_weight_only(task: Task, path: Path) -> None:
 
 
 def _quantize(task: Task, path: Path, calibrated: bool = False, bits: int = 8) -> None:
-    octavo.quantize(task.folder / "float.onnx", path, samples=task.feeds("samples") if calibrated else None, bits=bits)
+    samples = task.feeds("samples") if calibrated else None
+    octavo.quantize(task.folder / "float.onnx", path, samples=samples, bits=bits, threads=1)
 
 
 def _earlier_release(*arguments: object) -> str:

@@ -5,91 +5,24 @@ import argparse
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime as ort
 import pytest
-from onnx import numpy_helper
 
 import octavo
 from octavo.cli.quantize import configure
 from octavo.quantizer import TargetError, quantize, quantize_model
-
-# Rounding normal values to 8 bits leaves about 40 dB and to 4 bits about 21. Each tenfold of roundings costs 10 dB.
-EIGHT_BITS, FOUR_BITS = 28, 15
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, dtype=np.float32)
-
-
-def build(signature, body, opset=17, **weights):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> g {signature} {{ {body} }}')
-    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
-    return model
-
-
-def dense(opset=17):
-    # 70 is no multiple of a block, and makes an odd number of them.
-    body = """h = MatMul(x, a)
-              r = Relu(h)
-              y = Gemm<transB=1, alpha=0.5, beta=2.0>(r, b, c)"""
-    weights = {"a": normal(70, 48), "b": normal(21, 48), "c": normal(21) * 9}
-    weights["a"][:, 3] = 0
-    return build("(float[n,70] x) => (float[n,21] y)", body, opset, **weights), {"x": normal(32, 70)}
-
-
-def convnet():
-    body = """h = Conv<pads=[1,1,1,1], strides=[2,2]>(x, a, bias)
-              r = Relu(h)
-              d = Conv<pads=[1,1,1,1], group=16>(r, depthwise)
-              s = Add(d, r)
-              y = Conv(s, b)"""
-    weights = {"a": normal(16, 4, 3, 3), "bias": normal(16) * 4, "depthwise": normal(16, 1, 3, 3) / 3}
-    model = build("(float[n,4,8,8] x) => (float[n,8,4,4] y)", body, b=normal(8, 16, 1, 1), **weights)
-    return model, {"x": normal(4, 4, 8, 8)}
-
-
-def tied():
-    body = """e = Gather(table, ids)
-              t = Transpose(table)
-              y = MatMul(e, t)"""
-    model = build("(int64[n] ids) => (float[n,4096] y)", body, table=normal(4096, 64))
-    return model, {"ids": np.array([0, 5, -1, 77])}
-
-
-def branching():
-    body = """y = If(flag) <then_branch = t () => (float[n,64] p) { p = MatMul(x, w) },
-                            else_branch = e () => (float[n,64] q) { m = Neg(x) q = MatMul(m, w) }>"""
-    model = build("(float[n,64] x, bool flag) => (float[n,64] y)", body, w=normal(64, 64))
-    return model, {"x": normal(8, 64), "flag": np.array(False)}
-
-
-def fragile():
-    """The middle layer ignores a huge feature, which takes the whole range of its quantized input."""
-    body = """[first] h = MatMul(x, a)
-              s = Add(h, outlier)
-              [middle] m = MatMul(s, b)
-              [last] y = MatMul(m, c)"""
-    weights = {name: normal(32, 32, seed=seed) for seed, name in enumerate("abc")}
-    weights["b"][0] = 0
-    outlier = np.eye(32, dtype=np.float32)[0] * 3000
-    return build("(float[n,32] x) => (float[n,32] y)", body, outlier=outlier, **weights), {"x": normal(16, 32)}
-
-
-def run(model, feed, with_octavo=False):
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    model = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    return ort.InferenceSession(model, octavo.register(options) if with_octavo else options).run(None, feed)[0]
-
-
-def snr(model, result, feed, with_octavo=False):
-    want, got = run(model, feed), run(result, feed, with_octavo)
-    assert want.shape == got.shape
-    return 10 * np.log10(np.square(want).sum() / max(np.square(want - got).sum(), 1e-20))
-
-
-def operators(path):
-    return [node.op_type for node in ir.load(path).graph.all_nodes()]
+from support.float_models import (
+    EIGHT_BITS,
+    FOUR_BITS,
+    branching,
+    build,
+    convnet,
+    dense,
+    fragile,
+    normal,
+    operators,
+    snr,
+    tied,
+)
 
 
 @pytest.fixture
@@ -117,7 +50,7 @@ def test_without_data(case, bits, portable, out):
 @pytest.mark.parametrize("case", [dense, convnet, tied])
 def test_static(case, portable, out):
     model, feed = case()
-    report = quantize(model, out, samples=[feed], portable=portable)
+    report = quantize(model, out, samples=[feed], static=True, portable=portable)
     assert report.method == "static"
     assert EIGHT_BITS < snr(model, out, feed, not portable) < 60
     # onnxruntime's fused operators round a few values the other way.
@@ -204,11 +137,14 @@ def test_an_unreachable_target_gives_the_best_and_writes_nothing(out):
 @pytest.mark.parametrize(
     ("sample", "fault"),
     [
-        ({"image": normal(2, 70)}, "unknown input 'image'"),
+        ({"image": normal(2, 70)}, "lacks the input 'x'"),
         ({}, "lacks the input 'x'"),
         ({"x": normal(70)}, r"float32\[70\]"),
         ({"x": normal(2, 71)}, r"float32\[2, 71\]"),
-        ({"x": np.zeros((2, 70))}, "float64"),
+        ({"x": np.full((2, 70), "a")}, "<U1"),
+        ({"x": normal(0, 70)}, "is empty"),
+        ({"x": normal(2, 70) * np.inf}, "infinite"),
+        ({"x": np.full((2, 70), 1e300)}, "infinite"),
         ({"x": normal(2, 70) * np.nan}, "NaN"),
     ],
 )
@@ -224,6 +160,10 @@ def test_a_wrong_sample_says_what_is_expected(sample, fault, out):
         ({"bits": 3}, "4 or 8"),
         ({"block_size": 20}, "block size"),
         ({"min_snr": 20}, "needs samples"),
+        ({"static": True}, "need samples"),
+        ({"threads": 0}, "threads"),
+        ({"op_types": ["Matmul"]}, "must be one of Conv, .* not 'Matmul'"),
+        ({"exclude": "nothing*"}, r"no layer matches 'nothing\*'"),
         ({"samples": []}, "empty"),
         ({"samples": __file__}, "not an .npz file"),
     ],
@@ -234,7 +174,7 @@ def test_wrong_options(options, message, out):
 
 
 def test_a_quantized_model_is_refused(out):
-    with pytest.raises(octavo.ModelError, match="no layer with float32 weights"):
+    with pytest.raises(octavo.ModelError, match="no layer with float weights to quantize; it is quantized already"):
         quantize(ir.to_proto(quantize_model(dense()[0])), out)
 
 

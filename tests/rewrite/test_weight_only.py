@@ -102,7 +102,7 @@ def test_blocks_across_the_columns_are_computed_as_written():
 )
 def test_convolutions(isa, channels, kernel, unsigned):
     g = Graph()
-    x, axes = g.given(g.normal(2, channels, *(11, 13)[: len(kernel)])), len(kernel)
+    x, axes = g.Sin(g.given(g.normal(2, channels, *(11, 13)[: len(kernel)]))), len(kernel)  # No raw input.
     y = g.Conv(
         x,
         g.dq_weight(35, channels, *kernel, axis=0, unsigned=unsigned),

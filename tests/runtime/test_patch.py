@@ -41,7 +41,7 @@ def test_quantize_is_asked_for_and_leaves_no_files(original, caplog):
     with octavo.patch(quantize=True):
         assert_close(answer(original), plain)
     assert "the model is float" in lines(caplog)[0]
-    assert "3 in Octavo's integers" in lines(caplog)[1]
+    assert "2 in Octavo's integers" in lines(caplog)[1]  # The layer that reads the raw input stays in float.
     assert list(original.parent.iterdir()) == [original]
 
 

@@ -70,7 +70,7 @@ def test_a_cached_model_needs_no_rewriter(on_disk):
         print(octavo.InferenceSession("m.onnx", ort.SessionOptions()).outcome)
         print(octavo.InferenceSession("float.onnx", quantize=True).outcome)
     """
-    assert python(code, HEAVY).stdout.count("3 in Octavo's integers") == 2
+    assert python(code, HEAVY).stdout.count("rewritten: of 3 heavy nodes") == 2
 
 
 def test_sympy_is_imported_only_when_onnx_ir_uses_it():

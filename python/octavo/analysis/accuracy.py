@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from octavo.quantizer.fidelity import Fidelity, in_decibels, judge
+
 
 def decibels(truth: NDArray[Any], result: NDArray[Any]) -> float:
     """Infinite if they are equal; minus infinity if their shapes differ, or where they are not finite."""
@@ -15,18 +17,26 @@ def decibels(truth: NDArray[Any], result: NDArray[Any]) -> float:
     if not np.array_equal(truth[~finite], result[~finite], equal_nan=True):  # Masks hold infinities by design.
         return -math.inf
     wanted = truth[finite].astype(np.float64)
-    signal, noise = np.square(wanted).sum(), np.square(wanted - result[finite]).sum()
-    if not noise:
-        return math.inf
-    return 10 * math.log10(signal / noise) if signal else -math.inf
+    return in_decibels(np.square(wanted).sum(), np.square(wanted - result[finite]).sum())
+
+
+def _overlap(truth: NDArray[Any], result: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The leading part that both have, for outputs whose length the model chooses. If there is none, both whole."""
+    if truth.ndim != result.ndim or (truth.size == 0) != (result.size == 0):
+        return truth, result
+    common = tuple(slice(min(sizes)) for sizes in zip(truth.shape, result.shape, strict=True))
+    return np.asarray(truth[common]), np.asarray(result[common])
 
 
 def overlap_decibels(truth: NDArray[Any], result: NDArray[Any]) -> float:
-    """Compares the leading part that both have, for outputs whose length the model chooses."""
-    if truth.ndim != result.ndim or (truth.size == 0) != (result.size == 0):
-        return -math.inf
-    common = tuple(slice(min(sizes)) for sizes in zip(truth.shape, result.shape, strict=True))
-    return decibels(np.asarray(truth[common]), np.asarray(result[common]))
+    return decibels(*_overlap(truth, result))
+
+
+def overlap_fidelity(name: str, truth: NDArray[Any], result: NDArray[Any]) -> Fidelity:
+    """Integers, such as labels, have neither channels nor classes."""
+    if truth.dtype.kind != "f":
+        return Fidelity(whole := overlap_decibels(truth, result), whole, None)
+    return judge(name, [_overlap(truth, result)])
 
 
 def _mean_spectrum(sound: NDArray[Any], window: int = 512) -> NDArray[np.float64]:

@@ -13,10 +13,11 @@ import onnxruntime as ort
 import psutil
 
 from octavo.analysis import engines
-from octavo.analysis.accuracy import overlap_decibels
+from octavo.analysis.accuracy import overlap_fidelity
 from octavo.analysis.timing import time_interleaved
 from octavo.files.feeds import Feed
 from octavo.library import opening
+from octavo.quantizer.fidelity import Fidelity, worst_of
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Score:
     speedup: float  # Over stock.
     megabytes: float
     decibels: float | None  # Of the worst output, against the float model, or without one against stock.
+    worst_channel_decibels: float | None
+    top_class_agreement: float | None
 
 
 def _open(engine: str, path: str, threads: int, strict: bool) -> ort.InferenceSession:
@@ -51,11 +54,11 @@ def _megabytes(engine: str, path: str, threads: int, strict: bool, feed: Feed) -
         return pool.submit(_resident_growth, engine, path, threads, strict, feed).result() / 1e6
 
 
-def _worst_decibels(truth: dict[str, Any], results: dict[str, Any]) -> float | None:
-    pairs = [(truth[name], results[name]) for name in truth if name in results]
-    pairs = pairs or list(zip(truth.values(), results.values(), strict=False))
-    tensors = [(a, b) for a, b in pairs if isinstance(a, np.ndarray) and isinstance(b, np.ndarray)]
-    return min((overlap_decibels(a, b) for a, b in tensors if a.dtype.kind == "f"), default=None)
+def _worst_output(truth: dict[str, Any], results: dict[str, Any]) -> Fidelity | None:
+    names = [(name, name) for name in truth if name in results] or zip(truth, results, strict=False)
+    pairs = {name: (truth[name], results[other]) for name, other in names}
+    tensors = {name: pair for name, pair in pairs.items() if all(isinstance(x, np.ndarray) for x in pair)}
+    return worst_of(overlap_fidelity(name, *pair) for name, pair in tensors.items() if pair[0].dtype.kind == "f")
 
 
 def benchmark(
@@ -69,6 +72,7 @@ def benchmark(
     scores = {}
     for engine, path in paths.items():
         low, median, high = map(float, 1e3 * np.percentile(times[engine], [10, 50, 90]))
+        worst = None if engine == reference else _worst_output(outputs[reference], outputs[engine])
         scores[engine] = Score(
             median,
             low,
@@ -76,6 +80,8 @@ def benchmark(
             runs=len(times[engine]),
             speedup=1e3 * float(np.median(times["stock"])) / median,
             megabytes=_megabytes(engine, path, threads, strict, feed),
-            decibels=None if engine == reference else _worst_decibels(outputs[reference], outputs[engine]),
+            decibels=worst.decibels if worst else None,
+            worst_channel_decibels=worst.worst_channel if worst else None,
+            top_class_agreement=worst.top_class if worst else None,
         )
     return scores

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.analysis import engines
-from octavo.analysis.accuracy import overlap_decibels, spectral_decibels
+from octavo.analysis.accuracy import overlap_decibels, overlap_fidelity, spectral_decibels
 from octavo.analysis.lineage import nearest_before, next_named
 from octavo.files.feeds import Feed
 from octavo.graph import noise
@@ -27,6 +27,8 @@ class OutputScore:
     float_shape: tuple[int, ...]
     shape: tuple[int, ...]
     spectral_decibels: float | None  # For waveforms whose lengths differ.
+    worst_channel_decibels: float
+    top_class_agreement: float | None
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,9 @@ def compare(original: ir.Model, quantized: ir.Model, names: tuple[str, str], fee
         wanted, got = truth[name], ours[other]
         stock_score = None if stock is None else overlap_decibels(wanted, stock[other])
         spectral = None if wanted.shape == got.shape else spectral_decibels(wanted, got)
-        outputs.append(OutputScore(name, overlap_decibels(wanted, got), stock_score, wanted.shape, got.shape, spectral))
+        fidelity = overlap_fidelity(name, wanted, got)
+        finer = fidelity.worst_channel, fidelity.top_class
+        outputs.append(OutputScore(name, fidelity.decibels, stock_score, wanted.shape, got.shape, spectral, *finer))
     if any(output.shape != output.float_shape for output in outputs):
         notes.append(
             "Lengths differ, so the leading part is compared. A shift in time lowers that score from the layer where "

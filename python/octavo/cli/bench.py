@@ -3,12 +3,13 @@
 import argparse
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from octavo import _native
 from octavo.analysis.benchmark import benchmark
 from octavo.cli.arguments import add_inputs, add_json, add_strict, add_threads, positive
 from octavo.cli.feed import feed_for
-from octavo.cli.output import format_decibels, format_shapes, print_json, say
+from octavo.cli.output import format_decibels, format_shapes, format_share, print_json, say
 from octavo.cli.tables import print_table
 from octavo.files import model_files
 from octavo.graph.heavy_nodes import is_optimized
@@ -37,7 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
     )
     notes = [] if is_worth_rewriting() else ["This CPU has only the portable kernels, so Octavo left the model alone."]
     if draws_noise(model):
-        scores = {engine: replace(score, decibels=None) for engine, score in scores.items()}
+        unjudged: dict[str, Any] = dict.fromkeys(("decibels", "worst_channel_decibels", "top_class_agreement"))
+        scores = {engine: replace(score, **unjudged) for engine, score in scores.items()}
         notes.append("The graph draws random noise, so use 'octavo compare' for its accuracy.")
     shapes, reference = {name: array.shape for name, array in feed.items()}, next(iter(scores))
     if arguments.json:
@@ -48,7 +50,16 @@ def run(arguments: argparse.Namespace) -> int:
     say(f"{arguments.model}: {_native.isa()}, {threads} thread{'s' * (threads > 1)}")
     say(f"Inputs: {format_shapes(shapes)}")
     say()
-    headings = ("engine", "median", "10% to 90%", "speed", "memory", f"against {reference}")
+    headings = (
+        "engine",
+        "median",
+        "10% to 90%",
+        "speed",
+        "memory",
+        f"against {reference}",
+        "worst channel",
+        "top class",
+    )
     rows = [
         (
             engine,
@@ -57,6 +68,8 @@ def run(arguments: argparse.Namespace) -> int:
             f"{score.speedup:.2f}x",
             f"{score.megabytes:.0f} MB",
             format_decibels(score.decibels),
+            format_decibels(score.worst_channel_decibels),
+            format_share(score.top_class_agreement),
         )
         for engine, score in scores.items()
     ]

@@ -1,12 +1,13 @@
 """`octavo compare`."""
 
 import argparse
+import shlex
 from dataclasses import asdict
 
 from octavo.analysis.comparison import LayerScore, OutputScore, compare
 from octavo.cli.arguments import add_inputs, add_json, add_strict
 from octavo.cli.feed import feed_for
-from octavo.cli.output import format_decibels, print_json, say
+from octavo.cli.output import format_decibels, format_share, print_json, say
 from octavo.cli.tables import print_table
 from octavo.files import model_files
 
@@ -44,6 +45,7 @@ def _print_layers(layers: list[LayerScore]) -> None:
     if worst.lost_decibels >= 1:
         say()
         say(f"Most is lost at {worst.name}: {worst.lost_decibels:.1f} dB.")
+        say(f"To leave it in float, give 'octavo quantize' this option: --exclude={shlex.quote(worst.name)}")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -57,10 +59,18 @@ def run(arguments: argparse.Namespace) -> int:
         print_json(asdict(result))
         return 0
     rows = [
-        (output.name, format_decibels(output.stock_decibels), format_decibels(output.decibels), _remark(output))
+        (
+            output.name,
+            format_decibels(output.stock_decibels),
+            format_decibels(output.decibels),
+            format_decibels(output.worst_channel_decibels),
+            format_share(output.top_class_agreement),
+            _remark(output),
+        )
         for output in result.outputs
     ]
-    print_table(("output", "stock", "Octavo", ""), rows, ("stock", "Octavo"))
+    figures = ("stock", "Octavo", "worst channel", "top class")
+    print_table(("output", *figures, ""), rows, figures)
     if result.layers:
         _print_layers(result.layers)
     for note in result.notes:

@@ -41,5 +41,9 @@ def format_decibels(value: float | None) -> str:
     return {math.inf: "exact", -math.inf: "no match"}.get(value, f"{value:.1f} dB")
 
 
+def format_share(value: float | None) -> str:
+    return "" if value is None else f"{value:.1%}"
+
+
 def format_shapes(shapes: dict[str, tuple[int, ...]]) -> str:
     return ", ".join(f"{name}={'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items()) or "none"

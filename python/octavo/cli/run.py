@@ -13,6 +13,7 @@ from octavo.runtime.opening import require_hook
 def configure(parser: argparse.ArgumentParser) -> None:
     add_strict(parser)
     parser.add_argument("--quantize", action="store_true", help="quantize float models to int8 first")
+    parser.add_argument("--record", type=Path, metavar="DIR", help="save the sessions' inputs there, as samples")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...", help="such as: python app.py")
     parser.set_defaults(run=run)
 
@@ -33,4 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
         "PYTHONPATH": os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")])),
         "OCTAVO_RUN": ",".join(flag for flag in ("strict", "quantize") if getattr(arguments, flag)),
     }
+    if arguments.record:
+        arguments.record.mkdir(0o700, parents=True, exist_ok=True)
+        environment["OCTAVO_RECORD"] = str(arguments.record.absolute())
     os.execvpe(command[0], command, environment)  # Signals and the exit code are then the command's own.

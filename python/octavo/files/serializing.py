@@ -5,8 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime as ort
 
 from octavo import wire
 from octavo.errors import ModelError
@@ -104,6 +106,25 @@ def _write_proto(proto: onnx.ModelProto, streamed: dict[str, ir.TensorProtocol],
 def to_bytes(model: ir.Model) -> bytes:
     write_graph(model, buffer := io.BytesIO())
     return buffer.getvalue()
+
+
+def with_weights_apart(model: ir.Model) -> tuple[bytes, dict[str, ort.OrtValue]]:
+    """The graph, and its weights as a session's options take them."""
+    weights: dict[str, ort.OrtValue] = {}
+
+    def move_out(slot: Slot) -> ir.ExternalTensor | None:
+        tensor = slot.tensor
+        if slot.holder.graph is not model.graph or not is_weight(slot):
+            return None
+        if tensor.dtype.numpy().isbuiltin != 1:  # Such as bfloat16, which an OrtValue cannot be made from.
+            return None
+        data = tensor_bytes(tensor) if isinstance(tensor, ir.ExternalTensor) else tensor.tobytes()
+        array = np.frombuffer(data, tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+        weights[slot.name] = ort.OrtValue.ortvalue_from_numpy(array)
+        return external(tensor, "weights in memory", 0)
+
+    write_graph(model, buffer := io.BytesIO(), move_out)
+    return buffer.getvalue(), weights
 
 
 def write(model: ir.Model, path: Path, data_name: str | None) -> None:

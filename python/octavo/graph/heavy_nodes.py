@@ -53,8 +53,15 @@ def is_optimized(model: ir.Model) -> bool:
     return any(node.domain == DOMAIN for node in model.graph.all_nodes())
 
 
+def _widens_a_weight(node: ir.Node) -> bool:
+    """Weight-only models may dequantize by a Cast and a Mul."""
+    codes = node.inputs[0].const_value if node.op_type == "Cast" and node.inputs and node.inputs[0] else None
+    is_matrix = codes is not None and codes.dtype == ir.DataType.INT8 and len(codes.shape) > 1
+    return is_matrix and any(reader.op_type == "Mul" for reader in node.successors())
+
+
 def is_quantized(model: ir.Model) -> bool:
-    return any(node.op_type in _QUANTIZED for node in model.graph.all_nodes())
+    return any(node.op_type in _QUANTIZED or _widens_a_weight(node) for node in model.graph.all_nodes())
 
 
 def computes_in_integers(node: ir.Node) -> bool:

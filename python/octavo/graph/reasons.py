@@ -20,6 +20,8 @@ class Remedy(StrEnum):
     REQUANTIZE_BLOCKS = "quantize the float model again, with 'octavo quantize --bits 4'"
     RECALIBRATE = "quantize the float model again, with finite weights and samples like the real inputs"
     DROP_STRICT = "leave out strict, which lets Octavo quantize the activations"
+    ALLOW_ROUNDING = "ask for accuracy level 4, which lets Octavo round the activations to 8 bits"
+    KEEP_FLOATS = "nothing; rounding its activations could change the model's answers"
     STORE_CONSTANTS = "store weights, biases, scales and zero points as initializers that are not graph inputs"
     DECLARE_SHAPES = "export the model with the shapes of its inputs declared, each with a batch axis"
     EXPORT_FLOAT32 = "export the model in float32, then quantize it"

@@ -1,18 +1,24 @@
-"""Finds the nodes whose float32 weights are worth quantizing."""
+"""Finds the nodes that have weights, and says why some of them cannot be quantized."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
 
 from octavo.format.packing import Array
-from octavo.graph.queries import attribute, is_constant, kind, operand, producer
+from octavo.graph.heavy_nodes import is_heavy
+from octavo.graph.queries import FLOAT, attribute, constant, is_constant, kind, operand, present, producer, source
+
+OP_TYPES = ("Conv", "ConvTranspose", "Gather", "Gemm", "MatMul")
 
 # A smaller table, such as one of positions, saves too little to be worth its error.
 _LEAST_TABLE_SIZE = 2**18
+_RECURRENT = {"GRU", "LSTM", "RNN"}
+_FARTHEST_CONSTANT = 8  # Nodes between a weight and its layer.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
     name: str
     node: ir.Node
@@ -24,43 +30,147 @@ class Layer:
         return self.node.op_type == "Gather"
 
     @property
+    def is_product(self) -> bool:
+        return self.node.op_type in {"Gemm", "MatMul"}
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.node.op_type == "ConvTranspose"
+
+    @property
+    def is_convolution(self) -> bool:
+        return self.node.op_type in {"Conv", "ConvTranspose"}
+
+    @property
+    def groups(self) -> int:
+        return int(attribute(self.node, "group", 1))
+
+    @property
     def is_depthwise(self) -> bool:
-        return self.node.op_type == "Conv" and attribute(self.node, "group", 1) > 1 and self.weight.shape[1] == 1
+        return self.node.op_type == "Conv" and self.groups > 1 and self.weight.shape[1] == 1
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it is a product for each pixel."""
+        sizes = self.groups, *self.weight.shape[2:], *attribute(self.node, "strides", ())
+        return self.node.op_type == "Conv" and set(sizes) == {1} and not any(attribute(self.node, "pads", ()))
+
+    @property
+    def channels(self) -> int:
+        """Of its input."""
+        return int(self.weight.shape[1] * self.groups if self.node.op_type == "Conv" else self.weight.shape[0])
+
+    @property
+    def scale_axis(self) -> int:
+        """The axis of the weight along which its scales run."""
+        return int(self.is_product or self.is_transposed)
+
+    def scaled(self, factors: Array | None) -> Array:
+        """The weight, with the part that each input channel meets multiplied by that channel's factor."""
+        weight = self.weight
+        if factors is None:
+            return weight
+        if self.node.op_type != "Conv":
+            return np.asarray(weight * factors.reshape(-1, *[1] * (weight.ndim - 1)))
+        grouped = weight.reshape(self.groups, -1, weight.shape[1], math.prod(weight.shape[2:]))
+        return np.asarray(grouped * factors.reshape(self.groups, 1, -1, 1)).reshape(weight.shape)
+
+    def matrices(self, weight: Array) -> Array:
+        """A weight of this layer's shape, as [groups, depth, columns]. The depth runs over channels, then taps."""
+        if self.node.op_type == "Conv":
+            return weight.reshape(self.groups, len(weight) // self.groups, -1).transpose(0, 2, 1)
+        return weight.reshape(self.groups, len(weight) // self.groups, -1)
 
 
-def _weight(value: ir.Value | None) -> tuple[ir.Value, Array] | None:
-    """Looks through the Identity and Transpose with which exporters tie weights."""
+@dataclass(frozen=True)
+class Survey:
+    layers: list[Layer] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # Why each other node that has weights is no layer.
+
+
+def _stored(value: ir.Value | None) -> tuple[ir.Value, Array] | None:
+    """Looks through the nodes with which exporters tie weights, shape them, or store them in half the size."""
     path = []
-    while (node := producer(value, "Identity", "Transpose")) is not None:
+    while (node := producer(value, "Cast", "Identity", "Reshape", "Transpose")) is not None:
         path.append(node)
         value = operand(node, 0)
-    if value is None or value.const_value is None or not is_constant(value):
+    if value is None or (array := constant(value)) is None:
         return None
-    array = value.const_value.numpy()
     for node in reversed(path):
         if node.op_type == "Transpose":
             array = array.transpose(attribute(node, "perm"))
+        elif node.op_type == "Cast":
+            array = array.astype(ir.DataType(attribute(node, "to")).numpy())
+        elif node.op_type == "Reshape":
+            if (shape := constant(operand(node, 1))) is None or not shape.all():
+                return None
+            array = array.reshape(shape)
     return value, array
 
 
-def _layer(node: ir.Node) -> Layer | None:
-    if kind(node) not in {"Conv", "Gather", "Gemm", "MatMul"}:
-        return None
-    found = _weight(operand(node, 0 if node.op_type == "Gather" else 1))
-    if found is None:
-        return None
+def _follows_from_constants(value: ir.Value | None, depth: int = _FARTHEST_CONSTANT) -> bool:
+    maker = None if value is None else value.producer()
+    if maker is None or not depth:
+        return is_constant(value)
+    return all(_follows_from_constants(x, depth - 1) for x in present(maker.inputs))
+
+
+def _read(node: ir.Node) -> Layer | str | None:
+    """A layer, or why the node is none. None if it has no weight worth mentioning."""
+    name = kind(node)
+    if name in _RECURRENT:
+        return "recurrent layers are not quantized"
+    if name not in OP_TYPES:
+        weights = (x.const_value for x in present(node.inputs) if is_constant(x))
+        has_weight = is_heavy(node) and any(x and x.dtype == FLOAT and len(x.shape) > 1 for x in weights)
+        return f"{node.op_type} is not quantized" if has_weight else None
+    given = operand(node, 0 if name == "Gather" else 1)
+    if (found := _stored(given)) is None:
+        if name == "Gather" or producer(given, "DequantizeLinear"):
+            return None
+        if _follows_from_constants(given):
+            return "its weight is computed, and not stored"
+        if name.startswith("Conv"):
+            return "its weight is not constant"
+        return "its weight is its first input" if _stored(operand(node, 0)) else None
     value, weight = found
-    if weight.dtype != np.float32 or not weight.size or (weight.ndim < 3 if kind(node) == "Conv" else weight.ndim != 2):
+    if name == "Gather" and (
+        weight.dtype != np.float32
+        or weight.ndim != 2
+        or attribute(node, "axis", 0) not in {0, -2}
+        or weight.size < _LEAST_TABLE_SIZE
+    ):
         return None
-    if node.op_type == "Gather" and (attribute(node, "axis", 0) not in {0, -2} or weight.size < _LEAST_TABLE_SIZE):
-        return None
+    if weight.dtype != np.float32:
+        return f"its weight is {weight.dtype}"
+    if not weight.size or (weight.ndim < 3 if name.startswith("Conv") else weight.ndim != 2):
+        return "its weight is not one matrix"
+    if weight.ndim > 4:
+        return "it has more than 2 spatial axes"
+    if len(weight) % max(attribute(node, "group", 1), 1) or attribute(node, "group", 1) < 1:
+        return "its weight does not fit its groups"
     if not np.isfinite(weight).all():
-        return None
+        return "its weight is not finite"
     weight = weight.T if attribute(node, "transB") else weight
-    return Layer(node.name or "", node, weight, (value, weight.strides, node.op_type == "Gather"))
+    return Layer(
+        node.name or "", node, weight, (value, weight.shape, weight.strides, name in {"Gemm", "MatMul"} or name)
+    )
 
 
-def find_layers(model: ir.Model, depthwise: bool = False) -> list[Layer]:
-    """A depthwise convolution does too little work to repay quantizing its input on the fly."""
-    layers = (_layer(node) for node in model.graph.all_nodes())
-    return [layer for layer in layers if layer is not None and (depthwise or not layer.is_depthwise)]
+def survey(model: ir.Model) -> Survey:
+    result = Survey()
+    for node in model.graph.all_nodes():
+        if isinstance(found := _read(node), Layer):
+            result.layers.append(found)
+        elif found:
+            result.skipped[node.name or ""] = found
+    return result
+
+
+def by_input(layers: list[Layer]) -> list[list[Layer]]:
+    """Layers that read one tensor along the same axis round it once."""
+    readers: dict[tuple[object, ...], list[Layer]] = {}
+    for layer in layers:
+        key = source(layer.node), layer.node.graph, layer.is_convolution, attribute(layer.node, "transA", 0)
+        readers.setdefault(key, []).append(layer)
+    return list(readers.values())

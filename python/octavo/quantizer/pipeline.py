@@ -1,57 +1,81 @@
 """From a float model to the saved result. What is measured is built exactly as what is saved."""
 
 import os
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
 import onnx_ir as ir
+import onnxruntime as ort
 from rich.console import Console
 from rich.progress import Progress
 
 from octavo.errors import ModelError
-from octavo.files import destinations, model_files, saving
+from octavo.files import destinations, model_files, saving, serializing
 from octavo.files.feeds import Feed
 from octavo.files.outline import read_outline
 from octavo.files.sources import label, source_files
 from octavo.files.staging import staging_folder
-from octavo.optimizer import rewrite_and_save
-from octavo.quantizer import measure, static, without_data
-from octavo.quantizer.layers import find_layers
+from octavo.format.packing import Array
+from octavo.graph.heavy_nodes import is_quantized
+from octavo.optimizer import rewrite_and_save, rewrite_named
+from octavo.quantizer import probes, search, static, writer
+from octavo.quantizer.fidelity import Fidelity, float_outputs, judge, worst_of
 from octavo.quantizer.outcome import QuantizeReport
+from octavo.quantizer.planning import Plan
 from octavo.quantizer.prepare import prepare
-from octavo.quantizer.samples import Samples, listed, read_feeds
-from octavo.quantizer.search import layers_to_keep
+from octavo.quantizer.recipe import Form
+from octavo.quantizer.running import Runner, run
+from octavo.quantizer.samples import Labelled, Samples, listed, read_feeds
+from octavo.quantizer.workshop import SILENT_ROWS, Workshop
 
 _Item = TypeVar("_Item")
+_Outputs = dict[str, Array]
+
+_MOST_CHECKS = 6  # Samples on which methods are compared.
+# How many samples give rows to each layer, and how many rows in all. Rounding to 4 bits needs their covariance.
+_FEEDS_AND_ROWS = {8: (8, 256), 4: (64, 2048)}
 
 
 @dataclass(frozen=True)
 class Settings:
-    method: str
+    bits: int
     block_size: int
+    static: bool | None  # None leaves the choice to the measurements.
     min_snr: float | None
+    exclude: tuple[str, ...]
+    op_types: tuple[str, ...] | None
     portable: bool
+    threads: int
     progress: bool
     force: bool
 
-    @property
-    def opset(self) -> int:
-        if self.method == "4-bit" and self.portable:
-            return without_data.BLOCKED_OPSET
-        return static.OPSET if self.method == "static" else without_data.OPSET
+    def opset_for(self, model: ir.Model) -> int:
+        if self.bits == 4 and self.portable:
+            return writer.BLOCKED_OPSET
+        has_convolutions = any(node.op_type in {"Conv", "ConvTranspose"} for node in model.graph.all_nodes())
+        return static.OPSET if self.static or (self.static is None and has_convolutions) else writer.OPSET
 
 
-def run(source: model_files.ModelSource, target: Path, samples: Samples | None, settings: Settings) -> QuantizeReport:
-    model, given, sources = model_files.load(source), [] if samples is None else listed(samples), source_files(source)
-    data = [tensor.path for tensor in model_files.external_tensors(model)]
+def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
+    return list(items[:: -(-len(items) // most)])
+
+
+def quantize_to(
+    source: model_files.ModelSource, target: Path, samples: Samples | None, settings: Settings
+) -> QuantizeReport:
+    original, given, sources = (
+        model_files.load(source),
+        [] if samples is None else listed(samples),
+        source_files(source),
+    )
     destinations.check_writable(target, [*sources, *(Path(x) for x in given if isinstance(x, str | os.PathLike))])
     if not settings.force and sources and read_outline(sources[0]).is_ours:
         saving.check_not_an_original(target, label(source))
-    model = prepare(model, settings.opset)
+    model = prepare(original, settings.opset_for(original))
     feeds = read_feeds(given, model)
     with (
         Progress(console=Console(stderr=True), transient=True, disable=not settings.progress) as progress,
@@ -59,77 +83,129 @@ def run(source: model_files.ModelSource, target: Path, samples: Samples | None, 
         # Beside the result, since the system's temporary folder may be small or in memory.
         staging_folder(None if destinations.is_stream(target) else target.parent) as folder,
     ):
-        job = _Job(model, settings, folder, bool(data), progress, label(source), sources)
-        return job.run(feeds, target)
+        task, runner = progress.add_task("Quantizing", total=None), Runner(settings.threads)
+        workshop = Workshop(model, runner, settings.block_size, settings.exclude, settings.op_types)
+        if not workshop.has_layers or (not workshop.layers and is_quantized(model)):
+            raise ModelError(f"{label(source)} has no layer with float weights to quantize{_hint(workshop, model)}")
+        if feeds:
+            plan, kept, fidelity = _Trials(original, workshop, runner, settings, progress, label(source)).choose(feeds)
+        else:
+            planner = workshop.planner_without_samples()
+            plan, kept, fidelity = planner.four_bits() if settings.bits == 4 else planner.dynamic(), [], None
+
+        progress.update(task, description="Writing")
+        result, external = workshop.build(plan, settings.portable), bool(model_files.external_tensors(original))
+        if settings.portable:
+            saving.stamp(result)
+            saving.save(result, target, external, sources=sources)
+        else:
+            # Through a file, so that the rewriter can map the weights, and the float ones can be let go.
+            external = external or not serializing.fits_one_file(result)
+            serializing.write(result, standard := folder / "standard.onnx", "standard.data" if external else None)
+            rewrite_and_save(str(standard), target, label(source), sources)
+    is_static = any(recipe.form == Form.STATIC for recipe in plan.recipes.values())
+    return QuantizeReport(
+        "4-bit" if settings.bits == 4 else "static" if is_static else "dynamic",
+        tuple(layer.name for layer in workshop.layers if layer.name in plan.recipes),
+        tuple(kept),
+        snr=fidelity.decibels if fidelity else None,
+        worst_channel_snr=fidelity.worst_channel if fidelity else None,
+        top_class_agreement=fidelity.top_class if fidelity else None,
+        skipped=workshop.skipped | plan.skipped,
+    )
 
 
-@dataclass(frozen=True)
-class _Job:
-    model: ir.Model
-    settings: Settings
-    folder: Path
-    external: bool
-    progress: Progress
-    label: str
-    sources: list[Path]  # The result is no more readable than these files.
+def _hint(workshop: Workshop, model: ir.Model) -> str:
+    reasons = (f"; {name} is skipped, since {why}" for name, why in workshop.skipped.items())
+    return "; it is quantized already" if is_quantized(model) else next(reasons, "")
 
-    def run(self, feeds: list[Feed], target: Path) -> QuantizeReport:
-        task = self.progress.add_task(f"Quantizing ({self.settings.method})", total=None)
-        truth = []
-        if feeds:  # First, so that a sample that cannot run is reported by us and not by the calibrator.
-            saving.save(self.model.clone(), self.folder / "float.onnx", self.external)
-            truth = measure.float_outputs(self.folder / "float.onnx", self._tracked(feeds, "Running in float"))
-        measurable = any(truth)
-        if self.settings.min_snr is not None and not measurable:
-            raise ValueError(f"{self.label} has no float output to measure an SNR on")
-        layers, build = self._method(feeds)
-        if not layers:
-            raise ModelError(f"{self.label} has no layer with float32 weights to quantize; is it quantized or float16?")
+
+class _Trials:
+    """Runs candidates on the samples. The truth is what the user's own model gives, before any conversion."""
+
+    def __init__(
+        self, original: ir.Model, workshop: Workshop, runner: Runner, settings: Settings, progress: Progress, name: str
+    ) -> None:
+        self._original, self._workshop, self._runner = original, workshop, runner
+        self._settings, self._progress, self._name = settings, progress, name
+        self._truths: dict[int, _Outputs] = {}  # By the id of the feed.
+
+    def choose(self, samples: list[Labelled]) -> tuple[Plan, list[str], Fidelity | None]:
+        """The plan, the layers that `min_snr` keeps out of it, and how it does on the samples."""
+        settings, checks = self._settings, _spread(samples, _MOST_CHECKS)
+        variations = probes.variations([feed for _, feed in samples], seed=1) if settings.bits == 8 else []
+        varied = self._find_truths(samples, [("a varied sample", feed) for feed in variations])
+        is_measurable = all(self._truths.values())
+        if settings.min_snr is not None and not is_measurable:
+            raise ValueError(f"{self._name} has no float output to measure an SNR on")
+
+        compare = cache(partial(self._measure, [checks, varied] if varied else [checks]))
+        plan = chosen = self._method(samples, compare if is_measurable else None)
+        if not is_measurable:
+            return plan, [], None
 
         @cache
-        def snr_of(chosen: frozenset[str]) -> float:
-            with tempfile.TemporaryDirectory(dir=self.folder) as trial:
-                path = Path(trial, "trial.onnx")
-                self._save(build(chosen), path)
-                return measure.decibels(truth, measure.float_outputs(path, self._tracked(feeds, "Measuring")))
+        def on_samples(plan: Plan) -> Fidelity:
+            return (
+                compare(plan) if plan is chosen and len(checks) == len(samples) else self._measure([samples], plan)
+            )[0]
 
-        wanted = self.settings.min_snr
-        kept = [] if wanted is None else layers_to_keep(layers, snr_of, wanted, self.progress)
-        chosen = frozenset(layers).difference(kept)
-        snr = snr_of(chosen) if measurable else None
-        self.progress.update(task, description=f"Writing ({self.settings.method})")
-        self._save(build(chosen), target)
-        return QuantizeReport(self.settings.method, tuple(x for x in layers if x in chosen), tuple(kept), snr)
+        kept = [] if settings.min_snr is None else search.layers_to_keep(plan, on_samples, settings.min_snr)
+        plan = plan.without(kept) if kept else plan
+        return plan, kept, on_samples(plan)
 
-    def _method(self, feeds: list[Feed]) -> tuple[list[str], Callable[[frozenset[str]], ir.Model]]:
-        """The names of the layers, and a function that quantizes a choice of them."""
-        if self.settings.method != "static":
-            return [layer.name for layer in find_layers(self.model)], self._without_data
-        calibration = partial(self._tracked, feeds, "Calibrating")
-        quantizer = static.StaticQuantizer(self.model, calibration, self.folder, self.external, self.settings.portable)
-        return quantizer.layers, quantizer.quantize
+    def _calibration(self, samples: list[Labelled]) -> list[tuple[str, Feed, int]]:
+        """The samples and variations of them, each with the number of rows that the layers keep from it."""
+        given, (most_feeds, rows) = [feed for _, feed in samples], _FEEDS_AND_ROWS[self._settings.bits]
+        varied = probes.variations(given, seed=0) if self._settings.bits == 8 else []
+        giving_rows = {id(feed) for feed in (*_spread(given, most_feeds), *varied)}
+        count = max(32, rows // len(giving_rows))
+        feeds = [(name, feed, count * (id(feed) in giving_rows)) for name, feed in samples]
+        return feeds + [("", x, count) for x in varied] + [("", x, SILENT_ROWS) for x in probes.silenced(given[0])]
 
-    def _without_data(self, chosen: frozenset[str]) -> ir.Model:
-        model = self.model.clone()
-        layers = self._tracked([layer for layer in find_layers(model) if layer.name in chosen], "Rounding weights")
-        block_size = self.settings.block_size if self.settings.method == "4-bit" else None
-        without_data.quantize_layers(model, layers, block_size, self.settings.portable)
-        return model
+    def _method(self, samples: list[Labelled], compare: search.Compare | None) -> Plan:
+        settings, workshop = self._settings, self._workshop
+        candidates = [x for x in workshop.layers if x.is_convolution or (settings.static and x.is_product)]
+        candidates = [] if settings.static is False else candidates
+        planner = workshop.planner_for(self._tracked(self._calibration(samples), "Calibrating"), candidates)
+        if settings.bits == 4:
+            return planner.four_bits()
+        plan, recipes = planner.dynamic(), workshop.static_recipes(planner, candidates)
+        if settings.static:
+            return plan.with_recipes(recipes)
+        if compare is None:
+            return plan
+        plan = search.better_of(plan, workshop.planner_without_samples().dynamic(), compare)
+        return search.as_static_as_it_bears(plan, recipes, compare, settings.min_snr) if recipes else plan
 
-    def _save(self, model: ir.Model, path: Path) -> None:
-        if self.settings.portable:
-            saving.stamp(model)
-            saving.save(model, path, self.external, sources=self.sources)
-            return
-        with tempfile.TemporaryDirectory(dir=self.folder) as staging:
-            standard = Path(staging, "standard.onnx")
-            saving.save(model, standard, self.external)
-            rewrite_and_save(str(standard), path, self.label, self.sources)
+    def _find_truths(self, samples: list[Labelled], varied: list[Labelled]) -> list[Labelled]:
+        """Returns the varied feeds that the model takes."""
+        with self._runner.session(self._original.clone()) as session:
+            for name, feed in self._tracked(samples, "Running in float"):
+                self._truths[id(feed)] = float_outputs(run(session, feed, name))
+            for name, feed in varied:
+                with suppress(ValueError):
+                    self._truths[id(feed)] = float_outputs(run(session, feed, name))
+        return [item for item in varied if id(item[1]) in self._truths]
+
+    def _measure(self, groups: list[list[Labelled]], plan: Plan) -> list[Fidelity]:
+        """The worst output on each group of feeds."""
+        model = self._workshop.build(plan, self._settings.portable)
+        if not self._settings.portable and not rewrite_named(model, self._name, strict=False):
+            model = self._workshop.build(plan, portable=False)
+        with self._runner.session(model) as session:
+            return [self._judged(session, feeds) for feeds in groups]
+
+    def _judged(self, session: ort.InferenceSession, feeds: list[Labelled]) -> Fidelity:
+        runs = [(self._truths[id(feed)], run(session, feed, name)) for name, feed in self._tracked(feeds, "Measuring")]
+        worst = worst_of(judge(name, [(truth[name], answer[name]) for truth, answer in runs]) for name in runs[0][0])
+        assert worst is not None
+        return worst
 
     def _tracked(self, items: list[_Item], description: str) -> Iterator[_Item]:
         """A bar that goes away when done, since a search repeats these steps."""
-        task = self.progress.add_task(description, total=len(items))
+        task = self._progress.add_task(description, total=len(items))
         for item in items:
             yield item
-            self.progress.advance(task)
-        self.progress.remove_task(task)
+            self._progress.advance(task)
+        self._progress.remove_task(task)

@@ -1,13 +1,17 @@
 """Brings a float model to where every layer has a name of its own and a visible weight."""
 
+import itertools
+
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
 from octavo.errors import ModelError
 from octavo.files import model_files
+from octavo.files.float16 import widen
 from octavo.graph.editor import Editor
-from octavo.graph.queries import attribute, kind, operand
+from octavo.graph.queries import attribute, constant, kind, operand, producer, sole_consumer
 from octavo.graph.shapes.dims import rank_of
 from octavo.rewrite.normalize.simplify import simplify
 from octavo.rewrite.normalize.uniform import make_uniform
@@ -17,7 +21,12 @@ _SOFTMAX_ON_ONE_AXIS = 13  # Before this opset, Softmax flattens all axes from i
 
 
 def prepare(model: ir.Model, opset: int) -> ir.Model:
-    """May change `model`. The result has at least this opset."""
+    """A copy with at least this opset. `model` only has its nodes sorted, without which it could not be copied."""
+    try:
+        common.TopologicalSortPass()(model)
+    except ValueError as error:
+        raise ModelError(f"the model is not valid: {squeezed(error)[:200]}") from error
+    model = model.clone()
     # Older exporters list every weight as an input too, which would make it look like a mere default.
     model.ir_version = max(model.ir_version, 4)
     common.RemoveInitializersFromInputsPass()(model)
@@ -29,14 +38,53 @@ def prepare(model: ir.Model, opset: int) -> ir.Model:
         _mark_last_axes(model)
     if current < opset:
         model = _upgrade(model, opset)
-    common.LiftConstantsToInitializersPass()(model)
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    widen(model)
     _name_nodes(model)
+    for node in list(model.graph.all_nodes()):
+        _fold_batch_norm(node)
+    common.RemoveUnusedNodesPass()(model)
     return model
 
 
+def _fold_batch_norm(norm: ir.Node) -> None:
+    """Into the convolution before it, whose channels then have the levels at which the model uses them."""
+    conv = producer(operand(norm, 0), "Conv") if kind(norm) == "BatchNormalization" else None
+    if conv is None or not sole_consumer(conv.outputs[0]) or len(norm.outputs) > 1 or (graph := conv.graph) is None:
+        return
+    weight = constant(operand(conv, 1))
+    if weight is None or weight.dtype != np.float32 or weight.ndim < 3:
+        return
+    given = np.zeros(len(weight)) if operand(conv, 2) is None else constant(operand(conv, 2))
+    arrays = [x for x in (given, *map(constant, norm.inputs[1:])) if x is not None and x.shape == (len(weight),)]
+    if len(arrays) != 5:
+        return
+    bias, gain, shift, mean, variance = arrays
+    with np.errstate(all="ignore"):
+        factor = gain / np.sqrt(variance.astype(np.float64) + attribute(norm, "epsilon", 1e-5))
+        folded = weight * factor.reshape(-1, *[1] * (weight.ndim - 1)), (bias - mean) * factor + shift
+    conv.resize_inputs(3)
+    for index, array in enumerate(folded, 1):
+        name = f"{norm.outputs[0].name}/folded_{index}"
+        value = ir.val(name, const_value=ir.Tensor(array.astype(np.float32), name=name))
+        graph.register_initializer(value)
+        conv.replace_input_with(index, value)
+    old, new = norm.outputs[0], conv.outputs[0]
+    new.name, new.type, new.shape, new.doc_string = old.name, old.type, old.shape, old.doc_string
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+    graph.remove(norm, safe=True)
+
+
 def _name_nodes(model: ir.Model) -> None:
-    for node in model.graph.all_nodes():
-        node.name = node.name or f"{node.op_type}_{node.outputs[0].name}"
+    """Unique in the whole model, since the branches of an If often repeat each other's."""
+    nodes = list(model.graph.all_nodes())
+    given, taken = {node.name for node in nodes}, set[str]()
+    for node in nodes:
+        name = node.name or f"{node.op_type}_{node.outputs[0].name}"
+        if name in taken:
+            name = next(x for n in itertools.count(2) if (x := f"{name}_{n}") not in taken and x not in given)
+        node.name = name
+        taken.add(name)
     common.NameFixPass()(model)
 
 

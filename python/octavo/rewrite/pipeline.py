@@ -33,6 +33,7 @@ from octavo.rewrite.lower.layout import keep_channels_last
 from octavo.rewrite.lower.product import lower_product
 from octavo.rewrite.lower.resample import lower_resample
 from octavo.rewrite.normalize.declare import declare_like_onnxruntime
+from octavo.rewrite.normalize.float_activations import keep_exposed_floats, note_requests
 from octavo.rewrite.normalize.gather_first import gather_first
 from octavo.rewrite.normalize.move_quantizers import move_quantizers, quantize_earlier
 from octavo.rewrite.normalize.signs import normalize_signs
@@ -52,7 +53,7 @@ LOWERING_STAGES = (
     ),
     Stage(
         "normalize",
-        [*map(sweep, (expand_integer_product, normalize_signs, move_quantizers, gather_first))],
+        [*map(sweep, (expand_integer_product, normalize_signs, move_quantizers, gather_first)), keep_exposed_floats],
         requires=(*_SOUND, conditions.constants_are_initializers),
         ensures=(*_SOUND, conditions.dialects_are_expanded, conditions.activations_are_unsigned),
     ),
@@ -109,10 +110,14 @@ FINISHING_STAGES = (
 )
 
 
-def rewrite(model: ir.Model, strict: bool) -> bool:
-    """Rewrites the model in place. Returns whether that gained anything; if not, use the original."""
+def rewrite(model: ir.Model, strict: bool, float_activations: bool = False) -> bool:
+    """Rewrites the model in place. Returns whether that gained anything; if not, use the original.
+
+    With `float_activations`, weight-only layers do not round theirs.
+    """
     make_uniform(model)
     declare_like_onnxruntime(model)
+    note_requests(model, float_activations)
     originals = Originals(model)
     while True:
         editor = Editor(model, strict)

@@ -1,14 +1,12 @@
 """A first opening: rewrites a model, and keeps the result in the cache or in memory. This part needs onnx."""
 
 import gc
-import io
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
@@ -18,7 +16,6 @@ from octavo.files import fingerprints, model_files, outline, serializing
 from octavo.files.fingerprints import Fingerprint
 from octavo.files.sources import label, source_files
 from octavo.files.staging import flush_to_disk, staging_folder
-from octavo.files.tensor_slots import Slot
 from octavo.graph.heavy_nodes import is_quantized
 from octavo.optimizer import named_refusal
 from octavo.report import summarize
@@ -100,7 +97,7 @@ def _transform(model: ir.Model, settings: Settings, name: str) -> tuple[ir.Model
     was_float = not is_quantized(model)
     remark = " (the model is float)" if was_float else ""
     try:
-        if not pipeline.rewrite(model, settings.strict):
+        if not pipeline.rewrite(model, settings.strict, settings.float_activations):
             return None, f"left alone: it has nothing that Octavo rewrites{remark}"
     except ModelError as error:
         raise named_refusal(error, name) from error
@@ -141,18 +138,6 @@ def _store(model: ir.Model | None, record: cache.Record, entry: cache.Entry) -> 
 
 def _in_memory(model: ir.Model) -> tuple[bytes, dict[str, ort.OrtValue]]:
     """The weights of a model that is too large for one message reach onnxruntime through the session's options."""
-    weights: dict[str, ort.OrtValue] = {}
-    fits = serializing.fits_one_file(model)
-
-    def move_out(slot: Slot) -> ir.ExternalTensor | None:
-        tensor = slot.tensor
-        if fits or slot.holder.graph is not model.graph or not serializing.is_weight(slot):
-            return None
-        if tensor.dtype.numpy().isbuiltin != 1:  # Such as bfloat16, which an OrtValue cannot be made from.
-            return None
-        array = np.frombuffer(serializing.tensor_bytes(tensor), tensor.dtype.numpy()).reshape(tensor.shape.numpy())
-        weights[slot.name] = ort.OrtValue.ortvalue_from_numpy(array)
-        return serializing.external(tensor, "weights in memory", 0)
-
-    serializing.write_graph(model, buffer := io.BytesIO(), move_out)
-    return buffer.getvalue(), weights
+    return (
+        (serializing.to_bytes(model), {}) if serializing.fits_one_file(model) else serializing.with_weights_apart(model)
+    )

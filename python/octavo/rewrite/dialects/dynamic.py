@@ -24,6 +24,7 @@ from octavo.graph.queries import (
     source,
 )
 from octavo.graph.reasons import Reason, Remedy
+from octavo.graph.rounding_marks import copy_mark
 from octavo.graph.shapes.dims import fixed_dims, rank_of
 from octavo.rewrite.dialects.spelling import Speller, Spelling
 from octavo.rewrite.match.quantized import make_grid
@@ -125,7 +126,8 @@ def spell_integer_product(speller: Speller) -> Spelling:
     codes = quantizer.outputs if quantizer else (x, *grid.operands(x.dtype)) if grid else ()
     left, right = speller.temporary.op("DequantizeLinear", *codes), speller.dequantized(weight, axis)
     attributes: dict[str, Any] = dict(node.attributes)
-    result = speller.named(speller.temporary.node("Conv" if is_conv else "MatMul", left, right, **attributes))
+    product = speller.temporary.node("Conv" if is_conv else "MatMul", left, right, **attributes)
+    result = speller.named(copy_mark(node, product))
     if bias is not None:
         addend = bias if quantizer else bias * scale.reshape(-1, *[1] * (-1 - channel_axis))
         result = speller.build.op("Add", result, addend)

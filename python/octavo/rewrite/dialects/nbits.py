@@ -6,6 +6,7 @@ import onnx_ir as ir
 from octavo.format.packing import Array
 from octavo.graph.queries import FLOAT, FLOAT16, MICROSOFT, attribute, attributes_of, constant, operand, source
 from octavo.graph.reasons import Reason, Remedy
+from octavo.graph.rounding_marks import KEEPS_FLOATS
 from octavo.rewrite.dialects.spelling import Speller, Spelling
 from octavo.rewrite.match.weights import Weight, made_once
 
@@ -52,7 +53,8 @@ def _spell(speller: Speller) -> Spelling:
     weight = made_once(source(node, 1), key, lambda: _read_weight(node))
     if isinstance(weight, Reason):
         return weight
-    product = speller.named(speller.temporary.node("MatMul", x, speller.dequantized(weight, 0, dtype)))
+    matmul = speller.temporary.node("MatMul", x, speller.dequantized(weight, 0, dtype))
+    KEEPS_FLOATS[matmul], product = KEEPS_FLOATS[node], speller.named(matmul)
     return {node.outputs[0]: product if bias is None else build.op("Add", product, bias)}
 
 

@@ -9,7 +9,9 @@ from octavo.rewrite.drafts import is_new
 
 
 def _quantizes_rows(node: ir.Node, x: ir.Value) -> bool:
-    return is_new(node, "Linear") and named_input(node, "x") is x and not named_input(node, "x_scale")
+    """A product that takes outliers out needs the floats."""
+    reads_floats = is_new(node, "Linear") and named_input(node, "x") is x and not named_input(node, "x_scale")
+    return reads_floats and not attribute(node, "outlier_ratio")
 
 
 def share_quantization(editor: Editor, node: ir.Node) -> bool:

@@ -1,6 +1,7 @@
 """Conv and ConvTranspose with quantized inputs and weights become ours. Float ones stay onnxruntime's."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -22,11 +23,12 @@ from octavo.graph.queries import (
     source,
 )
 from octavo.graph.reasons import Reason, Remedy, refuse
+from octavo.graph.rounding_marks import KEEPS_FLOATS, mark_of
 from octavo.graph.shapes.dims import Symbol, describe, dims_of, rank_of
 from octavo.rewrite.drafts import Draft, with_drafts
 from octavo.rewrite.emit.quantizers import code_inputs, hide_dequantizer
 from octavo.rewrite.lower.layout import channels_first, channels_last, to_last
-from octavo.rewrite.lower.product import STRICT_KEEPS_FLOATS
+from octavo.rewrite.lower.product import row_attributes
 from octavo.rewrite.match.convolutions import read_convolution
 from octavo.rewrite.match.quantized import CODES, Codes, DynamicCodes, float_constant, read_activation
 from octavo.rewrite.match.weights import Weight, read_weight
@@ -58,9 +60,9 @@ def _channel_grids(x: ir.Value, conv: Convolution) -> tuple[Array, Array] | None
     return (scale.astype(np.float32), zero) if attribute(node, "axis", 1) in {1, -1 - len(conv.window.kernel)} else None
 
 
-def _why_not_weight_only(editor: Editor, conv: Convolution) -> Reason | None:
-    if editor.strict:
-        return STRICT_KEEPS_FLOATS
+def _why_not_weight_only(node: ir.Node, conv: Convolution) -> Reason | None:
+    if reason := KEEPS_FLOATS[node]:
+        return reason
     if conv.op_type != "Conv" or conv.groups != 1 or conv.channels < MIN_ACTIVATION_BLOCK:
         text = f"its input is float, and it is transposed, grouped or has fewer than {MIN_ACTIVATION_BLOCK} channels"
         return Reason(text, Remedy.QUANTIZE_ACTIVATIONS)
@@ -73,6 +75,11 @@ def _without_quantized_weight(node: ir.Node) -> Reason:
     if (rank_of(source(node, 1)) or 0) > 4:
         return Reason("it has more than 2 spatial axes", Remedy.NONE)
     return Reason("its weight is not quantized", Remedy.QUANTIZE)
+
+
+def _is_pointwise(conv: Convolution) -> bool:
+    window = conv.window
+    return conv.op_type == "Conv" and {conv.groups, *window.kernel, *window.strides} == {1} and not any(window.pads)
 
 
 def _in_taps(weight: Weight) -> BlockMatrix:
@@ -104,7 +111,7 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
     by_channel = _channel_grids(x, conv) if isinstance(codes, Reason) else None
     if by_channel is None and isinstance(codes, Reason):
         return codes
-    if codes is None and (reason := _why_not_weight_only(editor, conv)):
+    if codes is None and (reason := _why_not_weight_only(node, conv)):
         return reason
     if result.dtype not in {FLOAT, FLOAT16}:
         return Reason("it computes in neither float32 nor float16", Remedy.EXPORT_FLOAT32)
@@ -117,7 +124,8 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
         describe(x, None, dims_of(x) or unknown)
     moved = channels_last(build, x, rank)
     inputs: dict[str, Operand]
-    op_type, attributes = conv.op_type, {}
+    attributes: Mapping[str, float] = {}
+    op_type = conv.op_type
     packed: Int8Matrix | BlockMatrix = matrix
     if codes is None:
         packed = weight.derive(_in_taps)
@@ -129,6 +137,8 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
         codes = read_activation(moved)
         assert isinstance(codes, Codes | DynamicCodes)
         inputs = code_inputs(build, codes)
+        if isinstance(codes, DynamicCodes) and mark_of(node) and not editor.strict and _is_pointwise(conv):
+            op_type, attributes = "Linear", row_attributes(editor, node, matrix)  # Each pixel is a row.
     if conv.output_padding is None and 1 < conv.channels == conv.groups < conv.columns:
         # With each channel repeated for its filters, a depth multiplier is an ordinary depthwise convolution.
         inputs["x"] = build.op(
@@ -138,7 +148,7 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
         op_type = conv.op_type
 
     dims = dims_of(result) or [Symbol() for _ in range(rank)]
-    draft = Draft(packed, float_constant(bias), convolution=conv)
+    draft = Draft(packed, float_constant(bias), convolution=None if op_type == "Linear" else conv)
     lowered = with_drafts(
         build.ours(
             op_type, inputs, [(FLOAT, [*(dims[axis] for axis in to_last(rank)[:-1]), conv.columns])], **attributes

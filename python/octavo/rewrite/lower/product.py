@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from octavo.format.epilogue import Step
 from octavo.format.operators import MAX_EXACT_DEPTH
-from octavo.format.packing import Array
+from octavo.format.packing import Array, Int8Matrix
 from octavo.graph.editor import Editor, Operand
 from octavo.graph.queries import (
     FLOAT,
@@ -22,6 +22,7 @@ from octavo.graph.queries import (
     source,
 )
 from octavo.graph.reasons import REASON, Reason, Remedy, refuse
+from octavo.graph.rounding_marks import BLOCK_OUTLIER_RATIO, KEEPS_FLOATS, ROW_OUTLIER_RATIO, Mark, mark_of
 from octavo.graph.shapes.dims import dims_of, rank_of
 from octavo.rewrite.drafts import Draft, with_drafts
 from octavo.rewrite.emit.quantizers import code_inputs
@@ -30,7 +31,14 @@ from octavo.rewrite.match.weights import COULD_OVERFLOW, Weight, read_weight
 
 _NOT_FLOAT = Reason("it computes in neither float32 nor float16", Remedy.EXPORT_FLOAT32)
 _MAY_BE_VECTORS = Reason("an input may have fewer than two axes", Remedy.DECLARE_SHAPES)
-STRICT_KEEPS_FLOATS = Reason("strict keeps the activations of a weight-only model in float", Remedy.DROP_STRICT)
+_LEAST_DEPTH_FOR_OUTLIERS = 64  # Of a weight-only product. A shorter row is a block or two.
+
+
+def row_attributes(editor: Editor, node: ir.Node, matrix: Int8Matrix) -> dict[str, float]:
+    """For a Linear that rounds float rows, in the place of a node that Octavo's quantizer may have marked."""
+    is_symmetric = (matrix.zero == (128 if matrix.codes.dtype == np.uint8 else 0)).all()
+    takes_outliers = mark_of(node) == Mark.BY_ROW_WITHOUT_OUTLIERS and not editor.strict and is_symmetric
+    return {"outlier_ratio": ROW_OUTLIER_RATIO} if takes_outliers else {}
 
 
 def lower_product(editor: Editor, node: ir.Node) -> bool:
@@ -80,7 +88,8 @@ class _Product:
             if not self.keeps_rank():
                 return Reason("the weight has more axes than the input", Remedy.EXPORT_MATRIX)
             inputs = code_inputs(self.build, left)
-            self.emit("Linear", inputs | {"x": self.oriented(inputs["x"])}, Draft(matrix.scaled(self.alpha)))
+            extra = row_attributes(self.editor, self.node, matrix) if isinstance(left, DynamicCodes) else {}
+            self.emit("Linear", inputs | {"x": self.oriented(inputs["x"])}, Draft(matrix.scaled(self.alpha)), **extra)
             return None
         right = read_activation(self.b)
         if not isinstance(left, Codes) or not isinstance(right, Codes):
@@ -102,16 +111,13 @@ class _Product:
         matrix = (weight.transposed() if self.transposed else weight).block_matrix()
         if isinstance(matrix, Reason):
             return matrix
-        if self.editor.strict:
-            refuse(self.node, STRICT_KEEPS_FLOATS)
+        attributes: dict[str, float] = {**matrix.attributes(), "float_activations": bool(KEEPS_FLOATS[self.node])}
+        if reason := KEEPS_FLOATS[self.node]:
+            refuse(self.node, reason)
+        elif matrix.shape[0] >= _LEAST_DEPTH_FOR_OUTLIERS:
+            attributes["outlier_ratio"] = BLOCK_OUTLIER_RATIO
         x = self.oriented(self.build.cast(self.a, FLOAT))
-        self.emit(
-            "BlockLinear",
-            {"x": x},
-            Draft(matrix.scaled(self.alpha)),
-            float_activations=self.editor.strict,
-            **matrix.attributes(),
-        )
+        self.emit("BlockLinear", {"x": x}, Draft(matrix.scaled(self.alpha)), **attributes)
         return None
 
     def lower_floats(self, always: bool = False) -> Reason | None:
@@ -160,7 +166,7 @@ class _Product:
         draft = Draft(steps=[] if self.alpha == 1 else [Step("affine", (self.alpha, 0))])
         self.emit("MatMul", inputs | {"a": self.oriented(inputs["a"]), "b": b}, draft, transpose_b=transposed)
 
-    def emit(self, op_type: str, inputs: dict[str, Operand], draft: Draft, **attributes: int) -> None:
+    def emit(self, op_type: str, inputs: dict[str, Operand], draft: Draft, **attributes: float) -> None:
         build, node = self.build, self.node
         product = with_drafts(build.ours(op_type, inputs, [(FLOAT, dims_of(self.result))], **attributes), draft)
         product.name = node.name or product.name

@@ -22,6 +22,8 @@ def _patch() -> None:
 
     flags = os.environ.get("OCTAVO_RUN", "").split(",")
     octavo.patch(strict="strict" in flags, quantize="quantize" in flags)
+    if folder := os.environ.get("OCTAVO_RECORD"):
+        importlib.import_module("octavo.runtime.recording").start(Path(folder))
 
 
 class _Watcher:

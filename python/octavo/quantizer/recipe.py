@@ -1,0 +1,29 @@
+"""How one layer is to be quantized."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from octavo.format.packing import Array
+
+
+class Form(Enum):
+    """The weights have 8 bits and a scale for each output, except in the last form."""
+
+    BY_ROW = "a grid for each row or pixel, found as the model runs"
+    BY_SAMPLE = "a grid for each sample, found as the model runs"
+    STATIC = "one grid, from the samples"
+    WEIGHTS = "float in the graph, which Octavo rounds in blocks"
+    FOUR_BITS = "the same, with 4-bit weights in blocks"
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    form: Form
+    # Each input channel is divided by its factor, and its weights are multiplied by it. That is called equalizing.
+    factors: Array | None = None
+    # What every row of the input holds, as [channels, taps]. Its product with the weights' error goes into the bias.
+    steady: Array | None = None
+    takes_outliers: bool = False
+    rows: Array | None = None  # Of the input, for rounding to 4 bits.
+    are_rows_real: bool = False  # Or else they are invented, and only their sizes are to be trusted.
+    noise: float = 0  # The estimated power of the layer's own error, over that of its result.
