@@ -254,11 +254,17 @@ void winograd_convolve(const WinogradProduct& product, const Int8Product& terms,
   WinogradTask<kResults>(product, terms, epilogue, squares, count).run(columns);
 }
 
-#ifdef OCTAVO_WIDENS_QUADS
-constexpr WinogradCosts kWinogradCosts{.product = 1.15F, .input = 5, .output = 6, .weight_byte = 9, .direct_input = 6};
+#ifdef OCTAVO_MULTIPLIES_BYTES
+// Fitted on Zen 3, where a product costs 1.12. On Intel's three vector ports it costs 4 / 3.
+constexpr WinogradCosts kWinogradCosts{.product = 1.2F, .input = 7, .output = 11, .weight_byte = 9, .direct_input = 4};
+#elif defined(OCTAVO_WIDENS_QUADS)
+// WebAssembly's direct way multiplies pairs of 16 bits too, and is so slow that memory keeps up more easily.
+constexpr WinogradCosts kWinogradCosts{.product = 1.1F, .input = 5, .output = 8, .weight_byte = 4, .direct_input = 4};
 #else
+// With VNNI, an instruction multiplies half as many pairs as bytes. These follow trials on Ice Lake, whose fast
+// multipliers and slow L3 make it gain less than Zen 4.
 constexpr WinogradCosts kWinogradCosts{
-    .product = 2.2F, .input = 20, .output = 30, .weight_byte = 20, .direct_input = 0};
+    .product = 2.2F, .input = 16, .output = 30, .weight_byte = 40, .direct_input = 0};
 #endif
 
 constexpr WinogradKernels kWinogradKernels{

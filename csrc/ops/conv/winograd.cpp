@@ -45,8 +45,11 @@ double relative_time(const Filter& filter, const WinogradKernels& kernels, int l
     const double fetching = bytes * costs.weight_byte;
     return arithmetic > (1 - kUnhidden) * fetching ? arithmetic + kUnhidden * fetching : fetching;
   };
+  constexpr double kRunOverhead = 32;  // Starting to scan a run of a patch takes as long as scanning this many codes.
+  const double scanned = depth + kRunOverhead * static_cast<double>(filter.segments());
+  const double for_a_pixel = depth * padded(filter.columns, kPanel / 2) + scanned * costs.direct_input;
   return with_fetching(points * squares * for_a_square, points * weights * sizeof(int16_t)) /
-         with_fetching(pixels * depth * (columns + costs.direct_input), depth * columns);
+         with_fetching(pixels * for_a_pixel, depth * columns);
 }
 
 // A smaller gain is within the model's error, and not worth the memory.
