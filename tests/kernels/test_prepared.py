@@ -133,7 +133,9 @@ def test_each_session_has_a_limit_of_its_own_and_frees_what_it_prepared():
     for _ in range(2):
         sessions.append(ort.InferenceSession(saved, given))
         before = allocated()
-        sessions[-1].run(None, feed)
+        first = sessions[-1].run(None, feed)
+        assert allocated() - before < 4 * MB  # Weights that outgrow their image wait for a second run.
+        np.testing.assert_array_equal(sessions[-1].run(None, feed), first)
         assert 28 * MB < allocated() - before < 35 * MB  # Some of it is scratch.
     sessions.clear()
     assert allocated() - at_first < 8 * MB

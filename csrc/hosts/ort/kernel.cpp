@@ -142,13 +142,19 @@ class ContextHost final : public Host {
   [[nodiscard]] int threads() const override { return pool_size_.estimate(); }
   void* lease(Index bytes) override { return pool_.lease(bytes); }
   void release(void* memory) override { ScratchPool::release(memory); }
-  const void* prepare(const Preparation& preparation) override { return prepared_.prepare(preparation); }
+  const void* prepare(const Preparation& preparation) override {
+    // A process may run a model only once, so a first run prepares only what is small, or what that run repays.
+    const bool can_wait =
+        is_first_run && std::cmp_greater(preparation.bytes, std::max(kAlwaysPrepared, bytes_of(inputs[0])));
+    return can_wait ? nullptr : prepared_.prepare(preparation);
+  }
 
   void deliver_detours() const {
     for (const Detour& detour : detours_) std::memcpy(detour.output, detour.scratch.get(), detour.bytes);
   }
 
   std::span<const Tensor> inputs;  // One that the operator has replaced by a copy is safe to overwrite.
+  bool is_first_run = false;
   bool pool_failed = false;
 
  private:
@@ -158,6 +164,8 @@ class ContextHost final : public Host {
     size_t bytes;
     std::unique_ptr<void, Pointer<void(void*)>> scratch;
   };
+
+  static constexpr size_t kAlwaysPrepared = size_t{64} << 10;
 
   std::vector<Detour> detours_;
   const Functions& api_;
@@ -224,6 +232,7 @@ void Kernel::compute(KernelContext* context) const {
     if (value) view(api_, value, call.inputs[i]);
   }
   host.inputs = call.inputs;
+  host.is_first_run = !has_run_.load(std::memory_order_relaxed) && !has_run_.exchange(true, std::memory_order_relaxed);
   raise_if_failed(call.run(state_.data()));
   host.deliver_detours();
   if (host.pool_failed) raise_if_failed(fail("onnxruntime's thread pool refused the work"));

@@ -1,6 +1,7 @@
 // One node of a session: adapts any operator to onnxruntime's attributes, tensors and thread pool.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
@@ -32,6 +33,7 @@ class Kernel {
   std::string label_;
   std::vector<std::max_align_t> state_;
   mutable PoolSize pool_size_;
+  mutable std::atomic<bool> has_run_ = false;
   std::shared_ptr<SessionBudget> session_;
   std::unique_ptr<PreparedData<NativePlatform>> prepared_;
 };
