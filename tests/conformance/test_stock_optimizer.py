@@ -16,7 +16,7 @@ def convolved(g, x):
 
 
 WITH_AXES = {
-    "Resize by scales": lambda g, x: g.Resize(x, "", f32([2, 1.5]), axes=[2, -1]),
+    "Resize by scales": lambda g, x: g.Resize(x, "", f32([2, 1.5]), axes=[2, 3]),
     "Resize to sizes": lambda g, x: g.Resize(x, "", "", ints(7, 3), axes=[2, 3]),
     "Resize in proportion": lambda g, x: g.Resize(
         x, "", "", ints(9, 9), axes=[2, 3], keep_aspect_ratio_policy="not_larger"
@@ -34,7 +34,7 @@ def test_a_node_that_names_its_axes_between_two_changes_of_layout(apply):
 
 def test_a_resize_that_names_the_spatial_axes_is_lowered():
     g = Graph()
-    result = compare(g, g.Resize(dequantized_input(g, 1, 4, 5, 6), "", f32([1.5, 2]), axes=[-1, 2]), 18)
+    result = compare(g, g.Resize(dequantized_input(g, 1, 4, 5, 6), "", f32([1.5, 2]), axes=[3, 2]), 18)
     assert result.ours["ResizeNearest"] == 1
     assert result.db == np.inf
 

@@ -149,3 +149,15 @@ def test_a_loop_that_never_runs():
 
     body = g.body(build, value("count", [], TensorProto.INT64), flag)
     assert_agrees(model_of(g, g.Loop(g.given(np.array(0)), np.array(True), body=body)), g.feed)
+
+
+def test_two_equal_integer_products_that_are_scaled_apart_are_lowered():
+    g = Graph()
+    codes, scale, zero = g.DynamicQuantizeLinear(g.input(3, 16), outputs=3)
+    weight = g.name(g.weight(16, 8, top=SEVEN_BITS).values)
+    sums = (g.Cast(g.MatMulInteger(codes, weight, zero), to=TensorProto.FLOAT) for _ in range(2))
+    result = compare(
+        g, [g.Mul(y, g.Mul(scale, factor)) for y, factor in zip(sums, f32([0.01, 0.02]), strict=True)], strict=True
+    )
+    assert not result.theirs["MatMulInteger"]
+    assert result.db > SUM

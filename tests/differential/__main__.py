@@ -100,12 +100,12 @@ def run(seeds, arguments):
         except EOFError:
             child.join()
             if child.exitcode > 0:
-                sys.exit(f"the test itself failed on seed {seeds[0]}")
+                counts = {"failed: the test itself raises": 1}
             if STOCK_CRASHES in counts and retried != seeds[0]:
                 retried = seeds[0]
                 continue
             if STOCK_CRASHES not in counts:
-                print(f"seed {seeds[0]}: {next(iter(counts))}, and signal {-child.exitcode}", flush=True)
+                print(f"seed {seeds[0]}: {next(iter(counts))}, with exit code {child.exitcode}", flush=True)
             totals.update(counts)
             seeds = seeds[1:]
         child.join()
@@ -127,7 +127,9 @@ def main():
         print(f"{totals[key]} {key}")
     print(f"{totals['feeds']} feeds were compared, and stock refuses {totals['feeds refused']} more")
     print(f"in {totals['follows_stock']} graphs onnxruntime's optimizer changes an answer, with Octavo and without")
-    print(f"in {totals['is_vaguer']} graphs stock reports an output's size that only its optimizer finds")
+    print(
+        f"in {totals['is_vaguer']} graphs stock reports an output's size that it only finds by inlining or optimizing"
+    )
     lowered, heavy, promised = totals["lowered"], totals["heavy"], totals["promised"]
     print(f"{lowered} of {heavy} heavy nodes were lowered ({lowered / max(heavy, 1):.1%}); {promised} had to be")
     return int(any(key.startswith("failed") for key in totals))

@@ -11,7 +11,7 @@ import onnx
 
 import octavo
 from differential.builder import PROMISED, TRACED, bodies
-from differential.stock import Refused, open_stock, run_stock
+from differential.stock import Refused, inferred_outputs, open_stock, run_stock
 from differential.tolerance import Tolerance
 from support.checks import HEAVY, options
 
@@ -32,7 +32,7 @@ class Result:
     promised: int = 0
     feeds: int = 0  # Those that onnxruntime runs.
     follows_stock: bool = False  # Whether onnxruntime's optimizer changes an answer, both with Octavo and without.
-    is_vaguer: bool = False  # Whether stock reports a size that it only finds by optimizing, and Octavo does not.
+    is_vaguer: bool = False
 
 
 @contextmanager
@@ -99,16 +99,26 @@ def tells_as_much(ours, stock, true_shapes):
     return True
 
 
-def difference_in_reports(session, stock, runs, is_traced):
-    for get in "get_inputs", "get_overridable_initializers":
-        if (ours := signatures(getattr(session, get)())) != (theirs := signatures(getattr(stock, get)())):
-            return f"{ours}, where stock reports {theirs}"
-    outputs = zip(signatures(session.get_outputs()), signatures(stock.get_outputs()), strict=True)
-    for index, (ours, theirs) in enumerate(outputs):
-        true_shapes = [truths[index].shape for _, truths, _ in runs]
-        if ours[:2] != theirs[:2] or not (is_traced or tells_as_much(ours[2], theirs[2], true_shapes)):
-            return f"{ours}, where stock reports {theirs}"
+def vaguer_output(ours, stock, runs):
+    for index, (own, theirs) in enumerate(zip(ours, stock, strict=True)):
+        if not tells_as_much(own[2], theirs[2], [truths[index].shape for _, truths, _ in runs]):
+            return f"{own}, where stock reports {theirs}"
     return None
+
+
+def check_reports(model, session, stock, runs):
+    """Returns whether stock reports a size that it only finds by inlining or optimizing, and Octavo does not."""
+    for get, parts in ("get_inputs", 3), ("get_overridable_initializers", 3), ("get_outputs", 2):
+        ours, theirs = ([entry[:parts] for entry in signatures(getattr(each, get)())] for each in (session, stock))
+        if ours != theirs:
+            raise Failure("reports another shape", f"{ours}, where stock reports {theirs}")
+    ours = signatures(session.get_outputs())
+    # What either session infers from traced sizes need not be true.
+    if model.doc_string == TRACED or not vaguer_output(ours, signatures(stock.get_outputs()), runs):
+        return False
+    if difference := vaguer_output(ours, inferred_outputs(model), runs):
+        raise Failure("reports another shape", difference)
+    return True
 
 
 def fault_in(answers, feed, truths, tolerance):
@@ -159,10 +169,6 @@ def check(case, strict=True, saves=False, before_octavo=lambda: None):
                 remark = "" if is_ours else ", only once onnxruntime optimizes it"
                 raise Failure(fault.kind, f"{fault.detail} ({strict=}, inputs {sizes}{remark})")
             result.follows_stock = True
-    is_traced = model.doc_string == TRACED  # What either session infers from such sizes need not be true.
-    if difference := difference_in_reports(session, stock, runs, is_traced):
-        if difference_in_reports(session, written, runs, is_traced):
-            raise Failure("reports another shape", difference)
-        result.is_vaguer = True
+    result.is_vaguer = check_reports(model, session, stock, runs)
     count_lowered(model, left, result)
     return result

@@ -1,6 +1,7 @@
 """Stock onnxruntime. What it refuses is the only reason to leave a graph or a feed out."""
 
 import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as bindings
 
 from support.checks import options
 
@@ -17,6 +18,12 @@ def open_stock(model, optimize=False, library=None):
         return ort.InferenceSession(source, chosen, ["CPUExecutionProvider"], enable_fallback=0)
     except Exception as error:
         raise Refused(str(error)) from error
+
+
+def inferred_outputs(model):
+    """As onnxruntime's inference has them before it inlines or optimizes anything."""
+    loaded = bindings.InferenceSession(options(), model.SerializeToString(), False, False)
+    return [(value.name, value.type, value.shape) for value in loaded.outputs_meta]
 
 
 def run_stock(session, feed, names=None):

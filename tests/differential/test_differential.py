@@ -18,6 +18,7 @@ from differential.check import Failure, check
 from differential.generate import Case
 from differential.shrink import show, shrink
 from support.graphs import IN, OUT, Graph
+from support.versions import need_onnxruntime
 
 GRAPHS = 100  # For each seed of the test.
 
@@ -25,6 +26,7 @@ GRAPHS = 100  # For each seed of the test.
 @pytest.mark.seeds(2)
 def test_random_graphs(seed):
     """In a process of its own, since some of them crash onnxruntime."""
+    need_onnxruntime(32, "has faults in its optimizer that the random graphs run into")
     command = [sys.executable, "-m", "differential", str(seed * GRAPHS), str(GRAPHS)]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

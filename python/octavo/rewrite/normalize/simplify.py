@@ -36,6 +36,8 @@ from octavo.rewrite.normalize.fold import NUMPY_TYPES, Folder
 
 # The operators whose bodies are rewritten too. onnxruntime may treat other bodies in ways that lose our types.
 _WITH_KNOWN_BODIES = {"If", "Loop", "Scan", *SEARCHES}
+# Each Dropout draws its own mask, and integer sums are only lowered along with the one node that scales them.
+_NEVER_MERGED = {"ConvInteger", "Dropout", "MatMulInteger"}
 _IDLE_OPERANDS = {"Add": 0, "Div": 1, "Mul": 1, "Sub": 0}
 
 
@@ -123,7 +125,7 @@ class _Scope:
         if name == "Reshape" and self.unflatten_softmax(node):
             return True
         changed = (name == "Reshape" and self.fix_target(node)) or (name == "CastLike" and self.fix_type(node))
-        if node.graph is None or name == "Dropout":
+        if node.graph is None or name in _NEVER_MERGED:
             return changed
         return self.merge(node) or (name == "Shape" and self.read_sizes_elsewhere(node)) or changed
 
