@@ -76,3 +76,30 @@ def test_sizes_come_from_a_value_whose_rank_only_the_model_declares():
     model = model_of(g, y)
     model.graph.value_info.extend(g.declared)
     assert_agrees(model, g.feed)
+
+
+def test_a_convolution_that_stays_does_not_saturate_because_its_input_became_unsigned():
+    """Only a CPU without VNNI would saturate, so the guard itself is checked too."""
+    g = Graph()
+    x = g.dq(g.given(g.rng.integers(100, 128, (1, 8, 2, 2, 2), np.int8)), f32(0.01), np.int8(0))
+    y = g.Conv(x, g.dq(np.full((4, 8, 1, 1, 1), 120, np.int8), f32(0.001), np.int8(0)))
+    result = compare(g, g.q(y, *GRID))
+    assert result.ours["Dequantize"] == 1
+    assert result.most_steps <= 1
+
+
+def test_a_product_that_stays_is_not_fused_because_its_input_became_unsigned():
+    """onnxruntime's fused product refuses a stack of weights with a scale for each column."""
+    g = Graph()
+    x = g.dq(g.given(g.rng.integers(-128, 128, (3, 8), np.int8)), f32(0.01), np.int8(0))
+    w = g.weight(8, 4, axis=1, unsigned=True)
+    y = g.MatMul(x, g.dq(w.values[None, None], w.scale, w.zero, axis=3))
+    assert_agrees(model_of(g, y), g.feed)
+
+
+def test_a_bias_keeps_its_own_scale_beside_a_scale_that_is_fed():
+    g = Graph()
+    w = g.weight(8, 4, unsigned=True)
+    weight, bias = g.dq(w.values, g.given(w.scale), w.zero), g.dq(g.int_bias(4, f32(0.01)), f32(0.01))
+    y = g.q(g.Gemm(dequantized_input(g, 3, 8), weight, bias), *GRID)
+    assert_agrees(model_of(g, y, dtype=TensorProto.UINT8), g.feed)

@@ -1,6 +1,7 @@
 """Stock onnxruntime. What it refuses is the only reason to leave a graph or a feed out."""
 
 import onnxruntime as ort
+from onnx import inliner
 from onnxruntime.capi import onnxruntime_pybind11_state as bindings
 
 from support.checks import options
@@ -21,7 +22,8 @@ def open_stock(model, optimize=False, library=None):
 
 
 def inferred_outputs(model):
-    """As onnxruntime's inference has them before it inlines or optimizes anything."""
+    """As onnxruntime's inference has them before it optimizes anything. Local functions are inlined, as by Octavo."""
+    model = inliner.inline_local_functions(model) if model.functions else model
     loaded = bindings.InferenceSession(options(), model.SerializeToString(), False, False)
     return [(value.name, value.type, value.shape) for value in loaded.outputs_meta]
 

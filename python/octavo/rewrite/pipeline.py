@@ -12,7 +12,7 @@ from octavo.rewrite.drafts import is_new
 from octavo.rewrite.finish.guard import (
     guard_bad_scales,
     guard_bodies,
-    guard_float_weights,
+    guard_leftovers,
     guard_output_types,
     guard_transposes,
 )
@@ -94,7 +94,7 @@ FINISHING_STAGES = (
     Stage(
         "guard",
         [
-            *map(sweep, (guard_bad_scales, guard_bodies, guard_float_weights, guard_output_types)),
+            *map(sweep, (guard_bad_scales, guard_bodies, guard_leftovers, guard_output_types)),
             guard_transposes,
             remove_unused,
         ],

@@ -23,6 +23,8 @@ from octavo.graph.reasons import Reason
 from octavo.rewrite.drafts import is_new
 from octavo.rewrite.emit.quantizers import hide_dequantizer, quantizer_inputs
 from octavo.rewrite.match.quantized import Grid, grid_of
+from octavo.rewrite.match.weights import Weight, read_weight
+from octavo.rewrite.normalize.signs import SIGNED_IN_STOCK
 
 _MOVERS = {"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 # onnxruntime removes these where it finds that they do nothing, and turns others of them into movers.
@@ -111,14 +113,36 @@ def guard_bad_scales(editor: Editor, node: ir.Node) -> bool:
     )
 
 
-def guard_float_weights(editor: Editor, node: ir.Node) -> bool:
-    """onnxruntime quantizes the weight of a convolution that it finds between quantizers, even if we put them there."""
-    if kind(node) not in {"Conv", "ConvTranspose"} or producer(source(node, 1), "DequantizeLinear"):
+def _is_spoiled_by_fusion(weight: ir.Value) -> bool:
+    """onnxruntime would round a float weight. Without VNNI, it saturates on a signed one of more than 7 bits."""
+    found = read_weight(weight)
+    if not isinstance(found, Weight):
+        return producer(weight, "DequantizeLinear") is None
+    return found.codes.dtype == np.int8 and (found.codes.min(initial=0) < -64 or found.codes.max(initial=0) > 64)
+
+
+def _has_constant_scale(value: ir.Value | None) -> bool:
+    dequantizer = producer(value, "DequantizeLinear")
+    return dequantizer is None or follows_from_constants(source(dequantizer, 1))
+
+
+def guard_leftovers(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime fuses a heavy node with the quantizers around it. That must not be our doing, if it may do harm.
+
+    A product that stays has an unusual form, of which the fusions check too little.
+    """
+    is_conv = kind(node) in {"Conv", "ConvTranspose"}
+    if not (is_conv or kind(node) in {"Gemm", "MatMul"}) or not producer(source(node), "DequantizeLinear"):
         return False
-    dequantizer, readers = producer(source(node), "DequantizeLinear"), node.outputs[0].consumers()
-    readers = [*readers, *(y for x in readers if kind(x) in {"Clip", "Relu"} for y in x.outputs[0].consumers())]
-    quantizers = [dequantizer, *(reader for reader in readers if kind(reader) == "QuantizeLinear")]
-    return any(x is not None and IS_NEW[x] for x in quantizers) and hide_dequantizer(editor, source(node))
+    if producer(operand(node, 2), "DequantizeLinear") and not all(map(_has_constant_scale, node.inputs)):
+        return hide_dequantizer(editor, source(node))  # Fused, the bias would be taken to have the scale of the sums.
+    readers = list(node.outputs[0].consumers())
+    readers += [y for x in readers if kind(x) in {"Clip", "Relu"} for y in x.outputs[0].consumers()]
+    neighbours = [producer(x, "DequantizeLinear") for x in node.inputs[: 1 if is_conv else 2]]
+    neighbours += [reader for reader in readers if kind(reader) == "QuantizeLinear"]
+    if not any(x is not None and (IS_NEW[x] or SIGNED_IN_STOCK[x]) for x in neighbours):
+        return False
+    return (not is_conv or _is_spoiled_by_fusion(source(node, 1))) and hide_dequantizer(editor, source(node))
 
 
 def _misplaces_axes(node: ir.Node) -> bool:

@@ -43,6 +43,8 @@ _CARRIERS = {
     "Transpose",
     "Unsqueeze",
 }
+# This quantizer is now unsigned. onnxruntime alone would leave it signed: it only converts a pair with one reader.
+SIGNED_IN_STOCK = Annotation[ir.Node, bool]("signed in stock", False)
 _FLIPS_SIGN = Annotation[ir.Node, bool]("flips sign", False)
 
 
@@ -99,6 +101,7 @@ def _dequantize_unsigned(editor: Editor, node: ir.Node) -> bool:
         source(maker) if maker is not None and _FLIPS_SIGN[maker] else _flip(editor, node, codes, UINT8),
     )
     _move_zero_point(editor, node)
+    SIGNED_IN_STOCK[node] = True
     return True
 
 
@@ -120,9 +123,11 @@ def normalize_signs(editor: Editor, node: ir.Node) -> bool:
     if readers is None or not _has_constant_grid(node):
         return _quantize_unsigned(editor, node)
     node.attributes.pop("output_dtype", None)
+    is_lone_pair = len(readers) == 1 and not node.domain and len(readers[0].outputs[0].uses()) <= 1
     for reader in node, *readers:
         if kind(reader) in {"QuantizeLinear", "DequantizeLinear"}:
             _move_zero_point(editor, reader)
+            SIGNED_IN_STOCK[reader] = not is_lone_pair
         elif kind(reader) == "Clip":
             for index in 1, 2:
                 if (bound := constant(operand(reader, index))) is not None:
