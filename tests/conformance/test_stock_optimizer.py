@@ -103,3 +103,10 @@ def test_a_bias_keeps_its_own_scale_beside_a_scale_that_is_fed():
     weight, bias = g.dq(w.values, g.given(w.scale), w.zero), g.dq(g.int_bias(4, f32(0.01)), f32(0.01))
     y = g.q(g.Gemm(dequantized_input(g, 3, 8), weight, bias), *GRID)
     assert_agrees(model_of(g, y, dtype=TensorProto.UINT8), g.feed)
+
+
+def test_codes_that_are_interpolated_between_two_changes_of_layout():
+    g = Graph()
+    codes = g.q(convolved(g, dequantized_input(g, 1, 4, 5, 6)), *GRID)
+    y = g.Resize(codes, "", "", ints(1, 4, 7, 13), mode="linear", coordinate_transformation_mode="align_corners")
+    assert_agrees(model_of(g, g.Transpose(y, perm=[0, 2, 3, 1]), dtype=TensorProto.UINT8), g.feed)

@@ -140,16 +140,18 @@ def guard_leftovers(editor: Editor, node: ir.Node) -> bool:
     readers += [y for x in readers if kind(x) in {"Clip", "Relu"} for y in x.outputs[0].consumers()]
     neighbours = [producer(x, "DequantizeLinear") for x in node.inputs[: 1 if is_conv else 2]]
     neighbours += [reader for reader in readers if kind(reader) == "QuantizeLinear"]
-    if not any(x is not None and (IS_NEW[x] or SIGNED_IN_STOCK[x]) for x in neighbours):
-        return False
-    return (not is_conv or _is_spoiled_by_fusion(source(node, 1))) and hide_dequantizer(editor, source(node))
+    quantizers = [x for x in neighbours if x is not None]
+    is_risky = any(IS_NEW[x] for x in quantizers) and (not is_conv or _is_spoiled_by_fusion(source(node, 1)))
+    return (is_risky or any(SIGNED_IN_STOCK[x] for x in quantizers)) and hide_dequantizer(editor, source(node))
 
 
-def _misplaces_axes(node: ir.Node) -> bool:
+def _minds_the_layout(node: ir.Node) -> bool:
     """Whether onnxruntime goes wrong when it pushes a Transpose through this node."""
     name = kind(node)
     return (
         (name == "Resize" and "axes" in node.attributes)
+        # With channels last, it rounds interpolated integers another way.
+        or (name == "Resize" and attribute(node, "mode", "nearest") != "nearest" and source(node).dtype != FLOAT)
         or (name == "Pad" and operand(node, 3) is not None)
         or (name == f"{MICROSOFT}.QLinearSoftmax" and attribute(node, "opset", 1) < 13)
     )
@@ -160,7 +162,7 @@ def guard_transposes(editor: Editor) -> None:
     nodes = list(walk(editor.model.graph))
     if editor.opset < 11 or not any(kind(node) == "Transpose" and IS_NEW[node] for node in nodes):
         return
-    for node in filter(_misplaces_axes, nodes):
+    for node in filter(_minds_the_layout, nodes):
         build, x = editor.before(node), source(node)
         if not follows_from_constants(x):
             editor.set_input(node, 0, build.op("SequenceAt", build.op("SequenceConstruct", x), np.int64(0)))

@@ -20,6 +20,7 @@ from octavo.graph.queries import (
     operand,
     present,
     producer,
+    sole_consumer,
     source,
 )
 from octavo.graph.shapes.dims import dims_of
@@ -123,7 +124,7 @@ def normalize_signs(editor: Editor, node: ir.Node) -> bool:
     if readers is None or not _has_constant_grid(node):
         return _quantize_unsigned(editor, node)
     node.attributes.pop("output_dtype", None)
-    is_lone_pair = len(readers) == 1 and not node.domain and len(readers[0].outputs[0].uses()) <= 1
+    is_lone_pair = len(readers) == 1 and not node.domain and sole_consumer(readers[0].outputs[0]) is not None
     for reader in node, *readers:
         if kind(reader) in {"QuantizeLinear", "DequantizeLinear"}:
             _move_zero_point(editor, reader)
