@@ -114,7 +114,7 @@ Status* register_ops(SessionOptions* options, const ApiBase* base) {
     // Adding a domain twice fails when the session is made, so leave a mark on the options. A copy of them may have the
     // mark and lack the domain. Entries cannot be removed, so octavo.register then cancels the mark with another.
     std::string mark = "octavo.registered";
-    while (has(mark + ".cancelled")) mark += "+";
+    while (has(mark + ".cancelled")) mark += '+';
     if (has(mark)) return;
     check(api, api.AddCustomOpDomain(options, domain_for(table, api)));
     check(api, api.AddSessionConfigEntry(options, mark.c_str(), "1"));
