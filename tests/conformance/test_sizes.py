@@ -134,3 +134,13 @@ def test_a_branch_that_is_not_taken_tells_nothing_about_a_rank():
     branches = {"then_branch": convolve(1, 1), "else_branch": convolve(1)}
     y = g.If(g.Equal(g.Size(g.Shape(x)), np.int64(4)), **branches)
     assert_agrees(model_of(g, [y, g.GlobalMaxPool(x)]), g.feed)
+
+
+@pytest.mark.parametrize("slopes", [(4, 1), (2, 1, 1)])
+def test_a_slope_may_enlarge_its_input(slopes):
+    g = Graph()
+    y = g.PRelu(g.given(g.normal(1, 3)), g.normal(*slopes))
+    model = model_of(g, g.Identity(g.Shape(y)), dtype=TensorProto.INT64)
+    # With its optimizer on, onnxruntime itself folds ONNX's shape.
+    session = octavo.InferenceSession(model, options(optimize=False))
+    assert session.run(None, g.feed)[1].tolist() == list(np.broadcast_shapes((1, 3), slopes))

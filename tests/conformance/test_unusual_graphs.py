@@ -161,3 +161,21 @@ def test_two_equal_integer_products_that_are_scaled_apart_are_lowered():
     )
     assert not result.theirs["MatMulInteger"]
     assert result.db > SUM
+
+
+def test_a_name_that_two_branches_use_stays_inside_them():
+    """The first branch's codes turn out to be those of the main graph, which a rule has made."""
+    g = Graph()
+    x = g.Reshape(dequantized_input(g, 2, 8), ints(4, 4))
+
+    def branch(first, second):
+        g.nodes += [first, second]
+        return [value("result", None)]
+
+    grid = [g.name(parameter) for parameter in GRID]
+    rounding = helper.make_node("QuantizeLinear", [x, *grid], ["inner"])
+    then = g.body(lambda: branch(rounding, helper.make_node("Cast", ["inner"], ["result"], to=TensorProto.FLOAT)))
+    otherwise = g.body(
+        lambda: branch(helper.make_node("Neg", [x], ["inner"]), helper.make_node("Abs", ["inner"], ["result"]))
+    )
+    assert_agrees(model_of(g, g.If(g.given(np.array(True)), then_branch=then, else_branch=otherwise)), g.feed)

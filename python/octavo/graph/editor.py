@@ -80,8 +80,9 @@ class Editor:
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Gives `old`'s readers `new`. The model's outputs keep their names and declarations."""
         maker, taker = old.producer(), new.producer()
-        is_ours = taker is not None and not new.is_graph_output() and self.has_named(new)
-        if old.is_graph_output() and not (is_ours and new.graph is old.graph):
+        # A body's name must stay inside it, since another body may use it too.
+        is_ours = taker is not None and not new.is_graph_output() and self.has_named(new) and new.graph is old.graph
+        if old.is_graph_output() and not is_ours:
             assert maker is not None
             new, is_ours = self.before(maker).op("Identity", new), True
         if old.is_graph_output():

@@ -19,6 +19,14 @@ def _broadcast_all(node: ir.Node) -> Dims | None:
     return functools.reduce(broadcast, known) if len(known) == len(shapes) else None
 
 
+def _prelu(node: ir.Node) -> Dims | None:
+    """onnxruntime lets the slope enlarge the input, and ONNX does not."""
+    before, after = dims_of(node.inputs[0]), _broadcast_all(node)
+    if before is None or after is None or len(before) != len(after):
+        return None
+    return tuple(old if old == new else Symbol() for old, new in zip(before, after, strict=True))
+
+
 def _matmul(node: ir.Node) -> Dims | None:
     a, b = dims_of(node.inputs[0]), dims_of(node.inputs[1])
     if a is None or b is None or len(a) < 2 or len(b) < 2:
@@ -120,6 +128,7 @@ RULES: dict[str, Callable[[ir.Node], Dims | None]] = {
     "Flatten": _flatten,
     "MatMul": _matmul,
     "MatMulInteger": _matmul,
+    "PRelu": _prelu,
     "Range": _range,
     "Reshape": _reshape,
     "Slice": _slice,
@@ -150,7 +159,7 @@ SIZES_AGREE = {
         "Swish",
         "Tan",
     ],
-    *["BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Mean", "Mod", "PRelu", "ThresholdedRelu"],
+    *["BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Mean", "Mod", "ThresholdedRelu"],
     *["BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"],
     *["Hardmax", "LogSoftmax", "LpNormalization", "LRN", "MeanVarianceNormalization", "Softmax"],
     *["ArgMax", "ArgMin", "CumSum", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "TopK"],
