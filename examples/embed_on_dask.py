@@ -30,7 +30,7 @@ class Embedder(WorkerPlugin):
     def setup(self, worker: Worker) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1  # Dask's own threads share the session.
-        self.session = octavo.InferenceSession(self.model, options)
+        self.session = octavo.InferenceSession(self.model, options, skip_padding=True)
         self.tokenizer = Tokenizer.from_str(self.tokenizer_json)
         self.tokenizer.enable_padding()
         self.tokenizer.enable_truncation(MOST_TOKENS)

@@ -46,6 +46,7 @@ REWRITE_LAYERS = [
     "normalize",
     "fuse",
     "lower",
+    "padding",
     "finish",
     "pipeline",
     "reporting",

@@ -1,6 +1,7 @@
 // Every kernel, for the ISA whose vector layer was included first.
 #pragma once
 
+#include "kernels/attention/attend_words.h"
 #include "kernels/gemm/block_gemm.h"
 #include "kernels/gemm/float_gemm.h"
 #include "kernels/gemm/int8_gemm.h"
@@ -65,6 +66,8 @@ consteval KernelTable make_table(const char* name) {
       .moments = moments,
       .standardize = standardize,
       .softmax_chunk = softmax_chunk,
+      .round_keys = round_keys,
+      .attend_words = attend_words,
       .divide_rows = divide_rows,
       .int8_peak = int8_peak,
       .float_peak = float_peak,

@@ -4,6 +4,7 @@
 // include this file are compiled for different CPUs.
 #pragma once
 
+#include "kernels/attention/arguments.h"
 #include "kernels/epilogue/epilogue.h"
 
 namespace octavo {
@@ -311,6 +312,8 @@ struct KernelTable {
   // No step may read an operand.
   void (*standardize)(const float* x, Index count, Standard, Index ahead, const Epilogue&);
   void (*softmax_chunk)(const SoftmaxChunk&, Index rows);
+  void (*round_keys)(const TokenRows& keys, const TokenRows& values, const WordKeys&);
+  void (*attend_words)(const WordAttention&);
   // y = x * (1 / divisor) for each row.
   void (*divide_rows)(const float* x, Index x_stride, const float* divisors, Index rows, Index width, float* y,
                       Index y_stride);

@@ -74,6 +74,12 @@ OCTAVO_INLINE void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
   }
 }
 
+// Each side is taken apart once for a whole tile, so a sum costs two instructions.
+OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister b) {
+  const int32x4_t lows = vmlal_s16(int32x4_t(sums), vmovn_s32(int32x4_t(a)), vmovn_s32(int32x4_t(b)));
+  return IntRegister(vmlal_s16(lows, vshrn_n_s32(int32x4_t(a), 16), vshrn_n_s32(int32x4_t(b), 16)));
+}
+
 // The extension multiplies only bytes of like sign, so the signed side is raised by 128:
 //   sum(a b) = sum(a (b + 128)) - 128 sum(a)
 // Kernels broadcast `a`, so this excess takes one register. Lowering `a` would leave one for each register of `b`.

@@ -78,10 +78,15 @@ inline I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
   return sums;
 }
 
+// Adds the two signed 16-bit products of each lane to its sum, which wraps.
+OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister b) {
+  const auto low = [](IntRegister v) { return IntRegister(UintRegister(v) << 16) >> 16; };
+  return IntRegister(UintRegister(sums) + UintRegister(low(a) * low(b)) + UintRegister((a >> 16) * (b >> 16)));
+}
+
 // An ISA on which Winograd's algorithm gains also defines OCTAVO_MULTIPLIES_PAIRS, and these:
 //   kPairTileRows           the height of a tile that is two registers wide
 //   load_shorts(codes)      a register of unsigned bytes, each widened to 16 bits
-//   add_pairs(sums, a, b)   adds the two signed 16-bit products of each lane to its sum, which wraps
 
 }  // namespace
 }  // namespace octavo

@@ -177,16 +177,57 @@ OCTAVO_INLINE F32 zip(F32 a, F32 b) {
   return result;
 }
 
-// Four perfect shuffles transpose a 16 x 16 matrix.
-OCTAVO_INLINE void transpose(F32 (&rows)[kLanes]) {
-  OCTAVO_UNROLL for (int round = 0; round < 4; ++round) {
-    F32 next[kLanes];
-    OCTAVO_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
-      next[2 * i] = zip<0>(rows[i], rows[i + kLanes / 2]);
-      next[2 * i + 1] = zip<1>(rows[i], rows[i + kLanes / 2]);
+// Within each 128 bits, interleaves the lower or upper halves of two registers, in pieces of `Width` lanes.
+template <int Width, int Half>
+constexpr int unpacked_lane(int lane) {
+  const int piece = lane % 4 / Width;
+  return piece % 2 * kRegisterLanes + lane / 4 * 4 + Half * 2 + piece / 2 + lane % Width;
+}
+// Exchanges the odd pieces of one register with the even ones of another.
+template <int Width, int Half>
+constexpr int exchanged_lane(int lane) {
+  return (lane & Width ? kRegisterLanes + lane - Width : lane) + Half * Width;
+}
+
+template <int Width>
+OCTAVO_INLINE void exchange_pieces(FloatRegister (&rows)[kRegisterLanes]) {
+  if constexpr (Width < kRegisterLanes) {
+    OCTAVO_UNROLL for (int i = 0; i < kRegisterLanes; ++i) {
+      if (i & Width) continue;
+      const FloatRegister a = rows[i], b = rows[i + Width];
+      rows[i] = shuffle<exchanged_lane<Width, 0>>(a, b);
+      rows[i + Width] = shuffle<exchanged_lane<Width, 1>>(a, b);
     }
-    OCTAVO_UNROLL for (int i = 0; i < kLanes; ++i) { rows[i] = next[i]; }
   }
+}
+
+// Each shuffle is one instruction on every ISA: most stay within 128 bits, and the others move whole such pieces.
+OCTAVO_INLINE void transpose(FloatRegister (&rows)[kRegisterLanes]) {
+  OCTAVO_UNROLL for (int i = 0; i < kRegisterLanes; i += 4) {
+    const FloatRegister low01 = shuffle<unpacked_lane<1, 0>>(rows[i], rows[i + 1]),
+                        high01 = shuffle<unpacked_lane<1, 1>>(rows[i], rows[i + 1]),
+                        low23 = shuffle<unpacked_lane<1, 0>>(rows[i + 2], rows[i + 3]),
+                        high23 = shuffle<unpacked_lane<1, 1>>(rows[i + 2], rows[i + 3]);
+    rows[i] = shuffle<unpacked_lane<2, 0>>(low01, low23);
+    rows[i + 1] = shuffle<unpacked_lane<2, 1>>(low01, low23);
+    rows[i + 2] = shuffle<unpacked_lane<2, 0>>(high01, high23);
+    rows[i + 3] = shuffle<unpacked_lane<2, 1>>(high01, high23);
+  }
+  exchange_pieces<4>(rows);
+  exchange_pieces<8>(rows);
+}
+
+// A 16 x 16 matrix, as squares of one register's width.
+OCTAVO_INLINE void transpose(F32 (&rows)[kLanes]) {
+  F32 result[kLanes];
+  OCTAVO_UNROLL for (int square = 0; square < kParts * kParts; ++square) {
+    const int down = square / kParts, across = square % kParts;
+    FloatRegister part[kRegisterLanes];
+    OCTAVO_UNROLL for (int i = 0; i < kRegisterLanes; ++i) { part[i] = rows[down * kRegisterLanes + i].part[across]; }
+    transpose(part);
+    OCTAVO_UNROLL for (int i = 0; i < kRegisterLanes; ++i) { result[across * kRegisterLanes + i].part[down] = part[i]; }
+  }
+  OCTAVO_UNROLL for (int i = 0; i < kLanes; ++i) { rows[i] = result[i]; }
 }
 
 OCTAVO_INLINE void prefetch_to_l1(const void* address) { __builtin_prefetch(address, 0, 3); }

@@ -23,6 +23,10 @@ constexpr int kTileWidth = 1;
 OCTAVO_INLINE v128_t native(F32 v, int p) { return v128_t(v.part[p]); }
 OCTAVO_INLINE v128_t native(I32 v, int p) { return v.part[p]; }
 
+OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister b) {
+  return wasm_i32x4_add(sums, wasm_i32x4_dot_i16x8(a, b));
+}
+
 #ifdef __wasm_relaxed_simd__
 OCTAVO_INLINE F32 fma(F32 a, F32 b, F32 c) {
   OCTAVO_EACH_PART(F32, __builtin_wasm_relaxed_madd_f32x4(a.part[p], b.part[p], c.part[p]));
@@ -120,9 +124,6 @@ OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) {
 #define OCTAVO_MULTIPLIES_PAIRS
 constexpr int kPairTileRows = 4;
 OCTAVO_INLINE Shorts load_shorts(const uint8_t* codes) { return Shorts(wasm_u16x8_load8x8(codes)); }
-OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister b) {
-  return wasm_i32x4_add(sums, wasm_i32x4_dot_i16x8(a, b));
-}
 
 OCTAVO_INLINE I32 dot_pairs(I32 sums, I32 a, I32 b) {
   OCTAVO_EACH_PART(I32, add_pairs(sums.part[p], a.part[p], b.part[p]));

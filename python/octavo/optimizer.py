@@ -27,9 +27,9 @@ def named_refusal(error: ModelError, name: str) -> ModelError:
     return ModelError(f"{name} is not a valid ONNX model: {error}")
 
 
-def rewrite_named(model: ir.Model, name: str, strict: bool) -> bool:
+def rewrite_named(model: ir.Model, name: str, strict: bool, skip_padding: bool = False) -> bool:
     try:
-        return pipeline.rewrite(model, strict)
+        return pipeline.rewrite(model, strict, skip_padding=skip_padding)
     except ModelError as error:
         raise named_refusal(error, name) from error
     except Exception as error:
@@ -43,6 +43,7 @@ def rewrite_and_save(
     sources: Sequence[Path],
     *,
     strict: bool = False,
+    skip_padding: bool = False,
     external_data: bool = False,
 ) -> list[NodeReport]:
     """For a destination that has been checked. The user knows the model as `name`, and its files are `sources`."""
@@ -55,7 +56,7 @@ def rewrite_and_save(
 
     model = model_files.load(source, strict, name)
     external_data = external_data or bool(model_files.external_tensors(model))
-    lowered = rewrite_named(model, name, strict)
+    lowered = rewrite_named(model, name, strict, skip_padding)
     reports = describe(model)
     if not lowered:
         model = model_files.load(source, strict, name)
@@ -69,12 +70,14 @@ def optimize(
     destination: str | os.PathLike[str],
     *,
     strict: bool = False,
+    skip_padding: bool = False,
     target: Literal["native", "web"] = "native",
     external_data: bool = False,
     force: bool = False,
 ) -> list[NodeReport]:
     """Saves a rewritten model, which any onnxruntime session can open once it has registered the library.
 
+    With `skip_padding`, outputs are zeros at the positions that the attention mask hides, which are not computed.
     With `external_data`, the weights go in a second file, which processes that open the model share.
     With `target="web"` it saves a plan for the octavo-web package instead.
     The destination is written whole or not at all, and the source is never changed. Unless `force`, arguments that are
@@ -90,7 +93,9 @@ def optimize(
     if not force and isinstance(source, str) and read_outline(source).is_optimized:
         saving.check_not_an_original(path, name)
     if target == "web":
-        plan, reports = export(source, strict)
+        plan, reports = export(source, strict, skip_padding)
         destinations.write_bytes(path, plan, sources)
         return reports
-    return rewrite_and_save(source, path, name, sources, strict=strict, external_data=external_data)
+    return rewrite_and_save(
+        source, path, name, sources, strict=strict, skip_padding=skip_padding, external_data=external_data
+    )

@@ -31,6 +31,7 @@ class InferenceSession(StockSession):
 
     With `strict`, every tensor is quantized exactly where and how the graph says: see docs/numerics.md.
     With `quantize`, a float model is first quantized to dynamic int8.
+    With `skip_padding`, outputs are zeros at the positions that the attention mask hides, which are not computed.
     """
 
     outcome: str
@@ -45,11 +46,12 @@ class InferenceSession(StockSession):
         *,
         strict: bool = False,
         quantize: bool = False,
+        skip_padding: bool = False,
         **kwargs: Any,
     ) -> None:
         require_hook()
-        self._opener = Opener(path_or_bytes, Settings(bool(strict), bool(quantize)))
-        self._keywords = {"strict": strict, "quantize": quantize, **kwargs}
+        self._opener = Opener(path_or_bytes, Settings(bool(strict), bool(quantize), bool(skip_padding)))
+        self._keywords = {"strict": strict, "quantize": quantize, "skip_padding": skip_padding, **kwargs}
         super().__init__(self._opener.source, sess_options, providers, provider_options, **kwargs)
 
     def _create_inference_session(self, providers: Any, provider_options: Any, *rest: Any, **keywords: Any) -> None:

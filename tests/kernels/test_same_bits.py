@@ -35,6 +35,23 @@ def products(rng, batch, threads):
     yield kernels.attention(q, q, q, floats[:300, 0], causal=True, threads=threads)
 
 
+def attention(rng, batch, threads):
+    q, k, v = rng.standard_normal((3, batch, 3, 150, 40), np.float32)
+    views = dict.fromkeys(["q_axes", "k_axes", "v_axes"], (0, 1, 2, 3))
+    bias, mask = rng.standard_normal((3, 150, 150), np.float32), rng.random((batch, 1, 1, 150)) < 0.7
+    integer = {**views, "scale": 0.2, "integer": True, "skips_hidden": True}
+    yield from run("Attention", [q, k, v, bias, mask], threads, **integer, causal=1)
+    kept, _ = run("KeptTokens", [q, *[None] * 11, mask], threads, token_axes=[2], places=[0])
+    packed = [run("PackTokens", [x, kept], threads, axis=2)[0] for x in (q, k, v)]
+    (context,) = run("Attention", [*packed, None, mask, kept], threads, **integer)
+    yield from run("UnpackTokens", [context, kept], threads, axis=2)
+    inputs = [*codes(rng, np.uint8, 3, batch, 3, 150, 40), codes(rng, np.uint8, 150)]
+    constants = [0.1, 120.0, 0.0, 255.0] * 2 + [1 / 255, 0.0, 0.0, 255.0]
+    grids = [0.02, 117.0, 0.01, 131.0, 0.1, 120.0, 0.01, 255.0, 0.1, 0.0, 1 / 255, 0.0, 0.02, 99.0]
+    steps = "quantize quantize quantize store"
+    yield from run("StaticAttention", inputs, threads, steps=steps, constants=constants, grids=grids, transpose_k=True)
+
+
 def convolutions(rng, batch, threads):
     image = rng.standard_normal((batch, 20, 30, 19), np.float32)
     yield kernels.Conv(codes(rng, np.int8, 21, 19, 3, 3), 0.001, output_scale=0.02)(image, threads=threads)
@@ -86,7 +103,7 @@ def conversions(rng, batch, threads):
 
 def everything(threads, batch=2):
     rng = np.random.default_rng(1)
-    families = products, convolutions, pools_and_resizes, norms, conversions
+    families = products, attention, convolutions, pools_and_resizes, norms, conversions
     return [result for family in families for result in family(rng, batch, threads)]
 
 

@@ -4,7 +4,8 @@ from numpy import float32 as f32
 from onnx import TensorProto, numpy_helper
 
 from octavo import kernels
-from support.checks import ROUNDING, SUM, compare, decibels
+from support import encoders
+from support.checks import ROUNDING, STEP, SUM, compare, decibels
 from support.graphs import MS, SEVEN_BITS, Graph
 from support.references import softmax
 from support.versions import need_onnxruntime
@@ -164,7 +165,7 @@ def with_weights_used(g):
     "spell",
     [
         lambda g: eager(g, axis=2),
-        lambda g: eager(g, lambda s: g.Mul(g.Add(s, g.normal(TOKENS)), f32(2))),
+        lambda g: eager(g, lambda s: g.Mul(g.Where(padding(g), s, f32(-3)), f32(2))),
         lambda g: eager(g, lambda s: g.Tanh(s)),
         lambda g: eager(g, lambda s: g.Add(s, s)),
         lambda g: eager(g, lambda s: g.Where(g.Less(s, f32(0)), f32(-9), s)),
@@ -270,3 +271,60 @@ def test_nan_scores_become_zeros_only_behind_the_guard():
     assert not result.answer[0][:, 2].any()
     q = np.ones((1, 1, TOKENS, DEPTH), f32)
     assert np.isnan(kernels.attention(q, q, q, poison)[0, 0]).all(1).tolist() == [i == 2 for i in range(TOKENS)]
+
+
+@pytest.mark.parametrize(("is_quantized", "strict", "integer"), [(1, 0, True), (1, 1, False), (0, 0, False)])
+def test_attention_is_in_integers_where_its_projections_are(is_quantized, strict, integer):
+    g = Graph()
+    y = encoders.layer(g, tokens_of_width(g), None, None if is_quantized else g.linear)
+    (report,) = (node for node in compare(g, y, strict=bool(strict)).reports if node.operator == "Attention")
+    assert (report.arithmetic == "int8", not report.reason) == (integer, integer)
+
+
+def tokens_of_width(g):
+    return g.free(g.normal(BATCH, TOKENS, encoders.WIDTH), 0, 1)
+
+
+def test_attention_over_a_cache_stays_in_float():
+    def cached(g, q, k, v, bias):
+        k, v = (g.Concat(g.given(g.normal(BATCH, encoders.HEADS, 5, DEPTH)), x, axis=2) for x in (k, v))
+        return encoders.attention(g, q, k, v, bias)
+
+    g = Graph()
+    result = compare(g, encoders.layer(g, tokens_of_width(g), None, attend=cached))
+    assert [(node.arithmetic, "cache" in node.reason) for node in result.reports if node.operator == "Attention"] == [
+        ("float", True)
+    ]
+
+
+def test_debertas_relative_terms_are_computed_inside():
+    g = Graph()
+    visible = g.free(g.rng.random((BATCH, 1, TOKENS, TOKENS)) < 0.2, 0, 2, 3)
+    result = compare(g, encoders.layer(g, tokens_of_width(g), visible, g.linear, encoders.disentangled))
+    assert result.db > ROUNDING
+    assert not result.theirs.keys() & {"GatherElements", "MatMul", "Softmax", "Tile"}
+
+
+def test_a_scale_after_a_relative_term_as_in_conformers():
+    def scaled_late(g, q, k, v, bias):
+        scores = g.Div(g.Add(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), bias), f32(3))
+        return g.MatMul(g.Softmax(scores), v)
+
+    g = Graph()
+    bias = g.given(g.normal(BATCH, encoders.HEADS, TOKENS, TOKENS))
+    assert_fused(compare(g, encoders.layer(g, tokens_of_width(g), bias, g.linear, scaled_late)))
+
+
+@pytest.mark.parametrize("mask", ["codes", "float", None])
+@pytest.mark.parametrize("length", [1, 101])
+def test_static_attention_is_one_node_with_the_bits_of_its_parts(monkeypatch, mask, length):
+    g = Graph()
+    y = encoders.static_attention(g, BATCH, length, mask)
+    fused = compare(g, y)
+    assert fused.ours["StaticAttention"] == 1
+    assert not (fused.ours + fused.theirs).keys() & {"Combine", "MatMul", "Softmax"}
+    assert fused.db > STEP
+    monkeypatch.setattr("octavo.rewrite.fuse.static_attention._maker", lambda *_: None)
+    apart = compare(g, y)
+    assert apart.ours["MatMul"] == 2
+    np.testing.assert_array_equal(fused.answer[0], apart.answer[0])

@@ -8,6 +8,7 @@ from numpy import float32 as f32
 from numpy import int8 as i8
 
 from octavo import _native
+from support import encoders
 from support.checks import compare
 from support.graphs import IN, MID, OUT, Graph
 
@@ -48,8 +49,15 @@ def softmax(g):
     return [g.q(g.Softmax(g.qdq(g.given(g.normal(3, 7)), *IN)), f32(1 / 256), i8(-128))]
 
 
+def padded(g):
+    x, weights, _ = encoders.texts(g, np.arange(5) < np.array([[5], [3]]))
+    pairs = g.Mul(g.Unsqueeze(weights, np.array([1, 2])), g.Unsqueeze(weights, np.array([1, 3])))
+    hidden = encoders.layer(g, x, g.Greater(pairs, f32(0)), attend=encoders.disentangled)
+    return [encoders.first_token(g, hidden), encoders.static_attention(g, 1, 5, "codes")]
+
+
 def cases():
-    for build in transformer, images, softmax:
+    for build in padded, transformer, images, softmax:
         g = Graph(build.__name__)
         yield build.__name__, g.feed, compare(g, build(g))
 

@@ -38,10 +38,11 @@ void add_declarations(py::module_& module) {
   module.attr("STEP_READS_OPERAND") = steps;
   module.attr("CHOICES") = py::dict("coordinates"_a = tuple_of(kCoordinateNames),
                                     "rounding"_a = tuple_of(kRoundingNames), "same"_a = tuple_of(kPaddingNames));
-  module.attr("LIMITS") = py::dict("rank"_a = kMaxRank, "steps"_a = kMaxSteps, "projections"_a = kMaxProjections,
-                                   "window"_a = kMaxWindow, "panel"_a = kPanel, "quad"_a = kQuad,
-                                   "channel_wrap"_a = kChannelWrap, "min_activation_block"_a = kMinActivationBlock,
-                                   "max_activation_block"_a = kMaxActivationBlock, "exact_depth"_a = kDeepestExactSum);
+  module.attr("LIMITS") =
+      py::dict("rank"_a = kMaxRank, "steps"_a = kMaxSteps, "projections"_a = kMaxProjections, "window"_a = kMaxWindow,
+               "panel"_a = kPanel, "quad"_a = kQuad, "channel_wrap"_a = kChannelWrap,
+               "min_activation_block"_a = kMinActivationBlock, "max_activation_block"_a = kMaxActivationBlock,
+               "hiding_bias"_a = static_cast<int>(kHidingBias), "exact_depth"_a = kDeepestExactSum);
 }
 
 }  // namespace octavo

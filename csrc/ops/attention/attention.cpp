@@ -1,159 +1,35 @@
-// Attention: softmax(scale * q k' + masks) v, on tensors that are read in place.
-//
-// A task owns some queries of one head and walks the keys in chunks, keeping a running softmax. Only one small chunk
-// of scores exists at a time, so memory is linear in the length.
-#include "ops/attention/head_view.h"
+// Attention: softmax(scale * q k' + masks) v, on tensors that are read in place. This file checks the inputs and cuts
+// the work into tasks, each of which computes some queries of one head, in floats or in integers.
+#include "ops/attention/head.h"
 
 namespace octavo {
 namespace {
-
-constexpr Index kKeyChunk = 256;    // It fixes the order of the sums, so it must not depend on anything.
-constexpr Index kQueryChunk = 384;  // The most queries that share one packing of the keys.
-constexpr Index kScoreRows = 24;    // Their scores stay in L1 between the two products.
 
 enum class Causal : uint8_t { kNo, kFromFirstKey, kFromLastKey };
 
 struct Problem {
   HeadView q, k, v, bias, mask, out;
-  Index batch, heads, queries, keys;
-  Index group;                    // Query heads for each head of k and v.
-  Index visible, visible_growth;  // Query i sees its first visible + i * visible_growth keys.
-};
+  Index batch, heads, queries, keys;  // Before any packing.
+  Index group;                        // Query heads for each head of k and v.
+  Causality causality;
+  Packing kept, read;
+  RelativeTerm by_query, by_key;
 
-struct Settings {
-  float scale, fill;
-  bool fills_where_true, fills_first, zeroes_masked_rows, zeroes_nan_rows;
-};
-
-Epilogue store_to(float* out, Index stride, bool accumulate) {
-  Epilogue epilogue;
-  epilogue.steps[0] = {.kind = StepKind::kAdd, .a = 0, .b = 0, .grid = {}, .operand = out, .stride = stride};
-  epilogue.step_count = accumulate ? 1 : 0;
-  epilogue.store = Store::kFloats;
-  epilogue.out = out;
-  epilogue.stride = stride;
-  return epilogue;
-}
-
-class QueryTask {
- public:
-  QueryTask(Call& call, const Problem& problem, const Settings& settings, Index batch, Index head, Index first,
-            Index most)
-      : call_(call),
-        p_(problem),
-        settings_(settings),
-        batch_(batch),
-        head_(head),
-        first_(first),
-        count_(min_of(most, problem.queries - first)),
-        depth_(problem.q.sizes[kDepth]),
-        width_(problem.v.sizes[kDepth]),
-        padded_width_(round_up(width_, kPanel)) {}
-
-  void run() {
-    const Index most_keys = round_up(min_of(kKeyChunk, p_.keys), kPanel);
-    const Index sizes[] = {
-        most_keys * depth_, most_keys * padded_width_, most_keys * kScoreRows, count_ * padded_width_, kQueryChunk,
-        kQueryChunk};
-    float** const arrays[] = {&keys_, &values_, &scores_, &context_, &greatest_, &total_};
-    Index floats = 0;
-    for (const Index size : sizes) floats += size;
-    Lease scratch;
-    auto* next = scratch.take<float>(call_, floats);
-    if (!next) return;
-    for (int i = 0; float** array : arrays) {
-      *array = next;
-      next += sizes[i++];
-    }
-    for (Index key = 0; key < keys_seen_before(count_); key += kKeyChunk)
-      attend(key, min_of(kKeyChunk, keys_seen_before(count_) - key));
-    store();
+  [[nodiscard]] const Packing& query_packing() const { return read ? read : kept; }
+  [[nodiscard]] Places queries_of(Index sequence) const {
+    return kept ? query_packing().places(sequence) : Places{0, queries};
   }
-
- private:
-  // How many keys any of the task's first `rows` queries can see. At least one, so that every row gets a state.
-  [[nodiscard]] Index keys_seen_before(Index rows) const {
-    return min_of(p_.keys, max_of(1, p_.visible + (first_ + rows - 1) * p_.visible_growth));
-  }
-
-  void attend(Index key, Index keys) {
-    const KernelTable& kernels = call_.kernels;
-    const Index shared = head_ / p_.group, stride = round_up(keys, kPanel);
-    kernels.pack_float({p_.k.at<float>(batch_, shared, key), depth_, keys, p_.k.strides[kDepth], p_.k.strides[kToken]},
-                       keys_);
-    FloatProduct weighted{scores_, stride, p_.v.at<float>(batch_, shared, key), p_.v.strides[kToken], kPanel,
-                          0,       nullptr};
-    // Rows of v lie far apart and crowd a few cache sets, so they are copied unless each is read just once or twice.
-    if (count_ > 8 || width_ != padded_width_ || p_.v.strides[kDepth] != 1) {
-      kernels.pack_float({weighted.right, keys, width_, p_.v.strides[kToken], p_.v.strides[kDepth]}, values_);
-      weighted = {scores_, stride, values_, kPanel, keys * kPanel, 0, nullptr};
-    }
-    for (Index row = 0; row < count_; row += kScoreRows) {
-      const Index rows = min_of(kScoreRows, count_ - row), seen = min_of(keys, keys_seen_before(row + rows) - key);
-      if (seen <= 0) continue;
-      const FloatProduct scores{.left = p_.q.at<float>(batch_, head_, first_ + row),
-                                .left_stride = p_.q.strides[kToken],
-                                .right = keys_,
-                                .right_stride = kPanel,
-                                .panel_stride = depth_ * kPanel,
-                                .depth = depth_,
-                                .results_in_cache = true};
-      kernels.float_gemm(scores, store_to(scores_, stride, false), rows, round_up(seen, kPanel));
-      kernels.softmax_chunk(softmax_of(row, key, seen, stride), rows);
-      weighted.depth = seen;
-      kernels.float_gemm(weighted, store_to(context_ + row * padded_width_, padded_width_, key > 0), rows,
-                         padded_width_);
-    }
-  }
-
-  [[nodiscard]] SoftmaxChunk softmax_of(Index row, Index key, Index keys, Index stride) const {
-    const Index query = first_ + row;
-    return {.scores = scores_,
-            .stride = stride,
-            .keys = keys,
-            .scale = settings_.scale,
-            .bias = p_.bias.at<float>(batch_, head_, query, key),
-            .mask = p_.mask.at<uint8_t>(batch_, head_, query, key),
-            .bias_stride = p_.bias.strides[kToken],
-            .mask_stride = p_.mask.strides[kToken],
-            .fill = settings_.fill,
-            .fills_where_true = settings_.fills_where_true,
-            .fills_first = settings_.fills_first,
-            .visible = p_.visible + query * p_.visible_growth - key,
-            .visible_growth = p_.visible_growth,
-            .first = key == 0,
-            .greatest = greatest_ + row,
-            .total = total_ + row,
-            .context = context_ + row * padded_width_,
-            .context_stride = padded_width_};
-  }
-
-  void store() {
-    for (Index row = 0; row < count_; ++row) {
-      const bool zeroed = p_.keys == 0 || (total_[row] == 0 && settings_.zeroes_masked_rows) ||
-                          (__builtin_isnan(total_[row]) && settings_.zeroes_nan_rows);
-      if (!zeroed) continue;
-      __builtin_memset(context_ + row * padded_width_, 0, padded_width_ * sizeof(float));
-      total_[row] = 1;
-    }
-    auto* out = const_cast<float*>(p_.out.at<float>(batch_, head_, first_));
-    call_.kernels.divide_rows(context_, padded_width_, total_, count_, width_, out, p_.out.strides[kToken]);
-  }
-
-  Call& call_;
-  const Problem& p_;
-  const Settings& settings_;
-  const Index batch_, head_, first_, count_, depth_, width_, padded_width_;
-  float *keys_ = nullptr, *values_ = nullptr, *scores_ = nullptr, *context_ = nullptr, *greatest_ = nullptr,
-        *total_ = nullptr;
+  [[nodiscard]] Places keys_of(Index sequence) const { return kept ? kept.places(sequence) : Places{0, keys}; }
+  [[nodiscard]] Index mask_heads() const { return bias.strides[kHead] || mask.strides[kHead] ? heads : 1; }
 };
 
 class Attention {
  public:
   static constexpr const char* kName = "Attention";
-  static constexpr const char* kInputs[] = {"q", "k", "v", "bias", "mask"};
+  static constexpr const char* kInputs[] = {"q",    "k",           "v",           "bias",      "mask",     "kept",
+                                            "read", "query_table", "query_index", "key_table", "key_index"};
   static constexpr Product kProduct = Product::kFloats;
-  enum Input : uint8_t { kQ, kK, kV, kBias, kMask };
+  enum Input : uint8_t { kQ, kK, kV, kBias, kMask, kKept, kRead, kQueryTable, kQueryIndex, kKeyTable };
 
   explicit Attention(Attributes& attributes)
       : q_(attributes, "q_axes"),
@@ -165,8 +41,15 @@ class Attention {
         causal_(static_cast<Causal>(attributes.integer("causal", 0, 2, 0))),
         settings_{attributes.real("scale", 1),           attributes.real("fill", -__builtin_inff()),
                   attributes.flag("fills_where_true"),   attributes.flag("fills_first"),
-                  attributes.flag("zeroes_masked_rows"), attributes.flag("zeroes_nan_rows")} {
+                  attributes.flag("zeroes_masked_rows"), attributes.flag("zeroes_nan_rows")},
+        skips_hidden_(attributes.flag("skips_hidden")),
+        integer_(attributes.flag("integer")),
+        query_term_scale_(attributes.real("query_term_scale", 1)),
+        key_term_scale_(attributes.real("key_term_scale", 1)) {
     if (tokens_first_ && rank_ < 3) attributes.report(fail("attribute 'tokens_first' needs a 'rank' of 3 or 4"));
+    if (integer_ && !skips_hidden_) attributes.report(fail("attribute 'integer' needs 'skips_hidden'"));
+    if (skips_hidden_ && settings_.fill > kHidingBias)
+      attributes.report(fail("attribute 'skips_hidden' needs a 'fill' that hides a key"));
   }
 
   Status run(Call& call) const {
@@ -174,36 +57,38 @@ class Attention {
     OCTAVO_TRY(q_.apply(call, kQ, p.q));
     OCTAVO_TRY(k_.apply(call, kK, p.k));
     OCTAVO_TRY(v_.apply(call, kV, p.v));
-    OCTAVO_TRY(view_mask(call, kBias, Type::kFloat, p.v.sizes[kToken], p.bias));
-    OCTAVO_TRY(view_mask(call, kMask, Type::kBool, p.v.sizes[kToken], p.mask));
+    if (call[kKept] || call[kRead]) OCTAVO_TRY(read_packing(call, p));
+    OCTAVO_TRY(view_mask(call, kBias, Type::kFloat, rank_, p.v.sizes[kToken], p.bias));
+    OCTAVO_TRY(view_mask(call, kMask, Type::kBool, rank_, p.v.sizes[kToken], p.mask));
     OCTAVO_TRY(find_sizes(call, p));
+    OCTAVO_TRY(bind_relative_terms(call, p));
     OCTAVO_TRY(make_output(call, p));
     if (p.batch == 0 || p.heads == 0 || p.queries == 0 || p.v.sizes[kDepth] == 0) return {};
 
-    p.visible = causal_ == Causal::kNo ? p.keys : causal_ == Causal::kFromFirstKey ? 1 : 1 + p.keys - p.queries;
-    p.visible_growth = causal_ == Causal::kNo ? 0 : 1;
-    if (p.queries == 1 && p.group > 1) treat_group_as_queries(p);
-    const Index chunk = queries_for_a_task(p, call.host.threads());
-    const Index chunks = ceil_div(p.queries, chunk);
-    const Index work =
-        max_of(min_of(p.queries, chunk), 8) * (p.keys + kPanel) * (p.q.sizes[kDepth] + p.v.sizes[kDepth]);
-    constexpr Index kTaskWork = Index{1} << 19;
-    call.for_rows(p.batch * p.heads * chunks, ceil_div(kTaskWork, work), [&](Index first, Index count) {
-      for (Index i = first; i < first + count; ++i) {
-        QueryTask(call, p, settings_, i / chunks / p.heads, i / chunks % p.heads, i % chunks * chunk, chunk).run();
-      }
-    });
+    const Index first_limit = causal_ == Causal::kFromFirstKey ? 1 : 1 + p.keys - p.queries;
+    p.causality = causal_ == Causal::kNo ? Causality{p.keys, 0} : Causality{first_limit, 1};
+    if (p.queries == 1 && p.group > 1 && !p.kept && !p.by_query && !p.by_key) treat_group_as_queries(p);
+    Lease memory;
+    const Sight* sights = skips_hidden_ ? find_sights(call, p, memory) : nullptr;
+    if (sights || !skips_hidden_) run_tasks(call, p, sights);
     return {};
   }
 
  private:
-  Status view_mask(Call& call, int input, Type type, Index keys, HeadView& view) const {
-    const Tensor& mask = call[input];
-    if (!mask) return {};
-    OCTAVO_TRY(call.expect(input, type));
-    OCTAVO_TRY(call.expect_rank(input, 0, rank_));
-    if (mask.shape.from_end(0) == 1 && keys > 1) OCTAVO_TRY(call.broadcast_input(input, mask.shape.with_last(keys)));
-    view = HeadView::of(mask);
+  // Afterwards the views have the sizes from before the packing, and no stride for the batch.
+  Status read_packing(Call& call, Problem& p) const {
+    OCTAVO_TRY(p.kept.read(call, kKept));
+    if (call[kRead]) {
+      OCTAVO_TRY(call.expect(kRead, Type::kBool, call[kKept].shape));
+      OCTAVO_TRY(p.read.read(call, kRead));
+      if (causal_ != Causal::kNo) return fail("causal attention cannot leave out queries whose keys it keeps");
+    }
+    for (HeadView* view : {&p.q, &p.k, &p.v}) {
+      const Index total = (view == &p.q ? p.query_packing() : p.kept).total();
+      if (view->sizes[kBatch] != 1 || view->sizes[kToken] != total)
+        return fail("q, k and v must each be one sequence of the tokens that are kept");
+      view->sizes[kBatch] = p.kept.batch, view->sizes[kToken] = p.kept.length;
+    }
     return {};
   }
 
@@ -218,6 +103,7 @@ class Attention {
       fits = fits && broadcast(all, scores_of(*mask, 1, mask->sizes[kToken], mask->sizes[kDepth]), all);
     }
     fits = fits && all[3] == p.v.sizes[kToken] && broadcast(all, scores_of(p.v, group_, 1, 1), all);
+    fits = fits && (!p.kept || (all[0] == p.kept.batch && all[2] == p.kept.length));
     if (!fits || all.span(0, kHeadAxes - rank_) != 1) {
       return fail("the shapes of q ", call[kQ].shape, ", k ", call[kK].shape, ", v ", call[kV].shape, ", bias ",
                   call[kBias].shape, " and mask ", call[kMask].shape, " do not fit together");
@@ -225,22 +111,32 @@ class Attention {
     const auto dense = [](const HeadView& view, HeadAxis axis) {
       return view.strides[axis] == 1 || view.sizes[axis] <= 1;
     };
-    const bool empty = all.size() == 0 || p.v.sizes[kDepth] == 0;
+    const bool empty = all.size() == 0 || call[kQ].shape.size() == 0 || p.v.sizes[kDepth] == 0;
     if (!empty && (!dense(p.q, kDepth) || !(dense(p.k, kDepth) || p.k.strides[kToken] == 1) ||
                    !(dense(p.v, kDepth) || p.v.strides[kToken] == 1))) {
       return fail("the last axis of q must be its depth, and that of k and v their depth or their tokens");
     }
     // Packing takes whichever stride is 1 for the dense one, and along an axis of size 1 any stride is right.
-    if (p.v.sizes[kDepth] == 1) p.v.strides[kDepth] = 1;
+    for (HeadView* view : {&p.k, &p.v}) {
+      if (view->sizes[kDepth] == 1) view->strides[kDepth] = 1;
+    }
     p.batch = all[0], p.heads = all[1], p.queries = all[2], p.keys = all[3];
     p.group = group_;
     return {};
   }
 
+  Status bind_relative_terms(Call& call, Problem& p) const {
+    const Index depth = p.q.sizes[kDepth];
+    OCTAVO_TRY(p.by_query.bind(call, kQueryTable, p.heads, depth, p.queries, p.keys, query_term_scale_));
+    OCTAVO_TRY(p.by_key.bind(call, kKeyTable, p.heads, depth, p.keys, p.queries, key_term_scale_));
+    if (p.by_key && p.k.strides[kDepth] != 1) return fail("with a key_table, the last axis of k must be its depth");
+    return {};
+  }
+
   Status make_output(Call& call, Problem& p) const {
-    const Index width = p.v.sizes[kDepth];
-    const Shape full =
-        tokens_first_ ? Shape{p.batch, p.queries, p.heads, width} : Shape{p.batch, p.heads, p.queries, width};
+    const Index width = p.v.sizes[kDepth], batch = p.kept ? 1 : p.batch;
+    const Index tokens = p.kept ? p.query_packing().total() : p.queries;
+    const Shape full = tokens_first_ ? Shape{batch, tokens, p.heads, width} : Shape{batch, p.heads, tokens, width};
     Shape shape;
     for (int axis = kHeadAxes - rank_; axis < kHeadAxes; ++axis) shape.dims[shape.rank++] = full[axis];
     float* out = nullptr;
@@ -253,15 +149,6 @@ class Attention {
     return {};
   }
 
-  // Smaller chunks pack the keys more often. They are for evening out the threads' work, and the smallest for threads
-  // that would have none.
-  static Index queries_for_a_task(const Problem& p, Index threads) {
-    const auto tasks = [&](Index chunk) { return p.batch * p.heads * ceil_div(p.queries, chunk); };
-    Index chunk = threads > 1 && tasks(kQueryChunk) < 8 * threads ? kQueryChunk / 2 : kQueryChunk;
-    while (chunk > 2 * kScoreRows && tasks(chunk) < threads) chunk /= 2;
-    return chunk;
-  }
-
   // When decoding, the heads that share keys become the rows of one product, so the cache is read once for them all.
   static void treat_group_as_queries(Problem& p) {
     for (HeadView* view : {&p.q, &p.bias, &p.mask, &p.out}) {
@@ -271,7 +158,107 @@ class Attention {
     p.heads /= p.group;
     p.queries = p.group;
     p.group = 1;
-    p.visible_growth = 0;
+    p.causality.growth = 0;
+  }
+
+  // One for each sequence, or for each of its heads if their masks differ. Null if there is no memory.
+  const Sight* find_sights(Call& call, const Problem& p, Lease& memory) const {
+    const Index heads = p.mask_heads(), count = p.batch * heads, each = sight_scratch(p.queries, p.keys);
+    auto* sights = reinterpret_cast<Sight*>(
+        memory.take<char>(call, checked_product({count, Index{sizeof(Sight)} + each * Index{sizeof(int32_t)}})));
+    if (!sights) return nullptr;
+    auto* scratch = reinterpret_cast<int32_t*>(sights + count);
+    const bool has_rows = p.bias.strides[kToken] || p.mask.strides[kToken];
+    call.for_ranges(count, rows_per_task(p.keys * (has_rows ? p.queries : 8)), [&](Index first, Index length) {
+      for (Index i = first; i < first + length; ++i) {
+        const Masks masks = Masks::of(p.bias, p.mask, i / heads, i % heads, settings_.fills_where_true);
+        sights[i] = find_sight(masks, p.queries_of(i / heads), p.keys_of(i / heads), p.causality, scratch + i * each);
+      }
+    });
+    return sights;
+  }
+
+  // Each task packs or rounds the keys again. So a head is cut only to even out the threads' work, and into small
+  // parts only for threads that would have none.
+  [[nodiscard]] Index queries_for_a_task(const Problem& p, Index threads) const {
+    constexpr Index kLong = 384, kShortest = 48;
+    const auto tasks = [&](Index queries) { return p.batch * p.heads * ceil_div(p.queries, queries); };
+    Index queries = integer_ ? kLong * 16 : kLong;
+    while (threads > 1 && queries >= kLong && tasks(queries) < 8 * threads) queries /= 2;
+    while (queries > kShortest && tasks(queries) < threads) queries /= 2;
+    return queries;
+  }
+
+  void run_tasks(Call& call, const Problem& p, const Sight* sights) const {
+    const Index most = queries_for_a_task(p, call.host.threads()), parts = ceil_div(p.queries, most);
+    const Index queries = p.kept ? p.query_packing().total() / p.batch : p.queries;
+    const Index keys = p.kept ? p.kept.total() / p.batch : p.keys;
+    const Index work = max_of(min_of(queries, most), 8) * (keys + kPanel) * (p.q.sizes[kDepth] + p.v.sizes[kDepth]);
+    constexpr Index kTaskWork = Index{1} << 19;
+    call.for_rows(p.batch * p.heads * parts, ceil_div(kTaskWork, work), [&](Index first, Index count) {
+      for (Index i = first; i < first + count; ++i) {
+        // Heads come before sequences, so that each thread's share has long and short sequences alike.
+        const Index sequence = p.kept ? i / parts % p.batch : i / parts / p.heads;
+        const Index head = p.kept ? i / parts / p.batch : i / parts % p.heads;
+        const Sight* sight = sights ? sights + sequence * p.mask_heads() + head % p.mask_heads() : nullptr;
+        run_head(call, p, sequence, head, i % parts * most, most, sight);
+      }
+    });
+  }
+
+  void run_head(Call& call, const Problem& p, Index sequence, Index index, Index first, Index most,
+                const Sight* sight) const {
+    const Places all_queries = p.queries_of(sequence), keys = p.keys_of(sequence);
+    const Index count = min_of(most, all_queries.count - first);
+    if (count <= 0) return;
+    const Index query = first + (p.kept ? p.query_packing().start(sequence) : 0);
+    const Index key = p.kept ? p.kept.start(sequence) : 0;
+    const auto tokens = [&](const HeadView& view, Index own_head, Index token) {
+      return TokenMatrix{view.at<float>(sequence, own_head, token), view.strides[kToken], view.strides[kDepth],
+                         view.sizes[kDepth]};
+    };
+    Head head{.settings = settings_,
+              .q = tokens(p.q, index, query),
+              .k = tokens(p.k, index / p.group, key),
+              .v = tokens(p.v, index / p.group, key),
+              .out = const_cast<float*>(p.out.at<float>(sequence, index, query)),
+              .out_stride = p.out.strides[kToken],
+              .queries = all_queries.part(first, count),
+              .keys = keys,
+              .causality = {p.causality.limit(first), p.causality.growth},
+              .masks = Masks::of(p.bias, p.mask, sequence, index, settings_.fills_where_true),
+              .by_query = p.by_query,
+              .by_key = p.by_key};
+    Lease memory;
+    if (p.by_query || p.by_key) {
+      float* products[2];
+      if (!take_arrays(call, memory, {p.by_query.scratch(count), p.by_key.scratch(keys.count)}, products)) return;
+      if (p.by_query)
+        head.query_products =
+            p.by_query.multiply(call.kernels, index, head.q.data, head.q.token_stride, count, products[0]);
+      if (p.by_key && keys.count > 0)
+        head.key_products =
+            p.by_key.multiply(call.kernels, index, head.k.data, head.k.token_stride, keys.count, products[1]);
+    }
+    if (!sight) return attend_in_floats(call, head, 0, count, {0, keys.count});
+    attend_to_visible_keys(call, head, *sight, sight->blind ? sight->blind + first : nullptr,
+                           sight->model_query < 0 ? -1 : all_queries[sight->model_query]);
+  }
+
+  void attend_to_visible_keys(Call& call, const Head& head, const Sight& sight, const uint8_t* blind,
+                              Index model_place) const {
+    const auto for_runs = [&](bool of_blind, const auto& attend) {
+      for (Index first = 0, end = 0; first < head.queries.count; first = end) {
+        end = blind ? first + 1 : head.queries.count;
+        while (end < head.queries.count && blind[end] == blind[first]) ++end;
+        if ((blind && blind[first]) == of_blind) attend(first, end - first);
+      }
+    };
+    for_runs(true, [&](Index first, Index count) { attend_in_floats(call, head, first, count, {0, head.keys.count}); });
+    if (!integer_ || sight.keys.count == 0)
+      return for_runs(false, [&](Index first, Index count) { attend_in_floats(call, head, first, count, sight.keys); });
+    WordHead words(call, head, sight.keys, model_place);
+    for_runs(false, [&](Index first, Index count) { words.attend(first, count); });
   }
 
   ViewRecipe q_, k_, v_;
@@ -280,6 +267,8 @@ class Attention {
   Index group_;
   Causal causal_;
   Settings settings_;
+  bool skips_hidden_, integer_;
+  float query_term_scale_, key_term_scale_;
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
-// Softmax along the last axis of unsigned codes. It needs no zero point, since a shift changes nothing.
+// Softmax along the last axis of unsigned codes.
+#include "ops/attention/code_softmax.h"
 #include "ops/core/node_epilogue.h"
 
 namespace octavo {
@@ -21,40 +22,19 @@ class Softmax {
     OCTAVO_TRY(output.bind(call, epilogue_, kOperands, 0, shape));
     if (shape.size() == 0) return {};
 
-    const Index width = shape.from_end(0), stride = round_up(width, kPanel);
-    const Index together = min_of(kMostRows, ceil_div(kFloatsInL1, stride));
-    call.for_ranges(shape.rows(), round_up(rows_per_task(width), together), [&](Index first, Index count) {
+    const Index width = shape.from_end(0);
+    const CodeSoftmax softmax(width, *call[kScale].as<float>());
+    call.for_ranges(shape.rows(), round_up(rows_per_task(width), softmax.together()), [&](Index first, Index count) {
       Lease scratch;
-      auto* values = scratch.take<float>(call, together * stride);
-      for (Index row = first; values && row < first + count; row += together)
-        run_rows(call, output, row, min_of(together, first + count - row), values);
+      if (auto* values = scratch.take<float>(call, softmax.scratch())) {
+        softmax.run(call.kernels, call[kX].as<uint8_t>() + first * width, width, count, values,
+                    [&](Index row) { return output.at(first + row, 0); });
+      }
     });
     return {};
   }
 
  private:
-  static constexpr Index kMostRows = 24, kFloatsInL1 = 4096;
-
-  static void run_rows(const Call& call, const BoundEpilogue& output, Index first, Index rows, float* values) {
-    const Index width = call[kX].shape.from_end(0), stride = round_up(width, kPanel);
-    for (Index row = 0; row < rows; ++row)
-      call.kernels.dequantize(call[kX].as<uint8_t>() + (first + row) * width, width, {1, 0, 0, 255}, 0,
-                              values + row * stride);
-    float greatest[kMostRows], totals[kMostRows];
-    SoftmaxChunk chunk{};
-    chunk.scores = values;
-    chunk.stride = stride;
-    chunk.keys = chunk.visible = width;
-    chunk.scale = *call[kScale].as<float>();
-    chunk.first = true;
-    chunk.greatest = greatest;
-    chunk.total = totals;
-    call.kernels.softmax_chunk(chunk, rows);
-    call.kernels.divide_rows(values, stride, totals, rows, width, values, stride);
-    for (Index row = 0; row < rows; ++row)
-      call.kernels.finish_row(values + row * stride, width, output.at(first + row, 0));
-  }
-
   NodeEpilogue epilogue_;
 };
 

@@ -18,16 +18,20 @@
   X(DynamicQuantize) \
   X(FloatLinear) \
   X(GroupNorm) \
+  X(KeptTokens) \
   X(Linear) \
   X(Lookup) \
   X(MatMul) \
   X(MaxPool) \
   X(Norm) \
+  X(PackTokens) \
   X(Quantize) \
   X(ResizeLinear) \
   X(ResizeNearest) \
   X(Slice) \
-  X(Softmax)
+  X(Softmax) \
+  X(StaticAttention) \
+  X(UnpackTokens)
 // clang-format on
 
 namespace octavo {

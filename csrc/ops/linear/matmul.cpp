@@ -3,6 +3,7 @@
 // Each task packs the columns of `b` that it needs. Where one `b` serves a whole batch, the batch folds into the rows.
 #include "ops/core/node_epilogue.h"
 #include "ops/core/regions.h"
+#include "ops/linear/packed_codes.h"
 #include "ops/quantize/code_matrix.h"
 
 namespace octavo {
@@ -64,7 +65,9 @@ class MatMul {
                            depth_stride, column_stride};
       const Epilogue epilogue = output.at(matrix * rows + row, column);
       if (is_float) return multiply_floats(call, call[kA].as<float>() + a_row * depth, height, right, epilogue);
-      multiply_codes(call, left.from_row(a_row), height, right, b_zero, epilogue);
+      PackedCodes packed;
+      if (packed.pack(call, right, call[kB].type == Type::kUint8, *call[kBScale].as<float>(), b_zero))
+        call.kernels.int8_gemm(packed.times(left.from_row(a_row)), epilogue, height, right.columns);
     });
     return {};
   }
@@ -109,29 +112,6 @@ class MatMul {
       product = {left, right.depth, packed, kPanel, right.depth * kPanel, right.depth, nullptr};
     }
     call.kernels.float_gemm(product, epilogue, rows, right.columns);
-  }
-
-  // `zero` is the zero point of the packed, signed bytes.
-  static void multiply_codes(Call& call, Int8Product product, Index rows, const Unpacked& right, int zero,
-                             const Epilogue& epilogue) {
-    const Index padded = round_up(right.columns, kPanel);
-    Lease weight_scratch, term_scratch, scale_scratch;
-    auto* packed = weight_scratch.take<int8_t>(call, padded * round_up(right.depth, kQuad));
-    auto* sums = term_scratch.take<int32_t>(call, 2 * padded);
-    auto* scales = scale_scratch.take<float>(call, padded);
-    if (!packed || !sums || !scales) return;
-    int32_t* zeros = sums + padded;
-    call.kernels.pack_int8(right, call[kB].type == Type::kUint8, packed, sums);
-    for (Index i = 0; i < padded; ++i) {
-      sums[i] = static_cast<int32_t>(sums[i] - int64_t{zero} * right.depth);
-      zeros[i] = zero;
-      scales[i] = *call[kBScale].as<float>();
-    }
-    product.weights = packed;
-    product.column_scales = scales;
-    product.column_sums = sums;
-    product.column_zeros = zero != 0 ? zeros : nullptr;
-    call.kernels.int8_gemm(product, epilogue, rows, right.columns);
   }
 
   NodeEpilogue epilogue_;

@@ -63,7 +63,13 @@ def _measured(node: NodeReport, covers: list[str], ours: list[Kernel], stock: li
 
 
 def explain_model(
-    model: ir.Model, name: str, strict: bool, feed: Feed | None, threads: int = 1, off_disk: bool = False
+    model: ir.Model,
+    name: str,
+    strict: bool,
+    feed: Feed | None,
+    threads: int = 1,
+    off_disk: bool = False,
+    skip_padding: bool = False,
 ) -> Explanation:
     """Rewrites `model` in place. Nothing is run without a feed."""
     file_name = Path(name).name  # A report is passed around, and the folders are nobody else's business.
@@ -73,7 +79,7 @@ def explain_model(
     if not is_worth_rewriting():
         notes.append("This CPU has only the portable kernels, so a session would leave the model alone.")
     if feed is None:
-        rewrite_named(model, name, strict)
+        rewrite_named(model, name, strict, skip_padding)
         return Explanation(file_name, describe(model), notes)
 
     try:
@@ -83,7 +89,7 @@ def explain_model(
     tidy(model)
     original = model.clone()
     stock = None if was_optimized else profile(original, name, feed, threads, off_disk)
-    lowered = rewrite_named(model, name, strict)
+    lowered = rewrite_named(model, name, strict, skip_padding)
     ours = profile(model, name, feed, threads, off_disk) if lowered or stock is None else stock
 
     became = counterparts(original, model)
@@ -112,6 +118,7 @@ def explain(
     source: ModelSource,
     *,
     strict: bool = False,
+    skip_padding: bool = False,
     measure: bool = False,
     inputs: Mapping[str, Array] | None = None,
 ) -> list[NodeReport]:
@@ -122,4 +129,5 @@ def explain(
     """
     model = model_files.load(source, strict)
     feed = make_feed(model, given=inputs) if measure or inputs is not None else None
-    return explain_model(model, label(source), strict, feed, off_disk=not isinstance(source, str | os.PathLike)).nodes
+    off_disk = not isinstance(source, str | os.PathLike)
+    return explain_model(model, label(source), strict, feed, off_disk=off_disk, skip_padding=skip_padding).nodes

@@ -34,6 +34,10 @@ def add_strict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="do every rounding as the graph writes it")
 
 
+def add_skip_padding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--skip-padding", action="store_true", help="give zeros for padded tokens, and save their time")
+
+
 def add_force(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace a file that this command did not write")
 

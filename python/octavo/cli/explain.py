@@ -10,6 +10,7 @@ from octavo.cli.arguments import (
     add_force,
     add_inputs,
     add_json,
+    add_skip_padding,
     add_strict,
     add_threads,
     check_replaceable,
@@ -31,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--html", nargs="?", const="-", metavar="FILE", help="write one self-contained page (default: standard output)"
     )
-    for add in (add_json, add_inputs, add_threads, add_strict, add_force):
+    for add in (add_json, add_inputs, add_threads, add_strict, add_skip_padding, add_force):
         add(parser)
     parser.set_defaults(run=run)
 
@@ -69,7 +70,9 @@ def run(arguments: argparse.Namespace) -> int:
         inputs = [*sources, arguments.inputs] if arguments.inputs else sources
         check_replaceable(target, inputs, arguments.force, "a page of Octavo's", lambda x: page.is_page(first_bytes(x)))
     feed = None if arguments.no_run else feed_for(model, arguments)
-    explanation = explain_model(model, arguments.model, arguments.strict, feed, arguments.threads)
+    explanation = explain_model(
+        model, arguments.model, arguments.strict, feed, arguments.threads, skip_padding=arguments.skip_padding
+    )
     if target:
         destinations.write_bytes(target, page.render(explanation).encode(), sources)
     if arguments.html == "-":

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from octavo.cli.arguments import add_force, add_strict, check_replaceable, first_bytes
+from octavo.cli.arguments import add_force, add_skip_padding, add_strict, check_replaceable, first_bytes
 from octavo.cli.output import say_beside
 from octavo.files.outline import read_outline
 from octavo.files.sources import source_files
@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--external-data", action="store_true", help="put the weights in DST.data, which processes then share"
     )
     add_strict(parser)
+    add_skip_padding(parser)
     add_force(parser)
     parser.set_defaults(run=run)
 
@@ -39,6 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.source,
         path,
         strict=arguments.strict,
+        skip_padding=arguments.skip_padding,
         target=arguments.target,
         external_data=arguments.external_data,
         force=arguments.force,

@@ -6,12 +6,13 @@ import shutil
 from pathlib import Path
 
 from octavo import runtime
-from octavo.cli.arguments import add_strict
+from octavo.cli.arguments import add_skip_padding, add_strict
 from octavo.runtime.opening import require_hook
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_strict(parser)
+    add_skip_padding(parser)
     parser.add_argument("--quantize", action="store_true", help="quantize float models to int8 first")
     parser.add_argument("--record", type=Path, metavar="DIR", help="save the sessions' inputs there, as samples")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...", help="such as: python app.py")
@@ -32,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     environment = {
         **arguments.environment,
         "PYTHONPATH": os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")])),
-        "OCTAVO_RUN": ",".join(flag for flag in ("strict", "quantize") if getattr(arguments, flag)),
+        "OCTAVO_RUN": ",".join(flag for flag in ("strict", "quantize", "skip_padding") if getattr(arguments, flag)),
     }
     if arguments.record:
         arguments.record.mkdir(0o700, parents=True, exist_ok=True)

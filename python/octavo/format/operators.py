@@ -14,6 +14,7 @@ MAX_STEPS = _native.LIMITS["steps"]
 MAX_PROJECTIONS = _native.LIMITS["projections"]
 MAX_WINDOW = _native.LIMITS["window"]
 MAX_EXACT_DEPTH = _native.LIMITS["exact_depth"]  # The most products of two codes whose sum surely fits in int32.
+HIDING_BIAS = _native.LIMITS["hiding_bias"]  # A bias or a fill of this or less hides a key from attention.
 
 
 class Product(StrEnum):

@@ -7,12 +7,16 @@ import onnx_ir as ir
 Owner = TypeVar("Owner", ir.Node, ir.Value)
 T = TypeVar("T")
 
+_HOLDING_WEIGHTS: list[str] = []
+
 
 class Annotation(Generic[Owner, T]):
     """One typed fact, read as `FACT[node]` and written as `FACT[node] = ...`. A clone of a graph shares its facts."""
 
-    def __init__(self, name: str, default: T) -> None:
+    def __init__(self, name: str, default: T, holds_weights: bool = False) -> None:
         self._key, self._default = f"octavo: {name}", default
+        if holds_weights:
+            _HOLDING_WEIGHTS.append(self._key)
 
     def __getitem__(self, owner: Owner) -> T:
         fact: T = owner.meta.data.get(self._key, self._default)
@@ -20,6 +24,12 @@ class Annotation(Generic[Owner, T]):
 
     def __setitem__(self, owner: Owner, fact: T) -> None:
         owner.meta.data[self._key] = fact
+
+
+def release_weights(value: ir.Value) -> None:
+    """For a value that has left the graph. It is part of a cycle, so it is itself freed only much later."""
+    for key in _HOLDING_WEIGHTS:
+        value.meta.data.pop(key, None)
 
 
 # No rule may read this node: it is invalid, or has something that Octavo does not know.

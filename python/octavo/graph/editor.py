@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from octavo.format.operators import SCHEMAS
 from octavo.format.packing import Array
-from octavo.graph.annotations import IS_NEW, STANDS_FOR
+from octavo.graph.annotations import IS_NEW, STANDS_FOR, release_weights
 from octavo.graph.queries import DOMAIN, MICROSOFT, SMALL, is_used, present, subgraphs
 from octavo.graph.reasons import REASON
 from octavo.graph.shapes.dims import Dim, describe, dims_of
@@ -25,8 +25,8 @@ _UNSTATED_OPSET = 23
 
 
 class Editor:
-    def __init__(self, model: ir.Model, strict: bool) -> None:
-        self.model, self.strict = model, strict
+    def __init__(self, model: ir.Model, strict: bool, skips_padding: bool = False) -> None:
+        self.model, self.strict, self.skips_padding = model, strict, skips_padding
         self.opset = model.opset_imports.get("", _UNSTATED_OPSET)
         self.has_gained = False  # Set by a rule that makes a model faster without a node of Octavo's.
         self._serials = itertools.count()
@@ -107,6 +107,7 @@ class Editor:
             # Small constants go at the very end: counting the readers of one that all layers share takes long.
             if graph is None or (value.const_value is not None and value.const_value.size <= SMALL) or is_used(value):
                 continue
+            release_weights(value)
             if node is None:
                 if value.is_initializer() and not value.is_graph_input():
                     del graph.initializers[value.name or ""]

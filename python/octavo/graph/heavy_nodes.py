@@ -67,7 +67,9 @@ def is_quantized(model: ir.Model) -> bool:
 def computes_in_integers(node: ir.Node) -> bool:
     """Of a heavy node that runs as it stands, with no fusion still to come."""
     if node.domain == DOMAIN:
-        if product_of(node) == Product.ACTIVATIONS:
+        if node.op_type == "Attention":
+            return bool(attribute(node, "integer"))
+        if node.op_type == "MatMul":
             return named_input(node, "a_scale") is not None
         return product_of(node) != Product.FLOATS and not attribute(node, "float_activations")
     if node.op_type == "MatMulNBits":

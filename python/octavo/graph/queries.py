@@ -21,7 +21,7 @@ INT8 = ir.DataType.INT8
 # Constants up to this many elements are cheap to keep, hash and hand to shape inference.
 SMALL = 64
 
-_ARRAY = Annotation[ir.Value, Array | None]("array", None)
+_ARRAY = Annotation[ir.Value, Array | None]("array", None, holds_weights=True)
 _ALSO_IN_ONNX = {"QuantizeLinear", "DequantizeLinear", "Gelu"}
 
 

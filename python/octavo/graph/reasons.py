@@ -14,6 +14,7 @@ class Remedy(StrEnum):
     NONE = "nothing can be done; onnxruntime computes it as it would without Octavo"
     NONE_NEEDED = "nothing; it costs no time in a run"
     NO_WEIGHT = "nothing; it multiplies activations, and has no weight to quantize"
+    FOLLOWS_PROJECTIONS = "nothing here; it computes in integers once those products do"
     QUANTIZE = "run 'octavo quantize' on the float model, and check the cost with 'octavo compare'"
     QUANTIZE_ACTIVATIONS = "quantize its activations too, with 'octavo quantize --samples' on the float model"
     REQUANTIZE = "quantize the float model again, with 8-bit weights per channel and 8-bit activations per tensor"
@@ -31,6 +32,7 @@ class Remedy(StrEnum):
     EXPORT_PADS = "export it with explicit pads"
     EXPORT_UNFUSED = "use the model as it was exported, before an optimizer fused its nodes"
     SPLIT_SUM = "split the product along the axis that is summed, or quantize with reduce_range"
+    SORT_BY_LENGTH = "batch texts of like length, so that there is little padding"
     FIX_MODEL = "export the model again; this node contradicts itself, and onnxruntime may refuse it too"
     UPGRADE = "upgrade Octavo and onnx; if that does not help, nothing can be done"
 

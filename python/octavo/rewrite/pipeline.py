@@ -26,6 +26,8 @@ from octavo.rewrite.fuse.merge_projections import merge_gate, merge_projections
 from octavo.rewrite.fuse.norm import extend_norm, fuse_norm, fuse_residual
 from octavo.rewrite.fuse.share_quantization import share_quantization
 from octavo.rewrite.fuse.split_projection import split_projection
+from octavo.rewrite.fuse.static_attention import fuse_static_attention
+from octavo.rewrite.lower.attention import round_attention
 from octavo.rewrite.lower.codes import lower_codes
 from octavo.rewrite.lower.conv import lower_conv
 from octavo.rewrite.lower.fuse_layout import cancel_transposes, fuse_layout
@@ -39,6 +41,7 @@ from octavo.rewrite.normalize.move_quantizers import move_quantizers, quantize_e
 from octavo.rewrite.normalize.signs import normalize_signs
 from octavo.rewrite.normalize.simplify import simplify
 from octavo.rewrite.normalize.uniform import make_uniform
+from octavo.rewrite.padding.packing import leave_out_padding
 from octavo.rewrite.stage import Stage, sweep
 
 _SOUND = (conditions.in_order, conditions.names_are_unique, conditions.new_nodes_are_valid)
@@ -66,9 +69,8 @@ LOWERING_STAGES = (
     Stage(
         "lower",
         [
-            sweep(
-                lower_conv, lower_resample, keep_channels_last
-            ),  # As one, so that the layout flows from node to node.
+            # In one sweep, so that the layout flows from node to node.
+            sweep(lower_conv, lower_resample, keep_channels_last),
             sweep(move_quantizers),  # The changes of layout have brought quantizers together.
             sweep(quantize_earlier),  # Before the epilogues grow, so that they can take the quantizer in.
             sweep(lower_product),
@@ -82,11 +84,17 @@ LOWERING_STAGES = (
 )
 FINISHING_STAGES = (
     Stage(
+        "attend",
+        [sweep(round_attention), leave_out_padding],
+        requires=(*_SOUND, conditions.products_are_decided, conditions.one_draft_each),
+        ensures=(*_SOUND, conditions.one_draft_each),
+    ),
+    Stage(
         "merge",
         [
             *map(sweep, (split_projection, fuse_residual, merge_gate, merge_projections)),
             sweep(share_quantization),  # After the merges, which leave fewer readers.
-            *map(sweep, (cancel_transposes, fuse_layout)),
+            *map(sweep, (cancel_transposes, fuse_layout, fuse_static_attention)),
         ],
         requires=(*_SOUND, conditions.nothing_is_temporary, conditions.one_draft_each),
         ensures=_SOUND,
@@ -110,17 +118,18 @@ FINISHING_STAGES = (
 )
 
 
-def rewrite(model: ir.Model, strict: bool, float_activations: bool = False) -> bool:
+def rewrite(model: ir.Model, strict: bool, float_activations: bool = False, skip_padding: bool = False) -> bool:
     """Rewrites the model in place. Returns whether that gained anything; if not, use the original.
 
     With `float_activations`, weight-only layers do not round theirs.
+    With `skip_padding`, outputs may be zeros at padded positions.
     """
     make_uniform(model)
     declare_like_onnxruntime(model)
     note_requests(model, float_activations)
     originals = Originals(model)
     while True:
-        editor = Editor(model, strict)
+        editor = Editor(model, strict, skip_padding)
         for stage in LOWERING_STAGES:
             stage.run(editor)
         if not originals.undo_unlowered():

@@ -19,7 +19,7 @@ _REMEDY_WITHOUT_OPERATOR = {
 
 def _reason(node: ir.Node, in_float_model: bool) -> Reason | None:
     if node.domain == DOMAIN and computes_in_integers(node):
-        return None
+        return REASON[node] if node.op_type == "Attention" else None  # Why it computes padding.
     if IS_FOLDABLE[node]:
         return Reason("it follows from constants, so onnxruntime computes it once", Remedy.NONE_NEEDED)
     if recorded := REASON[node]:

@@ -66,15 +66,16 @@ class Patch:
         self.undo()
 
 
-def patch(*, strict: bool = False, quantize: bool = False) -> Patch:
+def patch(*, strict: bool = False, quantize: bool = False, skip_padding: bool = False) -> Patch:
     """Makes every onnxruntime session in this process rewrite its model, and log one line about it.
 
     With `quantize`, float models are first quantized to int8, which changes their answers a little.
+    With `skip_padding`, outputs are zeros at the positions that the attention mask hides, which are not computed.
     """
     require_hook()
     if _log.level == logging.NOTSET:
         _log.setLevel(logging.INFO)
-    made = Patch(Settings(bool(strict), bool(quantize)))
+    made = Patch(Settings(bool(strict), bool(quantize), bool(skip_padding)))
     with _lock:
         if not _active:
             ort.InferenceSession._create_inference_session = _wrap(ort.InferenceSession._create_inference_session)

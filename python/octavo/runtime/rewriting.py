@@ -97,7 +97,7 @@ def _transform(model: ir.Model, settings: Settings, name: str) -> tuple[ir.Model
     was_float = not is_quantized(model)
     remark = " (the model is float)" if was_float else ""
     try:
-        if not pipeline.rewrite(model, settings.strict, settings.float_activations):
+        if not pipeline.rewrite(model, settings.strict, settings.float_activations, settings.skip_padding):
             return None, f"left alone: it has nothing that Octavo rewrites{remark}"
     except ModelError as error:
         raise named_refusal(error, name) from error

@@ -21,6 +21,7 @@ class Settings:
 
     strict: bool = False
     quantize: bool = False
+    skip_padding: bool = False
     float_activations: bool = False  # Whether weight-only layers must not round theirs.
     one_file: bool = False  # Whether the weights must lie inside the model.
 

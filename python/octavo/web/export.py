@@ -21,12 +21,12 @@ from octavo.web.plan import make_plan
 _IN_A_BODY = "on the web, the body of an If, Loop or Scan runs in onnxruntime-web"
 
 
-def export(source: ModelSource, strict: bool) -> tuple[bytes, list[NodeReport]]:
+def export(source: ModelSource, strict: bool, skip_padding: bool) -> tuple[bytes, list[NodeReport]]:
     """The plan's bytes, and what became of the heavy nodes."""
     model = model_files.load(source, strict)
     try:
         in_bodies = _prepare(model)
-        gained = rewrite(model, strict)
+        gained = rewrite(model, strict, skip_padding=skip_padding)
         reports = describe(model) + in_bodies
         if not gained:
             _prepare(model := model_files.load(source, strict))

@@ -22,6 +22,6 @@ def _is_safe(action: Action) -> bool:
     if product == Product.BLOCK_WEIGHTS:
         return bool(attribute(action.node, "bits") == 4)
     if product != Product.INT8_WEIGHTS:
-        return product == Product.NONE or not computes_in_integers(action.node)
+        return product != Product.ACTIVATIONS or not computes_in_integers(action.node)
     signed = [constant(value) for value in present(action.inputs) if value.dtype == INT8]
     return all(array is not None and np.all((array >= -_LARGEST) & (array <= _LARGEST)) for array in signed)

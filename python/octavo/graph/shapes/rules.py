@@ -111,6 +111,13 @@ def _attention(node: ir.Node) -> Dims | None:
     return (*q[:-1], v[-1] if len(v) == 4 else algebra.product([algebra.quotient(v[-1], kv_heads), heads]))
 
 
+def _tile(node: ir.Node) -> Dims | None:
+    before, repeats = dims_of(node.inputs[0]), as_sizes(node.inputs[1])
+    if before is None or repeats is None or len(before) != len(repeats):
+        return None
+    return tuple(map(algebra.product, zip(before, repeats, strict=True)))
+
+
 def _flatten(node: ir.Node) -> Dims | None:
     before, axis = dims_of(node.inputs[0]), attribute(node, "axis", 1)
     return None if before is None else (algebra.product(before[:axis]), algebra.product(before[axis:]))
@@ -132,6 +139,7 @@ RULES: dict[str, Callable[[ir.Node], Dims | None]] = {
     "Range": _range,
     "Reshape": _reshape,
     "Slice": _slice,
+    "Tile": _tile,
 }
 
 # For these operators, the sizes that ONNX infers are those that onnxruntime's kernels give. Others get fresh symbols.

@@ -1,12 +1,27 @@
 """Octavo's Attention node."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from octavo.format.operators import HIDING_BIAS
+from octavo.graph.annotations import Annotation
 from octavo.graph.editor import Builder, Description
 from octavo.rewrite.match.head_views import DEPTH, TOKEN, View, earliest_view
+
+# The sums of a bias with others. Every layer adds the same two, such as a mask and a bias for relative positions.
+_SUMS = Annotation[ir.Value, dict[ir.Value, ir.Value] | None]("sums", None)
+
+
+@dataclass(frozen=True)
+class RelativeTerm:
+    """Adds `scale` times a token's product with the row of `table` that `index` picks for each pair of tokens."""
+
+    table: ir.Value
+    index: ir.Value
+    scale: float
 
 
 @dataclass
@@ -22,19 +37,28 @@ class Scores:
     causal: int = 0
     zeroes_masked_rows: bool = False
     zeroes_nan_rows: bool = False
+    relative: dict[str, RelativeTerm] = field(default_factory=dict)  # By "query" and by "key".
+
+
+def _sum(build: Builder, a: ir.Value, b: ir.Value) -> ir.Value:
+    sums = _SUMS[a] = _SUMS[a] or {}
+    if b not in sums or sums[b].graph is not build.anchor.graph:
+        sums[b] = build.op("Add", a, b)
+    return sums[b]
 
 
 def emit_attention(
     build: Builder, views: list[View], scores: Scores, result: Description, rank: int, tokens_first: bool
 ) -> ir.Node:
     q, k, v = views
-    bias = scores.biases[0] if scores.biases else None
-    for more in scores.biases[1:]:
-        bias = build.op("Add", bias, more)
+    bias = functools.reduce(functools.partial(_sum, build), scores.biases) if scores.biases else None
     filling = {"fill": scores.fill, "fills_where_true": scores.fills_where_true, "fills_first": scores.fills_first}
+    inputs = {"q": q.value, "k": k.value, "v": v.value, "bias": bias, "mask": scores.mask}
+    for side, term in scores.relative.items():
+        inputs |= {f"{side}_table": term.table, f"{side}_index": term.index}
     return build.ours(
         "Attention",
-        {"q": q.value, "k": k.value, "v": v.value, "bias": bias, "mask": scores.mask},
+        inputs,
         [result],
         q_axes=q.recipe(),
         k_axes=k.recipe(),
@@ -46,6 +70,8 @@ def emit_attention(
         causal=scores.causal,
         zeroes_masked_rows=scores.zeroes_masked_rows,
         zeroes_nan_rows=scores.zeroes_nan_rows,
+        skips_hidden=not build.editor.strict and scores.fill <= HIDING_BIAS,
+        **{f"{side}_term_scale": term.scale for side, term in scores.relative.items()},
         **(filling if scores.mask else {}),
     )
 

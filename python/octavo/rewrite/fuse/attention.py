@@ -1,10 +1,12 @@
 """MatMul, scale, masks, Softmax and MatMul become Attention, which reads q, k and v from before their Transposes."""
 
 import math
+from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
-from octavo.graph.editor import Editor, like
+from octavo.graph.editor import Builder, Editor, like
 from octavo.graph.queries import (
     FLOAT,
     attribute,
@@ -12,19 +14,27 @@ from octavo.graph.queries import (
     is_private,
     kind,
     opset,
+    present,
     producer,
     scalar,
     sole_consumer,
     source,
 )
 from octavo.graph.shapes.dims import Dims, dims_of, is_on_last_axis, rank_of
-from octavo.rewrite.emit.attention import Scores, earliest_views, emit_attention
+from octavo.rewrite.emit.attention import RelativeTerm, Scores, earliest_views, emit_attention
 from octavo.rewrite.match.causal_masks import triangle_of
 from octavo.rewrite.match.head_views import View, scalar_factor
+from octavo.rewrite.match.relative_terms import addends, match_lookup
 from octavo.rewrite.match.weights import read_weight
 
 _ABSORBS = -1e30  # A score added to this is lost in rounding, and its weight is 0 beside any ordinary score's.
 _MOST_NODES_BETWEEN = 8  # The first product and the Softmax.
+
+
+class _Addend(NamedTuple):
+    value: ir.Value
+    factor: float
+    rank: int | None  # Of the scores where it is added.
 
 
 def _path_to_product(value: ir.Value, budget: int) -> list[tuple[ir.Node, int]] | None:
@@ -41,15 +51,16 @@ def _path_to_product(value: ir.Value, budget: int) -> list[tuple[ir.Node, int]] 
     return None
 
 
-def _read_scores(path: list[tuple[ir.Node, int]]) -> Scores | None:
-    scores = Scores()
+def _read_scores(path: list[tuple[ir.Node, int]]) -> tuple[Scores, list[_Addend]] | None:
+    """The biases come apart from the rest, since they still need nodes of their own."""
+    scores, biases = Scores(), list[_Addend]()
     for node, index in path:
         name = kind(node)
         if name == "Add":
-            if scores.mask is not None and scores.biases and not scores.fills_first:
+            if scores.mask is not None and biases and not scores.fills_first:
                 return None
             scores.fills_first = scores.mask is not None
-            scores.biases.append(source(node, 1 - index))
+            biases.append(_Addend(source(node, 1 - index), 1.0, rank_of(node.outputs[0])))
         elif name == "Where":
             fill = scalar(node.inputs[3 - index], rank_of(source(node, index)) or 0)
             if scores.mask is not None or fill is None or math.isnan(fill):
@@ -57,10 +68,11 @@ def _read_scores(path: list[tuple[ir.Node, int]]) -> Scores | None:
             scores.mask, scores.fill, scores.fills_where_true = source(node), fill, index == 2
         elif name != "Reshape":
             scaled = scalar_factor(node)
-            if scaled is None or scores.biases or scores.mask is not None:
+            if scaled is None or scores.mask is not None:
                 return None
             scores.scale *= scaled[1]
-    return scores
+            biases = [bias._replace(factor=bias.factor * scaled[1]) for bias in biases]
+    return scores, biases
 
 
 def _recognize_causal(scores: Scores, dims: Dims) -> None:
@@ -80,11 +92,18 @@ def _recognize_causal(scores: Scores, dims: Dims) -> None:
             scores.causal = 1
 
 
+def _is_shared(mask: ir.Value) -> bool:
+    """Whether every sequence and head has the same."""
+    dims = dims_of(mask)
+    return dims is not None and all(size == 1 for size in dims[:-2])
+
+
 class _Match:
     def __init__(self, softmax: ir.Node, path: list[tuple[ir.Node, int]], scores: Scores) -> None:
         self.scores, self.first = scores, path[0][0]
         self.nodes = [*(node for node, _ in path), softmax]
         self.masking = [node for node, _ in path if kind(node) in {"Add", "Where"}]
+        self.is_lifted = False
         self.result = softmax.outputs[0]
 
     def take(self, *nodes: ir.Node) -> None:
@@ -99,6 +118,34 @@ class _Match:
                 self.scores.zeroes_masked_rows = self.scores.zeroes_nan_rows = True
                 return self.take(test, node)
         return None
+
+    def take_second_fill(self) -> None:
+        """DeBERTa fills the masked weights with 0 again, so that a row that is masked entirely gives zeros."""
+        scores, node = self.scores, sole_consumer(self.result, "Where")
+        filled = 1 if scores.fills_where_true else 2
+        if node is None or node.inputs[0] is not scores.mask or node.inputs[3 - filled] is not self.result:
+            return
+        if scalar(node.inputs[filled], 2) == 0 and scores.fill <= _ABSORBS and not scores.fills_first:
+            scores.fill, scores.zeroes_masked_rows = -math.inf, True
+            self.take(node)
+
+    def take_biases(self, build: Builder, biases: list[_Addend], views: list[View]) -> None:
+        flat, (q, k, _) = dims_of(self.first.outputs[0]) or (), views
+        for value, factor, rank in biases:
+            is_merged = self.is_lifted and rank == 3
+            lookups = [match_lookup(*term, q, k, flat) for term in addends(value, factor)] if is_merged else []
+            sides = {lookup.side for lookup in lookups if lookup} - self.scores.relative.keys()
+            if lookups and len(sides) == len(lookups) and not self.scores.fills_first:
+                for lookup in filter(None, lookups):
+                    table = (
+                        build.op("Transpose", lookup.table, perm=[0, 2, 1]) if lookup.is_transposed else lookup.table
+                    )
+                    self.scores.relative[lookup.side] = RelativeTerm(table, lookup.index, lookup.scale)
+                continue
+            bias = value if factor == 1 else build.op("Mul", value, np.float32(factor))
+            if is_merged and not _is_shared(value) and q.split and isinstance(heads := q.split[1], int):
+                bias = build.reshape(build.unsqueeze(bias, 1), -1, heads, 0, 0)
+            self.scores.biases.append(bias)
 
     def find_views(self, second: ir.Node) -> list[View] | None:
         operands = source(self.first, 0), source(self.first, 1), source(second, 1)
@@ -123,14 +170,23 @@ class _Match:
         split, flat, reshape = views[0].split, dims_of(self.first.outputs[0]), sole_consumer(self.result, "Reshape")
         if split is None or flat is None or reshape is None or any(view.split != split for view in views):
             return False
+        # The first size of a Reshape follows from the others. Behind a mask, it has a symbol of its own.
         for node in self.nodes:
-            if kind(node) == "Reshape" and dims_of(node.outputs[0]) not in {flat, (*split, *flat[1:])}:
+            if kind(node) == "Reshape" and (dims_of(node.outputs[0]) or ())[1:] not in {
+                flat[1:],
+                (split[1], *flat[1:]),
+            }:
                 return False
-        if any(rank_of(node.outputs[0]) != 4 for node in self.masking):
-            return False
-        if dims_of(reshape.outputs[0]) != (*split, *(dims_of(self.result) or ())[1:]):
+        for node in (node for node in self.masking if rank_of(node.outputs[0]) != 4):
+            # A bias that is added while the two axes are one is split likewise.
+            can_split = kind(node) == "Add" and isinstance(split[1], int)
+            for value in (x for x in present(node.inputs) if x.producer() not in self.nodes and not _is_shared(x)):
+                if not can_split or (dims_of(value) or ())[:-2] != flat[:1]:
+                    return False
+        if (dims_of(reshape.outputs[0]) or ())[1:] != (split[1], *(dims_of(self.result) or ())[1:]):
             return False
         self.take(reshape)
+        self.is_lifted = True
         return True
 
 
@@ -138,11 +194,15 @@ def fuse_attention(editor: Editor, node: ir.Node) -> bool:
     if kind(node) != "Softmax" or source(node).dtype != FLOAT or not is_on_last_axis(node, opset(node)):
         return False
     path = _path_to_product(source(node), _MOST_NODES_BETWEEN)
-    scores = None if path is None else _read_scores(path[1:])
-    if path is None or scores is None:
+    found = None if path is None else _read_scores(path[1:])
+    if path is None or found is None:
         return False
+    scores, biases = found
     match = _Match(node, path, scores)
     match.take_nan_guard()
+    match.take_second_fill()
+    if reshape := sole_consumer(match.result, "Reshape"):
+        match.take(reshape)
     second = sole_consumer(match.result, "MatMul")
     if second is None or second.inputs[0] is not match.result:
         return False
@@ -162,13 +222,19 @@ def fuse_attention(editor: Editor, node: ir.Node) -> bool:
     if transpose is not None and tokens_first:
         match.take(transpose)
     # Products of quantized tensors belong to the integer operators, and a mask must not be made from the scores.
-    inputs = [*(view.value for view in views), *scores.biases, *([scores.mask] if scores.mask else [])]
+    inputs = [
+        *(view.value for view in views),
+        *(bias.value for bias in biases),
+        *([scores.mask] if scores.mask else []),
+    ]
     if not is_private(match.nodes, match.result) or any(value.producer() in match.nodes for value in inputs):
         return False
     if all(producer(value, "DequantizeLinear") for value in match.first.inputs):
         return False
+    build = editor.before(match.nodes[-1])
+    match.take_biases(build, biases, views)
     _recognize_causal(scores, dims_of(match.first.outputs[0]) or ())
-    fused = emit_attention(editor.before(match.nodes[-1]), views, scores, like(match.result), rank, tokens_first)
+    fused = emit_attention(build, views, scores, like(match.result), rank, tokens_first)
     fused.name = match.first.name or fused.name
     editor.replace(match.result, fused.outputs[0])
     return True

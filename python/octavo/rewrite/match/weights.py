@@ -56,9 +56,9 @@ class Weight:
 
 
 # The weight that a value stands for, once it has been read.
-WEIGHT = Annotation[ir.Value, Weight | Reason | None]("weight", None)
+WEIGHT = Annotation[ir.Value, Weight | Reason | None]("weight", None, holds_weights=True)
 # The weights that have been made of a constant's codes, by their scales and zero points.
-_MADE_OF = Annotation[ir.Value, dict[Hashable, Weight | Reason] | None]("weights made of it", None)
+_MADE_OF = Annotation[ir.Value, dict[Hashable, Weight | Reason] | None]("its weights", None, holds_weights=True)
 
 
 def made_once(codes: ir.Value, key: Hashable, make: Callable[[], Weight | Reason]) -> Weight | Reason:

@@ -21,7 +21,7 @@ def _patch() -> None:
     import octavo
 
     flags = os.environ.get("OCTAVO_RUN", "").split(",")
-    octavo.patch(strict="strict" in flags, quantize="quantize" in flags)
+    octavo.patch(strict="strict" in flags, quantize="quantize" in flags, skip_padding="skip_padding" in flags)
     if folder := os.environ.get("OCTAVO_RECORD"):
         importlib.import_module("octavo.runtime.recording").start(Path(folder))
 

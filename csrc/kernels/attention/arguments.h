@@ -1,0 +1,46 @@
+// The arguments of attention in integers.
+//
+// Queries, keys and values are rounded to 16-bit codes, with a scale for each token. A word is two such codes, which
+// one lane multiplies and adds. No scale spans tokens, so a row's result depends only on the keys that it sees.
+#pragma once
+
+#include "base/limits.h"
+
+namespace octavo {
+
+// A bias of this or less hides its key, in a row that sees some other key.
+constexpr float kHidingBias = -10000;
+// The most queries of one call.
+constexpr Index kWordQueries = 32;
+
+// Token i is `depth` floats at data + picks[i] * stride.
+struct TokenRows {
+  const float* data;
+  Index stride;
+  const int32_t* picks;  // Null means 0, 1, 2 and so on.
+  Index count, depth;
+};
+
+// Rounded keys and values. Each array has room for `count` rounded up to whole panels.
+struct WordKeys {
+  Index count, depth, width;
+  int32_t* keys;    // [count][word_stride(depth)]
+  int32_t* values;  // [count / 2][width in whole panels], with two consecutive tokens in each word
+  float *key_scales, *value_scales;
+};
+constexpr Index word_stride(Index depth) { return (depth + 2 * kPanel - 1) / (2 * kPanel) * kPanel; }
+
+// context / total = softmax(scale * queries keys' + bias) values
+struct WordAttention {
+  TokenRows queries;
+  float scale;
+  WordKeys keys;
+  const float* bias;      // One for each key. May be null.
+  Index bias_stride;      // From one query to the next. If 0, no key may be hidden.
+  const int32_t* limits;  // How many of the keys each of kWordQueries queries sees, never falling. Null means all.
+  int32_t* scratch;       // kWordQueries * word_stride(depth)
+  float* context;         // kWordQueries rows of the width in whole panels.
+  float* totals;          // kWordQueries
+};
+
+}  // namespace octavo

@@ -1,0 +1,203 @@
+// Attention whose two products are in 16-bit integers.
+//
+// Each lane is one query, so the softmax needs no sum or maximum across lanes, and adds its keys in their order
+// whatever the CPU. The keys are taken in chunks, with a running softmax. A chunk's probabilities take in their values'
+// scales, and are then rounded so that they add up to a fixed number, which keeps the second product within 32 bits.
+#pragma once
+
+#include "kernels/attention/round_tokens.h"
+#include "kernels/gemm/tile.h"
+
+namespace octavo {
+namespace {
+
+// The probabilities of a chunk share a scale, so this is part of the result and must not depend on the CPU.
+constexpr int kWordChunk = 64;
+// Powers of two, which divide a chunk and a panel.
+constexpr int kWordRows = kTileSums >= 16 ? 8 : kTileSums >= 4 ? 4 : 2, kWordVecs = kTileSums >= 16 ? 2 : 1;
+constexpr int kExpKeys = kParts == 1 ? 4 : 2;  // Exponentials that overlap.
+
+struct WordOperand {
+  const int32_t* words;
+  Index across, along;  // From one row or vector to the next, and along the sum.
+};
+
+template <int Rows, int Vecs>
+OCTAVO_INLINE void multiply_words(I32 (&sums)[Rows][Vecs], WordOperand left, WordOperand right, Index depth) {
+  OCTAVO_FOR_TILE (r, v) sums[r][v] = splat_int(0);
+  _Pragma("GCC unroll 2") for (; depth > 0; --depth, left.words += left.along, right.words += right.along) {
+    I32 vectors[Vecs];
+    OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { vectors[v] = load_words(right.words + v * right.across); }
+    OCTAVO_FOR_TILE (r, v) {
+      const IntRegister word = splat_int(left.words[r * left.across]).part[0];
+      OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
+        sums[r][v].part[p] = add_pairs(sums[r][v].part[p], word, vectors[v].part[p]);
+      }
+    }
+  }
+}
+
+// e^x for x <= 0, within 1e-4, relative, which is less than rounding the probabilities costs. Exactly 0 below -87.7.
+template <int N>
+OCTAVO_INLINE Bunch<N> rough_exp(Bunch<N> x) {
+  constexpr float kLog2E = 1.44269504F;
+  x = at_least(-88.F, x);
+  const Bunch<N> rounded = fma(x, kLog2E, kExponentMagic);
+  const Bunch<N> mantissa =
+      polynomial(fma(x, kLog2E, kExponentMagic - rounded), 0.05500893F, 0.24221097F, 0.69328293F, 1.F);
+  OCTAVO_EACH_VECTOR(mantissa.v[i] * from_bits(bits_of(rounded.v[i]) << 23));
+}
+
+// Up to 16 queries, and their softmax so far.
+class QueryLanes {
+ public:
+  F32 scores[kWordChunk];
+  F32 scales;
+
+  OCTAVO_INLINE void start(const WordAttention& attention, Index first) {
+    a_ = &attention;
+    first_ = first;
+    count_ = up_to(attention.queries.count - first, kLanes);
+    width_ = (attention.keys.width + kLanes - 1) / kLanes * kLanes;
+    greatest_ = splat(-kInfinity);
+    total_ = splat(0);
+    scales = round_queries(attention.queries, first, attention.scratch + first * word_stride(attention.keys.depth)) *
+             splat(attention.scale);
+    float* context = attention.context + first * width_;
+    const Index rows = (count_ + kWordRows - 1) / kWordRows * Index{kWordRows};
+    for (Index at = 0; at < rows * width_; at += kLanes) store(context + at, splat(0));
+  }
+
+  // Takes in `scores`, which are those of `keys` keys from `key` on.
+  __attribute__((noinline)) void attend(Index key, int keys) {
+    if (a_->bias) add_bias(key, keys);
+    if (a_->limits && a_->limits[first_] < key + keys) hide_later_keys(key, keys);
+    const int padded = (keys + 3) / 4 * 4;
+    for (int i = keys; i < padded; ++i) scores[i] = splat(-kInfinity);
+    round_probabilities(a_->keys.value_scales + key, padded);
+    const int32_t* values = a_->keys.values + key / 2 * width_;
+    Index column = 0;
+    if constexpr (kWordVecs > 1) {
+      for (; column + kLanes < width_; column += Index{2} * kLanes) add_values<2>(values, column, padded / 2);
+    }
+    for (; column < width_; column += kLanes) add_values<1>(values, column, padded / 2);
+  }
+
+  OCTAVO_INLINE void finish() const { store(a_->totals + first_, total_); }
+
+ private:
+  OCTAVO_INLINE void add_bias(Index key, int keys) {
+    const float* bias = a_->bias + first_ * a_->bias_stride + key;
+    if (a_->bias_stride == 0) {
+      for (int i = 0; i < keys; ++i) scores[i] = scores[i] + splat(bias[i]);
+      return;
+    }
+    for_pieces<kLanes>(keys, [&](Index at, int count) OCTAVO_ALWAYS {
+      F32 square[kLanes];
+      for (int r = 0; r < kLanes; ++r) square[r] = load(bias + lesser(r, count_ - 1) * a_->bias_stride + at, count);
+      transpose(square);
+      for (int i = 0; i < count; ++i) {
+        const I32 hidden = square[i] < splat(kHidingBias * (1 - 0x1p-24F));
+        scores[at + i] = select(hidden, splat(-kInfinity), scores[at + i] + square[i]);
+      }
+    });
+  }
+
+  OCTAVO_INLINE void hide_later_keys(Index key, int keys) {
+    const I32 limits = load_words(a_->limits + first_);
+    for (int i = 0; i < keys; ++i)
+      scores[i] = select(splat_int(static_cast<int32_t>(key + i)) < limits, scores[i], splat(-kInfinity));
+  }
+
+  OCTAVO_INLINE F32 raise_greatest(int keys) {
+    F32 greatest[4] = {greatest_, greatest_, greatest_, greatest_};
+    for (int i = 0; i < keys; i += 4) {
+      OCTAVO_UNROLL for (int j = 0; j < 4; ++j) { greatest[j] = max(scores[i + j], greatest[j]); }
+    }
+    const F32 before = greatest_;
+    greatest_ = max(max(greatest[0], greatest[1]), max(greatest[2], greatest[3]));
+    // While every key so far is hidden, any finite origin gives the weights 0 rather than NaN.
+    const F32 origin = select(splat(-kInfinity) < greatest_, greatest_, splat(0));
+    const F32 shrink = exp(Bunch<1>{before - origin}).v[0];
+    store(shrinks_, shrink);
+    total_ = total_ * shrink;
+    return origin;
+  }
+
+  OCTAVO_INLINE void round_probabilities(const float* value_scales, int keys) {
+    const F32 origin = raise_greatest(keys);
+    F32 total = splat(0), mass = splat(0);
+    for (int i = 0; i < keys; i += kExpKeys) {
+      Bunch<kExpKeys> x;
+      OCTAVO_UNROLL for (int j = 0; j < kExpKeys; ++j) { x.v[j] = scores[i + j] - origin; }
+      x = rough_exp(x);
+      OCTAVO_UNROLL for (int j = 0; j < kExpKeys; ++j) {
+        total = total + x.v[j];
+        const F32 weighted = x.v[j] * splat(value_scales[i + j]);
+        scores[i + j] = weighted;
+        mass = mass + weighted;
+      }
+    }
+    total_ = total_ + total;
+    mass = max(mass, splat(1e-33F));
+    store(units_, mass * splat(1 / kTokenLength));
+    const F32 factor = splat(kTokenLength) / mass;
+    for (int i = 0; i < keys; i += 2)
+      store_words(probabilities_[i / 2], words_of(low_codes(scores[i], factor), low_codes(scores[i + 1], factor)));
+  }
+
+  template <int Vecs>
+  OCTAVO_INLINE void add_values(const int32_t* values, Index column, int pairs) const {
+    constexpr int Rows = kWordRows;  // NOLINT(readability-identifier-naming): OCTAVO_FOR_TILE reads it.
+    const Index width = width_;
+    for (int row = 0; row < count_; row += Rows) {
+      I32 sums[Rows][Vecs];
+      multiply_words(sums, {probabilities_[0] + row, 1, kLanes}, {values + column, kLanes, width}, pairs);
+      float* context = a_->context + (first_ + row) * width + column;
+      OCTAVO_FOR_TILE (r, v) {
+        float* at = context + r * width + v * kLanes;
+        store(at, fma(to_float(sums[r][v]), splat(units_[row + r]), load(at) * splat(shrinks_[row + r])));
+      }
+    }
+  }
+
+  F32 greatest_, total_;
+  int32_t probabilities_[kWordChunk / 2][kLanes];
+  float shrinks_[kLanes], units_[kLanes];
+  const WordAttention* a_;
+  Index first_, width_;
+  int count_;
+};
+
+template <int Vecs>
+__attribute__((noinline)) void score_chunk(const WordKeys& keys, const int32_t* queries, Index key, int count,
+                                           QueryLanes* lanes) {
+  constexpr int Rows = kWordRows;  // NOLINT(readability-identifier-naming): OCTAVO_FOR_TILE reads it.
+  const Index stride = word_stride(keys.depth), words = words_in(keys.depth);
+  const int32_t* left = keys.keys + key * stride;
+  const float* scales = keys.key_scales + key;
+  for (int row = 0; row < count; row += Rows) {
+    I32 sums[Rows][Vecs];
+    multiply_words(sums, {left + row * stride, stride, 1}, {queries, stride * kLanes, kLanes}, words);
+    OCTAVO_FOR_TILE (r, v) lanes[v].scores[row + r] = to_float(sums[r][v]) * splat(scales[row + r]) * lanes[v].scales;
+  }
+}
+
+void attend_words(const WordAttention& a) {
+  QueryLanes lanes[kWordVecs];
+  for (Index first = 0; first < a.queries.count; first += Index{kWordVecs} * kLanes) {
+    const int count = up_to(a.queries.count - first, kWordVecs * kLanes), vecs = (count + kLanes - 1) / kLanes;
+    for (int v = 0; v < vecs; ++v) lanes[v].start(a, first + Index{v} * kLanes);
+    const int32_t* queries = a.scratch + first * word_stride(a.keys.depth);
+    const Index seen = a.limits ? a.limits[first + count - 1] : a.keys.count;
+    for (Index key = 0; key < seen; key += kWordChunk) {
+      const int keys = up_to(seen - key, kWordChunk);
+      (vecs == 1 ? score_chunk<1> : score_chunk<kWordVecs>)(a.keys, queries, key, keys, lanes);
+      for (int v = 0; v < vecs; ++v) lanes[v].attend(key, keys);
+    }
+    for (int v = 0; v < vecs; ++v) lanes[v].finish();
+  }
+}
+
+}  // namespace
+}  // namespace octavo

@@ -1,0 +1,46 @@
+#include "ops/attention/head.h"
+
+namespace octavo {
+
+TokenMatrix TokenMatrix::gathered(const Places& tokens, float* rows) const {
+  for (Index i = 0; i < tokens.count; ++i) {
+    const float* token = at(tokens[i]);
+    if (depth_stride == 1) {
+      __builtin_memcpy(rows + i * depth, token, depth * sizeof(float));
+    } else {
+      for (Index d = 0; d < depth; ++d) rows[i * depth + d] = token[d * depth_stride];
+    }
+  }
+  return {rows, depth, 1, depth};
+}
+
+ScoreTerms Head::dense_terms(Index query, Index key) const {
+  const Index row = queries[query], column = keys[key];
+  return {masks.bias ? masks.bias + row * masks.bias_stride + column : nullptr,
+          masks.mask ? masks.mask + row * masks.mask_stride + column : nullptr, masks.bias_stride, masks.mask_stride};
+}
+
+void Head::gather_bias(Index query, const Places& some_keys, float* bias) const {
+  const Index row = queries[query], count = some_keys.count;
+  for (Index i = 0; i < count; ++i) bias[i] = masks.bias_at(row, keys[some_keys[i]]);
+  if (query_products) {
+    for (Index i = 0; i < count; ++i) bias[i] += by_query.at(query_products, query, row, keys[some_keys[i]]);
+  }
+  if (key_products) {
+    for (Index i = 0; i < count; ++i) bias[i] += by_key.at(key_products, some_keys[i], keys[some_keys[i]], row);
+  }
+}
+
+void Head::store(const KernelTable& kernels, Index query, Index rows, float* context, float* totals) const {
+  const Index stride = round_up(v.depth, kPanel);
+  for (Index row = 0; row < rows; ++row) {
+    const bool zeroed = keys.count == 0 || (totals[row] == 0 && settings.zeroes_masked_rows) ||
+                        (__builtin_isnan(totals[row]) && settings.zeroes_nan_rows);
+    if (!zeroed) continue;
+    __builtin_memset(context + row * stride, 0, stride * sizeof(float));
+    totals[row] = 1;
+  }
+  kernels.divide_rows(context, stride, totals, rows, v.depth, out + query * out_stride, out_stride);
+}
+
+}  // namespace octavo
