@@ -18,6 +18,7 @@ from support.checks import options
 # Relative errors. A float32 sum of a few hundred terms is off by up to 2e-6 of their size, in either runtime.
 FLOAT_ERROR = 5e-6
 HALF_ERROR = 2e-3  # Two units in float16's last place. Either runtime may keep float32 between two nodes.
+ATTENTION_ERROR = 2**-11  # Without `strict`, its inputs are rounded to as few as 12 bits.
 SOFTMAX_ERROR = 1 / 255  # onnxruntime may fuse a quantized one, and then rounds the reciprocal of its scale.
 HALF_STEP = 1 / 255  # Of the largest magnitude, on an 8-bit grid that spans both signs.
 
@@ -36,10 +37,18 @@ def has_float16(model):
     return TensorProto.FLOAT16 in (*casts, *(value.type.tensor_type.elem_type for value in model.graph.input))
 
 
+def precision_of(model, strict):
+    if has_float16(model):
+        return HALF_ERROR
+    kinds = {node.op_type for owner in owners(model) for node in owner.node}
+    may_attend = any(kind == "Softmax" or kind.endswith("Attention") for kind in kinds)
+    return ATTENTION_ERROR if may_attend and not strict else FLOAT_ERROR
+
+
 class _Disturber:
     def __init__(self, model, strict):
         self.strict, self.is_half, self.count, self.nodes = strict, has_float16(model), 0, []
-        self.softmaxes = set()
+        self.softmaxes, self.precision = set(), precision_of(model, strict)
         self.opset = next(entry.version for entry in model.opset_import if not entry.domain)
 
     def add(self, kind, *inputs, **attributes):
@@ -79,8 +88,7 @@ class _Disturber:
         else:
             place = None
         if place is not None and place < len(node.input):
-            error = HALF_ERROR if self.is_half else FLOAT_ERROR
-            error = SOFTMAX_ERROR if kind == "QuantizeLinear" and node.input[0] in self.softmaxes else error
+            error = SOFTMAX_ERROR if kind == "QuantizeLinear" and node.input[0] in self.softmaxes else self.precision
             node.input[place] = self.disturbed(node.input[place], is_rounded, error)
         if kind == "Softmax":
             self.softmaxes.add(node.output[0])
@@ -113,7 +121,7 @@ def _errors(truth, answer):
 class Tolerance:
     def __init__(self, model, strict):
         self.model, self.strict = model, strict
-        self.precision = HALF_ERROR if has_float16(model) else FLOAT_ERROR
+        self.precision = precision_of(model, strict)
 
     @cached_property
     def session(self):

@@ -120,7 +120,8 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
         return Reason("its bias does not fit its weight", Remedy.FIX_MODEL)
 
     build, unknown = editor.before(node), [Symbol() for _ in range(rank)]
-    if x.graph is node.graph:  # A branch tells nothing about a value from outside, since it may not be taken.
+    # Branches may be written for different ranks of one value. Only one of them is taken.
+    if x.graph is node.graph and all(use.node.graph is node.graph for use in x.uses()):
         describe(x, None, dims_of(x) or unknown)
     moved = channels_last(build, x, rank)
     inputs: dict[str, Operand]
