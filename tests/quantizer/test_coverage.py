@@ -156,6 +156,18 @@ def test_a_model_that_does_not_run_on_invented_inputs_is_still_quantized(out):
     assert EIGHT_BITS < snr(model, out, {"x": normal(210)}, True) < 60
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("level", [1e-25, 1e25])
+def test_activations_near_the_ends_of_float32(level, bits, out):
+    body = "t = Sigmoid(x)  s = Mul(t, level)  h = MatMul(s, w)  y = Div(h, level)"
+    model = build("(float[1,n,128] x) => (float[1,n,32] y)", body, level=np.array(level, "f4"), w=normal(128, 32))
+    feed = {"x": normal(1, 40, 128)}
+    for samples in None, feed:
+        assert len(quantize(model, out, bits=bits, samples=samples).quantized) == 1
+        assert snr(model, out, feed, True) > FOUR_BITS
+
+
 def test_a_bias_that_is_corrected_on_invented_inputs_does_not_drown_a_quiet_one():
     body = "t = Tanh(x)  h = MatMul(t, a)  r = Abs(h)  y = MatMul(r, b)"
     model = build("(float[1,n,64] x) => (float[1,n,64] y)", body, a=normal(64, 64), b=normal(64, 64, seed=1))

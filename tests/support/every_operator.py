@@ -40,7 +40,7 @@ def images(g):
     y = g.qdq(g.AveragePool(g.MaxPool(y, kernel_shape=[2, 2]), kernel_shape=[2, 3], strides=[2, 2]), *OUT)
     y = g.qdq(g.Resize(g.Resize(y, "", f32([1, 1, 2, 2])), "", "", np.array([1, 6, 5, 3]), mode="linear"), *OUT)
     y = g.qdq(g.ConvTranspose(y, g.dq_weight(6, 2, 3, 2, axis=1), strides=[2, 2]), *IN)
-    weight_only = g.Conv(g.given(g.normal(1, 16, 5)), g.dq_weight(3, 16, 2, axis=0))
+    weight_only = g.Conv(g.given(g.normal(1, 16, 7)), g.dq_weight(3, 16, 4, axis=0))
     odd = g.Relu(g.dq(g.given(np.arange(4, dtype=i8)), f32(-0.5), i8(1)))
     return [y, weight_only, odd, g.q(g.Reshape(g.linear(g.given(g.normal(2, 3)), 3, 4), np.array([8])), *IN)]
 
@@ -54,6 +54,12 @@ def padded(g):
     pairs = g.Mul(g.Unsqueeze(weights, np.array([1, 2])), g.Unsqueeze(weights, np.array([1, 3])))
     hidden = encoders.layer(g, x, g.Greater(pairs, f32(0)), attend=encoders.disentangled)
     return [encoders.first_token(g, hidden), encoders.static_attention(g, 1, 5, "codes")]
+
+
+def outliers(g):
+    x = g.normal(5, 70)
+    x[::2, 9] = 500
+    return [g.Relu(g.MatMul(g.given(x), g.dq_weight(70, 8, axis=1, unsigned=True)))]
 
 
 def cases():

@@ -52,6 +52,7 @@ def _rounded_rows(x: Array, chosen: slice, activity: Activity, recipe: Recipe) -
     return _on_grid(x, np.repeat(highs - lows, [len(rows) for rows in activity.by_feed])[chosen, None, None])
 
 
+@np.errstate(all="ignore")  # A layer whose sums overflow counts as all noise.
 def noise_of(layer: Layer, activity: Activity, recipe: Recipe, block_size: int) -> float:
     """Over the power of what varies in the result. Weak columns and rows count as much as strong ones, to a point."""
     chosen = slice(None, None, -(-len(activity.rows) // _ROWS))

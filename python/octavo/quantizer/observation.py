@@ -57,8 +57,8 @@ class Activity:
             return None
         medians = np.array([np.median(rows[:64], axis=0) for rows in self.by_feed if len(rows)])
         common = medians.min(0).clip(0) + medians.max(0).clip(max=0)
-        spread = np.square(np.abs(self.rows[:: -(-len(self.rows) // 128)] - common).mean(0))
-        return np.asarray(common * np.square(common) / (np.square(common) + spread + np.float32(1e-30)))
+        spread = np.abs(self.rows[:: -(-len(self.rows) // 128)] - common).mean(0, dtype=np.float64)
+        return np.asarray(common * np.square(common / (np.hypot(common, spread) + 1e-300)), np.float32)
 
 
 @dataclass(frozen=True)

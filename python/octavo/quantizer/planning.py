@@ -83,7 +83,7 @@ class Planner:
 
     def four_bits(self) -> Plan:
         forms = {x.name: Form.FOUR_BITS if x.is_product else _dynamic_form(x) for x in self.layers if not x.is_table}
-        return self._widening_the_noisiest(self._plan(forms))
+        return self._widening_the_noisiest(self._sparing_the_fragile(self._plan(forms)))
 
     def static(self, layers: list[Layer], is_free: Callable[[list[Layer]], bool]) -> dict[str, Recipe]:
         """`is_free` tells whether equalizing the input of these layers would cost no pass over it."""
@@ -154,7 +154,7 @@ class Planner:
         if form in {Form.STATIC, Form.BY_SAMPLE}:
             return np.asarray(np.maximum(np.max(activity.span.highs, 0), -np.min(activity.span.lows, 0)))
         # Each row has its own grid, so a huge one must not outvote the others.
-        squares = np.square(activity.rows[:256])
+        squares = np.square(activity.rows[:256], dtype=np.float64)
         return np.asarray(np.sqrt((squares / (squares.mean((1, 2), keepdims=True) + 1e-30)).mean((0, 2))))
 
     def _sparing_the_fragile(self, plan: Plan) -> Plan:
@@ -169,7 +169,8 @@ class Planner:
                 left -= costs.pop(layer.name, 0)
                 del plan.recipes[layer.name]
                 plan.skipped[layer.name] = EARLY
-        fragile = [name for name in costs if plan.recipes[name].noise > _FRAGILE]
+        eight_bits = [name for name in costs if plan.recipes[name].form != Form.FOUR_BITS]
+        fragile = [name for name in eight_bits if plan.recipes[name].noise > _FRAGILE]
         left = _FLOAT_BUDGET
         for name in sorted(fragile, key=lambda name: costs[name] / plan.recipes[name].noise):
             if costs[name] <= left:
