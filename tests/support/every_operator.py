@@ -63,7 +63,7 @@ def outliers(g):
 
 
 def cases():
-    for build in padded, transformer, images, softmax:
+    for build in padded, transformer, images, softmax, outliers:
         g = Graph(build.__name__)
         yield build.__name__, g.feed, compare(g, build(g))
 

@@ -102,8 +102,9 @@ def compensated(weight: Array, grids: Blocks, rows: Array) -> Blocks:
     order, says how much of each error a later row can take.
     """
     depth, block_size = len(weight), grids.codes.shape[1]
+    rows = rows / (np.abs(rows).max() + np.float32(1e-37))
     order = np.argsort(-np.square(rows).sum(0), kind="stable")
-    ordered = rows[:, order[::-1]] / (np.abs(rows).max() + np.float32(1e-30))
+    ordered = rows[:, order[::-1]]
     covariance = (ordered.T @ ordered).astype(np.float64)
     # The fewer rows there are, the less their correlations are believed.
     diagonal = covariance.diagonal()
