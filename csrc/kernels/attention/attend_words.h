@@ -51,7 +51,8 @@ OCTAVO_INLINE Bunch<N> rough_exp(Bunch<N> x) {
 // Up to 16 queries, and their softmax so far.
 class QueryLanes {
  public:
-  F32 scores[kWordChunk];
+  // Not an array of F32, whose elements GCC would copy in pieces.
+  alignas(64) float scores[kWordChunk][kLanes];
   F32 scales;
 
   OCTAVO_INLINE void start(const WordAttention& attention, Index first) {
@@ -73,7 +74,7 @@ class QueryLanes {
     if (a_->bias) add_bias(key, keys);
     if (a_->limits && a_->limits[first_] < key + keys) hide_later_keys(key, keys);
     const int padded = (keys + 3) / 4 * 4;
-    for (int i = keys; i < padded; ++i) scores[i] = splat(-kInfinity);
+    for (int i = keys; i < padded; ++i) store(scores[i], splat(-kInfinity));
     round_probabilities(a_->keys.value_scales + key, padded);
     const int32_t* values = a_->keys.values + key / 2 * width_;
     Index column = 0;
@@ -89,16 +90,19 @@ class QueryLanes {
   OCTAVO_INLINE void add_bias(Index key, int keys) {
     const float* bias = a_->bias + first_ * a_->bias_stride + key;
     if (a_->bias_stride == 0) {
-      for (int i = 0; i < keys; ++i) scores[i] = scores[i] + splat(bias[i]);
+      for (int i = 0; i < keys; ++i) store(scores[i], load(scores[i]) + splat(bias[i]));
       return;
     }
     for_pieces<kLanes>(keys, [&](Index at, int count) OCTAVO_ALWAYS {
       F32 square[kLanes];
-      for (int r = 0; r < kLanes; ++r) square[r] = load(bias + lesser(r, count_ - 1) * a_->bias_stride + at, count);
+      OCTAVO_UNROLL for (int r = 0; r < kLanes; ++r) {
+        square[r] = load(bias + lesser(r, count_ - 1) * a_->bias_stride + at, count);
+      }
       transpose(square);
-      for (int i = 0; i < count; ++i) {
+      // Scores beyond the last key are overwritten later.
+      OCTAVO_UNROLL for (int i = 0; i < kLanes; ++i) {
         const I32 hidden = square[i] < splat(kHidingBias * (1 - 0x1p-24F));
-        scores[at + i] = select(hidden, splat(-kInfinity), scores[at + i] + square[i]);
+        store(scores[at + i], select(hidden, splat(-kInfinity), load(scores[at + i]) + square[i]));
       }
     });
   }
@@ -106,13 +110,13 @@ class QueryLanes {
   OCTAVO_INLINE void hide_later_keys(Index key, int keys) {
     const I32 limits = load_words(a_->limits + first_);
     for (int i = 0; i < keys; ++i)
-      scores[i] = select(splat_int(static_cast<int32_t>(key + i)) < limits, scores[i], splat(-kInfinity));
+      store(scores[i], select(splat_int(static_cast<int32_t>(key + i)) < limits, load(scores[i]), splat(-kInfinity)));
   }
 
   OCTAVO_INLINE F32 raise_greatest(int keys) {
     F32 greatest[4] = {greatest_, greatest_, greatest_, greatest_};
     for (int i = 0; i < keys; i += 4) {
-      OCTAVO_UNROLL for (int j = 0; j < 4; ++j) { greatest[j] = max(scores[i + j], greatest[j]); }
+      OCTAVO_UNROLL for (int j = 0; j < 4; ++j) { greatest[j] = max(load(scores[i + j]), greatest[j]); }
     }
     const F32 before = greatest_;
     greatest_ = max(max(greatest[0], greatest[1]), max(greatest[2], greatest[3]));
@@ -129,12 +133,12 @@ class QueryLanes {
     F32 total = splat(0), mass = splat(0);
     for (int i = 0; i < keys; i += kExpKeys) {
       Bunch<kExpKeys> x;
-      OCTAVO_UNROLL for (int j = 0; j < kExpKeys; ++j) { x.v[j] = scores[i + j] - origin; }
+      OCTAVO_UNROLL for (int j = 0; j < kExpKeys; ++j) { x.v[j] = load(scores[i + j]) - origin; }
       x = rough_exp(x);
       OCTAVO_UNROLL for (int j = 0; j < kExpKeys; ++j) {
         total = total + x.v[j];
         const F32 weighted = x.v[j] * splat(value_scales[i + j]);
-        scores[i + j] = weighted;
+        store(scores[i + j], weighted);
         mass = mass + weighted;
       }
     }
@@ -143,7 +147,8 @@ class QueryLanes {
     store(units_, mass * splat(1 / kTokenLength));
     const F32 factor = splat(kTokenLength) / mass;
     for (int i = 0; i < keys; i += 2)
-      store_words(probabilities_[i / 2], words_of(low_codes(scores[i], factor), low_codes(scores[i + 1], factor)));
+      store_words(probabilities_[i / 2],
+                  words_of(low_codes(load(scores[i]), factor), low_codes(load(scores[i + 1]), factor)));
   }
 
   template <int Vecs>
@@ -162,7 +167,7 @@ class QueryLanes {
   }
 
   F32 greatest_, total_;
-  int32_t probabilities_[kWordChunk / 2][kLanes];
+  alignas(64) int32_t probabilities_[kWordChunk / 2][kLanes];
   float shrinks_[kLanes], units_[kLanes];
   const WordAttention* a_;
   Index first_, width_;
@@ -179,24 +184,29 @@ __attribute__((noinline)) void score_chunk(const WordKeys& keys, const int32_t* 
   for (int row = 0; row < count; row += Rows) {
     I32 sums[Rows][Vecs];
     multiply_words(sums, {left + row * stride, stride, 1}, {queries, stride * kLanes, kLanes}, words);
-    OCTAVO_FOR_TILE (r, v) lanes[v].scores[row + r] = to_float(sums[r][v]) * splat(scales[row + r]) * lanes[v].scales;
+    OCTAVO_FOR_TILE (r, v)
+      store(lanes[v].scores[row + r], to_float(sums[r][v]) * splat(scales[row + r]) * lanes[v].scales);
   }
 }
 
+// All queries take a chunk in turn, while its keys and values are in L1.
 void attend_words(const WordAttention& a) {
-  QueryLanes lanes[kWordVecs];
-  for (Index first = 0; first < a.queries.count; first += Index{kWordVecs} * kLanes) {
-    const int count = up_to(a.queries.count - first, kWordVecs * kLanes), vecs = (count + kLanes - 1) / kLanes;
-    for (int v = 0; v < vecs; ++v) lanes[v].start(a, first + Index{v} * kLanes);
-    const int32_t* queries = a.scratch + first * word_stride(a.keys.depth);
-    const Index seen = a.limits ? a.limits[first + count - 1] : a.keys.count;
-    for (Index key = 0; key < seen; key += kWordChunk) {
-      const int keys = up_to(seen - key, kWordChunk);
-      (vecs == 1 ? score_chunk<1> : score_chunk<kWordVecs>)(a.keys, queries, key, keys, lanes);
-      for (int v = 0; v < vecs; ++v) lanes[v].attend(key, keys);
+  static_assert(kWordQueries == 2 * kLanes);
+  QueryLanes lanes[2];
+  const int vecs = a.queries.count > kLanes ? 2 : 1;
+  for (int v = 0; v < vecs; ++v) lanes[v].start(a, Index{v} * kLanes);
+  const Index seen = a.limits ? a.limits[a.queries.count - 1] : a.keys.count;
+  for (Index key = 0; key < seen; key += kWordChunk) {
+    const int keys = up_to(seen - key, kWordChunk);
+    if (kWordVecs == 2 && vecs == 2) {
+      score_chunk<kWordVecs>(a.keys, a.scratch, key, keys, lanes);
+    } else {
+      for (int v = 0; v < vecs; ++v)
+        score_chunk<1>(a.keys, a.scratch + v * word_stride(a.keys.depth) * kLanes, key, keys, lanes + v);
     }
-    for (int v = 0; v < vecs; ++v) lanes[v].finish();
+    for (int v = 0; v < vecs; ++v) lanes[v].attend(key, keys);
   }
+  for (int v = 0; v < vecs; ++v) lanes[v].finish();
 }
 
 }  // namespace

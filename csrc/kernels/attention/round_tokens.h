@@ -25,7 +25,7 @@ struct TokenPanel {
   F32 scales;  // NaN for a token that is not finite.
 
   OCTAVO_INLINE TokenPanel(const TokenRows& tokens, Index first) {
-    F32 sums[kLanes];
+    alignas(64) float squares[kLanes][kLanes];
     for (int i = 0; i < kLanes; ++i) {
       const Index token = lesser(first + i, tokens.count - 1);
       const float* row = rows[i] = tokens.data + (tokens.picks ? tokens.picks[token] : token) * tokens.stride;
@@ -34,8 +34,10 @@ struct TokenPanel {
         const F32 x = load(row + at, count);
         sum = fma(x, x, sum);
       });
-      sums[i] = sum;
+      store(squares[i], sum);
     }
+    F32 sums[kLanes];
+    OCTAVO_UNROLL for (int i = 0; i < kLanes; ++i) { sums[i] = load(squares[i]); }
     // Each round halves the vectors, and the lanes that one token has. It leaves token i's sum in lane i.
     OCTAVO_UNROLL for (int half = kLanes / 2; half > 0; half /= 2) {
       OCTAVO_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
@@ -88,10 +90,13 @@ void round_keys(const TokenRows& keys, const TokenRows& values, const WordKeys& 
 inline F32 round_queries(const TokenRows& queries, Index first, int32_t* words) {
   const TokenPanel panel(queries, first);
   for (Index at = 0; at < queries.depth; at += Index{2} * kLanes) {
+    int32_t* rows = words + at / 2 * kLanes;
+    for (Index i = 0; i < kLanes; ++i)
+      store_words(rows + i * kLanes, panel.words(static_cast<int>(i), at, queries.depth));
     F32 square[kLanes];
-    for (int i = 0; i < kLanes; ++i) square[i] = from_bits(panel.words(i, at, queries.depth));
+    OCTAVO_UNROLL for (Index i = 0; i < kLanes; ++i) { square[i] = from_bits(load_words(rows + i * kLanes)); }
     transpose(square);
-    OCTAVO_UNROLL for (int i = 0; i < kLanes; ++i) { store_words(words + (at / 2 + i) * kLanes, bits_of(square[i])); }
+    OCTAVO_UNROLL for (Index i = 0; i < kLanes; ++i) { store_words(rows + i * kLanes, bits_of(square[i])); }
   }
   return panel.scales;
 }
