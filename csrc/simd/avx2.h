@@ -4,8 +4,10 @@
 
 #include <immintrin.h>
 
+// Floats are loaded under a mask, but not stored under one, which is slow on AMD.
+#define OCTAVO_MASKS_LOADS
+
 #define OCTAVO_REGISTER_BYTES 32
-#define OCTAVO_MASKS_LOADS  // Of whole lanes. Masked stores are slow on AMD.
 #include "simd/unmasked.h"
 
 namespace octavo {

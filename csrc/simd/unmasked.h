@@ -28,7 +28,11 @@ OCTAVO_INLINE void store(float* to, F32 v, int count) {
   if (__builtin_expect(count >= kLanes, 1)) return store(to, v);
   float staged[kLanes];
   store(staged, v);
-  copy_part(to, staged, 4 * count);
+  if (count == kLanes / 2) {
+    __builtin_memcpy(to, staged, sizeof staged / 2);
+  } else {
+    copy_part(to, staged, 4 * count);
+  }
 }
 
 OCTAVO_INLINE I32 load_codes(const uint8_t* from);

@@ -59,13 +59,13 @@ def test_images_that_take_many_tasks(isa, rng, groups, shape):
 
 @pytest.mark.parametrize("small", ["weights", "codes"])
 def test_a_few_large_values_among_small_ones(isa, rng, small):
-    """Without VNNI, these take vpmaddubsw."""
+    """Without VNNI, these take vpmaddubsw. The stride keeps them from Winograd's algorithm."""
     x, weight = codes(rng, np.uint8, 1, 9, 11, 30), codes(rng, np.int8, 70, 30, 3, 3)
     x, weight = (x, weight >> 1) if small == "weights" else (x >> 1, weight)
     x[0, ::2, ::3, 28:] = 255
     for output, row, column in zip(rng.integers(70, size=25), *rng.integers(3, size=(2, 25)), strict=True):
         weight[output, 28:, row, column] = rng.choice([-128, 127])
-    geometry = {"strides": [1, 1], "pads": [1, 1, 1, 1], "dilations": [1, 1], "groups": 1}
+    geometry = {"strides": [1, 2], "pads": [1, 1, 1, 1], "dilations": [1, 1], "groups": 1}
     np.testing.assert_array_equal(
         kernels.Conv(weight, 1.0, **geometry)(x, 1.0, 3), convolve(x - 3.0, weight.astype(float), **geometry)
     )
@@ -74,8 +74,8 @@ def test_a_few_large_values_among_small_ones(isa, rng, small):
 @pytest.mark.parametrize("dilation", [1, 2])
 def test_codes_near_their_zero_point(isa, rng, dilation):
     """Without VNNI, such patches are centered. Their runs end in the middle of a quad."""
-    x, weight = rng.normal(140, 28, (2, 9, 11, 23)).clip(0, 255).astype(np.uint8), codes(rng, np.int8, 70, 23, 3, 3)
-    geometry = {"strides": [1, 1], "pads": [1, 1, 1, 1], "dilations": [1, dilation], "groups": 1}
+    x, weight = rng.normal(140, 23, (2, 9, 11, 63)).clip(0, 255).astype(np.uint8), codes(rng, np.int8, 150, 63, 3, 3)
+    geometry = {"strides": [1, 2], "pads": [1, 1, 1, 1], "dilations": [1, dilation], "groups": 1}
     np.testing.assert_array_equal(
         kernels.Conv(weight, 1.0, zero_point=5, **geometry)(x, 1.0, 140), convolve(x - 140.0, weight - 5.0, **geometry)
     )

@@ -39,6 +39,16 @@ def test_a_few_large_weights_among_small_ones_do_not_saturate(isa, rng, pair):
         np.testing.assert_array_equal(kernels.matmul_integer(a, part), a.astype(np.int64) @ part.astype(np.int64))
 
 
+@pytest.mark.parametrize("rows", [*range(1, 9), 56, 57, 110])
+def test_weights_that_cannot_saturate(isa, rng, rows):
+    """Without VNNI, up to five rows have a loop of their own, and more are staged 48 at a time."""
+    for columns in 7, 24, 64, 73, 200:
+        a, b = codes(rng, np.uint8, rows, 70), codes(rng, np.int8, 70, columns) >> 1
+        for a_zero, b_zero in (np.uint8([9]), np.int8(0)), (codes(rng, np.uint8, rows), codes(rng, np.int8, columns)):
+            expected = (a.astype(np.int64) - a_zero[:, None]) @ (b.astype(np.int64) - b_zero)
+            np.testing.assert_array_equal(kernels.matmul_integer(a, b, a_zero, b_zero), expected)
+
+
 @pytest.mark.parametrize("pair", [(128, 128), (128, 129), (255, 1), (2, 255), (255, 255)])
 @pytest.mark.parametrize("rows", [1, 5, 23, 700])
 def test_a_few_large_codes_among_small_ones_do_not_saturate(isa, rng, pair, rows):

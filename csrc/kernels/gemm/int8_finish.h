@@ -104,7 +104,9 @@ class Int8Finish {
                                                const Strip& given) const {
     const Strip strip = given;
     const Int8Product& p = product_;
-    for (Index r = 0; has_row_terms() && r < rows; ++r) {
+    // The one term of rows that were quantized on the fly is added as they are stored. Other terms take a pass.
+    const uint8_t* zeros = p.column_zeros || floats_.epilogue.store == Store::kSums ? nullptr : p.row_zeros;
+    for (Index r = 0; has_row_terms() && !zeros && r < rows; ++r) {
       I32 terms[1][Vecs];
       start_sums(terms, strip.row + r, strip.column, vec);
       OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
@@ -148,7 +150,9 @@ class Int8Finish {
       store_all([&](Index r, int v) OCTAVO_ALWAYS { return from_bits(sums(r, v)); });
     } else if (const float* scales = p.row_scales) {
       store_all([&](Index r, int v) OCTAVO_ALWAYS {
-        return fma(to_float(sums(r, v)), factor[v] * splat(scales[strip.row + r]), bias[v]);
+        const I32 all =
+            zeros ? sums(r, v) + load_words(&start_[vec + v]) * splat_int(zeros[strip.row + r]) : sums(r, v);
+        return fma(to_float(all), factor[v] * splat(scales[strip.row + r]), bias[v]);
       });
     } else {
       store_all(scaled);

@@ -8,12 +8,23 @@
 #pragma once
 
 #include "kernels/gemm/centered_rows.h"
+#include "kernels/gemm/few_rows.h"
 #include "kernels/gemm/screened_rows.h"
 #include "kernels/gemm/staged_tiles.h"
 #include "kernels/gemm/widened_rows.h"
 
 namespace octavo {
 namespace {
+
+// Whether the prepared screen lists no risk in the first `columns` columns.
+bool are_all_safe(const Int8Product& product, Index columns) {
+  if (!product.risks) return false;
+  const Index stride = screen_size(row_bytes(product.left) / kQuad);
+  for (Index panel = 0; panel * kPanel < columns; ++panel) {
+    if (product.risks[panel * stride] != 0) return false;
+  }
+  return true;
+}
 
 // These three are not inlined, so that only one's buffers are on the stack at a time.
 __attribute__((noinline)) void multiply_screened(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
@@ -23,11 +34,10 @@ __attribute__((noinline)) void multiply_screened(const Int8Product& product, con
   int32_t found[kMostVecs * screen_size(kMostQuads)];
   ScreenedRows rows(product.left);
   StagedTiles tiles(product, rows, epilogue);
-  Index safe = 0;
-  while (product.risks && safe < rest.columns && product.risks[safe / kPanel * screen_size(quads)] == 0) safe += kPanel;
-  if (safe >= rest.columns) {
+  if (are_all_safe(product, rest.columns)) {
+    if (rest.rows <= kFewRows) multiply_few_rows(product, epilogue, rest);
     rows.adopt_safe_weights();
-    tiles.cover(rest);
+    if (!rest.is_empty()) tiles.cover(rest);
     rest.columns = 0;
     return;
   }
