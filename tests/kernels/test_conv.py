@@ -94,6 +94,17 @@ def test_a_sliding_depthwise_window(isa, rng, channels, strides):
         np.testing.assert_array_equal(conv(x, 1.0, 100, threads=threads), expected.clip(0, 255))
 
 
+@pytest.mark.parametrize("channels", [1, 24, 75, 128])
+@pytest.mark.parametrize("kernel", [(1, 7), (2, 3), (5, 5), (8, 16), (3, 43)])
+def test_other_depthwise_windows_from_codes_to_codes(isa, rng, channels, kernel):
+    weight, x = codes(rng, np.int8, channels, 1, *kernel), codes(rng, np.uint8, 2, 9, 47, channels)
+    for strides in (1, 1), (2, 2):
+        geometry = {"strides": strides, "pads": [1, 0, 1, 2], "dilations": [1, 1], "groups": channels}
+        conv = kernels.Conv(weight, 1.0, output_scale=512.0, output_zero_point=120, **geometry)
+        expected = np.rint(convolve(x - 100.0, weight.astype(float), **geometry) / 512) + 120
+        np.testing.assert_array_equal(conv(x, 1.0, 100), expected.clip(0, 255))
+
+
 def test_shapes_that_cannot_be_convolved():
     conv = kernels.Conv(np.ones((4, 3, 5), np.int8), 1.0)
     assert conv(np.ones((0, 9, 3), np.float32)).shape == (0, 5, 4)

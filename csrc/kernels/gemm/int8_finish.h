@@ -136,6 +136,14 @@ class Int8Finish {
         add ? element(static_cast<const float*>(add->operand), add_stride, strip.row, strip.column) : nullptr;
     const bool relu = is_final && floats_.relu;
     const auto store_all = [&](auto value) OCTAVO_ALWAYS {
+      if (!added && !relu && last_lanes == kLanes) {  // A shallow product would notice even the tests below.
+        for (Index r = 0; r < rows; ++r) {
+          F32 y[Vecs];
+          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { y[v] = value(r, v); }
+          OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { store(to.values + r * to.stride + v * kLanes, y[v]); }
+        }
+        return;
+      }
       for (Index r = 0; r < rows; ++r) {
         OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
           const int lanes = v + 1 < Vecs ? kLanes : last_lanes;
@@ -149,9 +157,13 @@ class Int8Finish {
     if (epilogue.store == Store::kSums) {
       store_all([&](Index r, int v) OCTAVO_ALWAYS { return from_bits(sums(r, v)); });
     } else if (const float* scales = p.row_scales) {
+      static constexpr uint8_t kNoZero = 0;
+      const uint8_t* row_zeros = zeros ? zeros + strip.row : &kNoZero;
+      const Index zero_stride = zeros ? 1 : 0;
+      I32 start[Vecs];
+      OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { start[v] = load_words(&start_[vec + v]); }
       store_all([&](Index r, int v) OCTAVO_ALWAYS {
-        const I32 all =
-            zeros ? sums(r, v) + load_words(&start_[vec + v]) * splat_int(zeros[strip.row + r]) : sums(r, v);
+        const I32 all = sums(r, v) + start[v] * splat_int(row_zeros[r * zero_stride]);
         return fma(to_float(all), factor[v] * splat(scales[strip.row + r]), bias[v]);
       });
     } else {

@@ -98,6 +98,12 @@ void depthwise(const DepthwiseProduct& product, const Epilogue& epilogue, Index 
     SlidingWindow(product, codes).run(rows, columns);
     return codes.apply_table(0, rows, 0, columns);
   }
+#ifdef OCTAVO_ZIPS_SHORTS
+  if (codes.applies && !codes.residual && !product.channel_zeros && product.taps <= kMostPairedTaps) {
+    multiply_tap_pairs(product, codes, rows, columns);
+    return codes.apply_table(0, rows, 0, columns);
+  }
+#endif
   const DepthwiseTiles tiles(product, epilogue, codes);
   Index row = 0;
   for (; !product.channel_zeros && row + kTogether <= rows; row += kTogether) tiles.run<kTogether, false>(row, columns);

@@ -5,7 +5,7 @@
 // middle and from middle to bottom.
 #pragma once
 
-#include "kernels/gemm/requantize.h"
+#include "kernels/image/tap_pairs.h"
 
 namespace octavo {
 namespace {
@@ -16,9 +16,7 @@ class SlidingWindow {
 
   // There must be at least two rows.
   void run(Index rows, Index columns) const {
-    const Index channels = product_.channels;
-    // Columns this far apart have the same channels.
-    const Index period = channels * kVectorBytes / lesser<Index>(channels & -channels, kVectorBytes);
+    const Index channels = product_.channels, period = channel_period(channels);
     for (Index first = 0; first < lesser(period, columns); first += kVectorBytes) {
       Filter filters[kVecs];
       for (int v = 0; v < kVecs; ++v) load_filter(first % channels + Index{v} * kLanes, filters[v]);
@@ -37,20 +35,13 @@ class SlidingWindow {
   };
 
   void load_filter(Index channel, Filter& filter) const {
-    const DepthwiseProduct& p = product_;
-    const auto zipped = [](const void* from) OCTAVO_ALWAYS { return to_zipped_order(load_words(from)); };
-    const auto quad = [&](int i) OCTAVO_ALWAYS {
-      return zipped(p.weights + (i * (p.channels + kChannelWrap) + channel) * kQuad);
-    };
-    const I32 quads[3] = {quad(0), quad(1), quad(2)};
-    const auto tap = [&](int i) OCTAVO_ALWAYS { return (quads[i / kQuad] << (24 - 8 * (i % kQuad))) >> 24; };
-    const auto pair = [&](int a, int b) OCTAVO_ALWAYS { return (tap(a) & splat_int(0xFFFF)) | (tap(b) << 16); };
-    OCTAVO_UNROLL for (int y = 0; y < 3; ++y) { filter.lines[y] = pair(3 * y, 3 * y + 1); }
-    filter.upper = pair(2, 5);
-    filter.lower = tap(8) << 16;
-    filter.start = zipped(p.channel_sums + channel) * splat_int(-p.zero);
-    filter.factor = from_bits(zipped(p.channel_scales + channel)) * splat(p.scale * finish_.inverse_scale);
-    filter.bias = p.bias ? from_bits(zipped(p.bias + channel)) * splat(finish_.inverse_scale) : splat(0);
+    const ZippedChannels channels(product_, channel);
+    OCTAVO_UNROLL for (Index y = 0; y < 3; ++y) { filter.lines[y] = channels.pair(3 * y, 3 * y + 1); }
+    filter.upper = channels.pair(2, 5);
+    filter.lower = channels.tap(8) << 16;
+    filter.start = channels.start();
+    filter.factor = channels.factor(finish_.inverse_scale);
+    filter.bias = channels.bias(finish_.inverse_scale);
   }
 
   template <int Stride>
