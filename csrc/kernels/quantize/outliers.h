@@ -55,34 +55,58 @@ Index take_outliers(const float* x, Index width, float ratio, Index most, Outlie
   }
 }
 
-template <int Bits>
+// Where an outlier's weights lie in a panel.
+struct OutlierRow {
+  Index codes, grid;
+  int shift;  // To the top of the lane.
+  float value;
+};
+
+// Several panels at once keep several loads and sums in flight. Only the last may be partial.
+template <int Bits, bool HasZeros, int Panels>
+OCTAVO_INLINE void add_to_panels(const BlockWeights& weights, Index blocks, const OutlierRow* rows, Index count,
+                                 float* y, Index column, int last_lanes) {
+  const Index panel_bytes = kPanel * weights.depth * Bits / 8;
+  const uint8_t* codes = weights.codes + column / kPanel * panel_bytes;
+  const auto lanes = [&](int p) OCTAVO_ALWAYS { return p == Panels - 1 ? last_lanes : kLanes; };
+  F32 totals[Panels];
+  OCTAVO_UNROLL for (int p = 0; p < Panels; ++p) { totals[p] = load(y + column + Index{p} * kPanel, lanes(p)); }
+  for (const OutlierRow* row = rows; row < rows + count; ++row) {
+    const F32 value = splat(row->value);
+    OCTAVO_UNROLL for (int p = 0; p < Panels; ++p) {
+      const Index grid = (column + Index{p} * kPanel) * blocks + row->grid;
+      I32 levels = (load_words(codes + p * panel_bytes + row->codes) << row->shift) >> (32 - Bits);
+      if constexpr (Bits == 4) levels = (levels & splat_int(15)) - splat_int(8);
+      if constexpr (HasZeros) levels = levels + splat_int(1 << (Bits - 1)) - load_codes(weights.zeros + grid);
+      totals[p] = fma(to_float(levels) * load(weights.scales + grid), value, totals[p]);
+    }
+  }
+  OCTAVO_UNROLL for (int p = 0; p < Panels; ++p) { store(y + column + Index{p} * kPanel, totals[p], lanes(p)); }
+}
+
+template <int Bits, bool HasZeros>
 void add_outliers_of(const BlockWeights& weights, const Outlier* outliers, Index count, float* y, Index columns) {
-  constexpr int kInLane = 32 / Bits;
-  Index code_offsets[kMostOutliers], grid_offsets[kMostOutliers];
-  int shifts[kMostOutliers];  // To the top of the lane.
+  constexpr int kInLane = 32 / Bits, kPanels = kParts > 2 ? 2 : 4, kColumns = kPanels * kPanel;
+  const bool is_one_block = weights.block >= weights.depth;
+  const Index blocks = is_one_block ? 1 : (weights.depth + weights.block - 1) / weights.block;
+  OutlierRow rows[kMostOutliers];
   for (Index i = 0; i < count; ++i) {
     const auto place = static_cast<uint32_t>(outliers[i].place);
-    code_offsets[i] = static_cast<Index>(place / kInLane) * kVectorBytes;
-    grid_offsets[i] = static_cast<Index>(place / static_cast<uint32_t>(weights.block)) * kPanel;
-    shifts[i] = static_cast<int>(32 - Bits - place % kQuad * 8 - place % kInLane / kQuad * 4);
+    rows[i] = {static_cast<Index>(place / kInLane) * kVectorBytes,
+               is_one_block ? 0 : static_cast<Index>(place / static_cast<uint32_t>(weights.block)) * kPanel,
+               static_cast<int>(32 - Bits - place % kQuad * 8 - place % kInLane / kQuad * 4), outliers[i].value};
   }
-  const Index blocks = (weights.depth + weights.block - 1) / weights.block;
-  for_pieces<kPanel>(columns, [&](Index column, int lanes) OCTAVO_ALWAYS {
-    const uint8_t* codes = weights.codes + column * (weights.depth * Bits / 8);
-    F32 total = load(y + column, lanes);
-    for (Index i = 0; i < count; ++i) {
-      const Index grid = column * blocks + grid_offsets[i];
-      I32 levels = (load_words(codes + code_offsets[i]) << shifts[i]) >> (32 - Bits);
-      if constexpr (Bits == 4) levels = (levels & splat_int(15)) - splat_int(8);
-      if (weights.zeros) levels = levels + splat_int(1 << (Bits - 1)) - load_codes(weights.zeros + grid);
-      total = fma(to_float(levels) * load(weights.scales + grid), splat(outliers[i].value), total);
-    }
-    store(y + column, total, lanes);
-  });
+  Index column = 0;
+  for (; column + kColumns <= columns; column += kColumns)
+    add_to_panels<Bits, HasZeros, kPanels>(weights, blocks, rows, count, y, column, kLanes);
+  for (; column < columns; column += kPanel)
+    add_to_panels<Bits, HasZeros, 1>(weights, blocks, rows, count, y, column, up_to(columns - column, kLanes));
 }
 
 void add_outliers(const BlockWeights& weights, const Outlier* outliers, Index count, float* y, Index columns) {
-  (weights.bits == 4 ? add_outliers_of<4> : add_outliers_of<8>)(weights, outliers, count, y, columns);
+  const auto narrow_weights = weights.zeros ? add_outliers_of<4, true> : add_outliers_of<4, false>;
+  const auto wide_weights = weights.zeros ? add_outliers_of<8, true> : add_outliers_of<8, false>;
+  (weights.bits == 4 ? narrow_weights : wide_weights)(weights, outliers, count, y, columns);
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ KEEPS_FLOATS = Annotation[ir.Node, Reason | None]("keeps floats", None)
 
 # How far a row's peak must stand above its typical large value before outliers are taken out of it. Blocks already
 # confine an outlier, so they wait for a larger one.
-ROW_OUTLIER_RATIO, BLOCK_OUTLIER_RATIO = 4.0, 12.0
+ROW_OUTLIER_RATIO, BLOCK_OUTLIER_RATIO = 4.0, 20.0
 
 _KEY = "activation_scales"
 
