@@ -41,7 +41,7 @@ class PreparedBudget {
   static constexpr int64_t kLeastLimit = int64_t{32} << 20;
 
   // Sizes within a factor of two count as equal.
-  static int size_class(Index bytes) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(bytes))); }
+  static int size_class(Index bytes) { return 64 - std::countl_zero(static_cast<uint64_t>(bytes)); }
 
   [[nodiscard]] bool has_room(Index bytes) const {
     int64_t needed = used_ + bytes;
