@@ -28,7 +28,10 @@ struct WordKeys {
   int32_t* values;  // [count / 2][width in whole panels], with two consecutive tokens in each word
   float *key_scales, *value_scales;
 };
-constexpr Index word_stride(Index depth) { return (depth + 2 * kPanel - 1) / (2 * kPanel) * kPanel; }
+// Always inlined, since the units must share no function, even in an unoptimized build.
+__attribute__((always_inline)) constexpr Index word_stride(Index depth) {
+  return (depth + 2 * kPanel - 1) / (2 * kPanel) * kPanel;
+}
 
 // context / total = softmax(scale * queries keys' + bias) values
 struct WordAttention {
