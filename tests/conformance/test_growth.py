@@ -13,6 +13,7 @@ import octavo
 from conformance.agreement import assert_agrees, dequantized_input, ints, model_of
 from support.checks import options
 from support.graphs import IN, Graph
+from support.versions import need_onnxruntime
 
 
 def lines_run(work):
@@ -131,6 +132,7 @@ def test_folding_is_bounded(tmp_path, double):
 
 def test_branches_nested_through_functions():
     """Inlined, they would be deeper than Protobuf can read."""
+    need_onnxruntime(32, "may take exponential time over nested branches")
 
     def branch(node):
         return helper.make_graph(

@@ -110,3 +110,16 @@ def test_codes_that_are_interpolated_between_two_changes_of_layout():
     codes = g.q(convolved(g, dequantized_input(g, 1, 4, 5, 6)), *GRID)
     y = g.Resize(codes, "", "", ints(1, 4, 7, 13), mode="linear", coordinate_transformation_mode="align_corners")
     assert_agrees(model_of(g, g.Transpose(y, perm=[0, 2, 3, 1]), dtype=TensorProto.UINT8), g.feed)
+
+
+def test_a_reduction_between_signed_quantizers_in_an_opset_where_it_takes_no_codes():
+    g, grid = Graph(), (f32(0.012), np.int8(-4))
+    x = g.given(g.normal(2, 3, 16))
+    y = g.q(g.ReduceMax(g.qdq(x, *grid), axes=[2]), *grid)
+    assert compare(g, [y, g.linear(x, 16, 4)], 11).db > 100
+
+
+def test_a_gemm_whose_input_turns_out_to_be_a_vector():
+    g = Graph()
+    result = compare(g, g.Gemm(g.Squeeze(g.free(g.normal(1, 8), 0)), g.normal(8, 4)))
+    assert (result.ours["FloatLinear"], result.answer[0].shape) == (1, result.truth[0].shape)

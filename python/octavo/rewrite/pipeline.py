@@ -13,12 +13,13 @@ from octavo.rewrite.finish.guard import (
     guard_bad_scales,
     guard_bodies,
     guard_leftovers,
+    guard_old_reductions,
     guard_output_types,
     guard_transposes,
 )
 from octavo.rewrite.finish.pack import pack
 from octavo.rewrite.finish.searches import copy_constants_into_searches
-from octavo.rewrite.finish.tidy import remove_unused, tidy
+from octavo.rewrite.finish.tidy import forget_traced_shapes, remove_unused, tidy
 from octavo.rewrite.fuse.attention import fuse_attention
 from octavo.rewrite.fuse.epilogue import fuse_epilogue
 from octavo.rewrite.fuse.group_norm import fuse_group_norm
@@ -102,7 +103,7 @@ FINISHING_STAGES = (
     Stage(
         "guard",
         [
-            *map(sweep, (guard_bad_scales, guard_bodies, guard_leftovers, guard_output_types)),
+            *map(sweep, (guard_bad_scales, guard_bodies, guard_leftovers, guard_old_reductions, guard_output_types)),
             guard_transposes,
             remove_unused,
         ],
@@ -111,7 +112,7 @@ FINISHING_STAGES = (
     ),
     Stage(
         "pack",
-        [pack, copy_constants_into_searches, lambda editor: tidy(editor.model)],
+        [forget_traced_shapes, pack, copy_constants_into_searches, lambda editor: tidy(editor.model)],
         requires=(*_SOUND, conditions.nothing_is_unused),
         ensures=(*_SOUND, conditions.nothing_is_temporary, conditions.nodes_are_packed),
     ),

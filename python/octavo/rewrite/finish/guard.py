@@ -145,6 +145,11 @@ def guard_leftovers(editor: Editor, node: ir.Node) -> bool:
     return (is_risky or any(SIGNED_IN_STOCK[x] for x in quantizers)) and hide_dequantizer(editor, source(node))
 
 
+def guard_old_reductions(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime drops the unsigned quantizers around these, even in an opset where they take no codes."""
+    return kind(node) in {"ReduceMax", "ReduceMin"} and editor.opset < 12 and hide_dequantizer(editor, source(node))
+
+
 def _minds_the_layout(node: ir.Node) -> bool:
     """Whether onnxruntime goes wrong when it pushes a Transpose through this node."""
     name = kind(node)

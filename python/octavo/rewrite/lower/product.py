@@ -56,6 +56,8 @@ class _Product:
         self.alpha: float = attribute(node, "alpha", 1.0)
 
     def lower(self) -> Reason | None:
+        if self.may_take_a_vector() and (self.editor.opset < 11 or attribute(self.node, "transA", 0)):
+            return _MAY_BE_VECTORS
         left, weight = read_activation(self.a), read_weight(self.b)
         right = weight or read_activation(self.b)
         if right is None and (left is None or is_constant(self.b)):
@@ -155,7 +157,13 @@ class _Product:
         return all(size == 1 for size in (dims_of(self.b) or ())[:-2]) and not follows_from_constants(self.a)
 
     def oriented(self, x: Operand) -> Operand:
+        if self.may_take_a_vector():
+            return self.build.op("Flatten", x, axis=-1)
         return self.build.op("Transpose", x, perm=[1, 0]) if attribute(self.node, "transA", 0) else x
+
+    def may_take_a_vector(self) -> bool:
+        """onnxruntime's Gemm takes a vector for one row, and gives a matrix."""
+        return kind(self.node) == "Gemm" and rank_of(self.a) != 2
 
     def emit_matmul(self, inputs: dict[str, Operand]) -> None:
         transposed, b = self.transposed, inputs["b"]

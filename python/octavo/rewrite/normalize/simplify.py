@@ -163,6 +163,8 @@ class _Scope:
                 fixed.append(-1)
             else:
                 return False
+        if attribute(node, "allowzero", 0) and -1 in fixed and 0 in fixed:
+            return False  # If the copied size is 0, onnxruntime finds the -1 only with allowzero.
         node.attributes.pop("allowzero", None)
         self.editor.set_input(node, 1, np.array(fixed, np.int64))
         return True
