@@ -32,4 +32,4 @@ def tidy(model: ir.Model) -> None:
                 node.name = f"{node.name}/{index}"
             names.add(node.name or "")
     if not any(node.domain == DOMAIN for node in model.graph.all_nodes()):
-        model.opset_imports.pop(DOMAIN, MICROSOFT, None)
+        model.opset_imports.pop(DOMAIN, None)
