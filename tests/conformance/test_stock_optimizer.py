@@ -123,3 +123,11 @@ def test_a_gemm_whose_input_turns_out_to_be_a_vector():
     g = Graph()
     result = compare(g, g.Gemm(g.Squeeze(g.free(g.normal(1, 8), 0)), g.normal(8, 4)))
     assert (result.ours["FloatLinear"], result.answer[0].shape) == (1, result.truth[0].shape)
+
+
+def test_a_backward_slice_to_the_largest_number_before_a_reshape():
+    """ONNX infers that nothing is left, and would refuse the Add once the Reshape's target is a constant."""
+    g = Graph()
+    x = g.Slice(g.linear(g.free(g.normal(2, 8), 0), 8, 8), ints(-1), ints(2**63 - 1), ints(1), ints(-1))
+    y = g.Add(g.Reshape(x, g.Concat(g.Shape(x, end=1), ints(-1), axis=0)), g.normal(8))
+    assert_agrees(model_of(g, y), g.feed)

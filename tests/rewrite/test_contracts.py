@@ -53,7 +53,7 @@ def test_an_expansion_is_undone_whichever_rule_fails_to_lower_it(monkeypatch):
     g = Graph()
     codes, scales = g.rng.integers(0, 256, (4, 1, 16), u8), g.spread(4)
     result = compare(
-        g, g.linear(g.MatMulNBits(g.input(2, 32), codes, scales, K=32, N=4, block_size=32, domain=MS), 4, 4)
+        g, g.linear(g.MatMulNBits(g.input(2, 32), codes, scales, K=32, N=4, bits=4, block_size=32, domain=MS), 4, 4)
     )
     assert result.theirs == {"MatMulNBits": 1}
     assert result.reports[0].reason == "a rule said no"
@@ -134,7 +134,7 @@ def test_folded_integer_arithmetic_has_the_kernels_bits(dtype):
 def test_a_weight_before_a_softmax_is_not_taken_for_keys():
     g = Graph()
     codes = g.rng.integers(0, 256, (16, 1, 16), u8)
-    scores = g.MatMulNBits(g.input(3, 32), codes, g.spread(16) / 20, K=32, N=16, block_size=32, domain=MS)
+    scores = g.MatMulNBits(g.input(3, 32), codes, g.spread(16) / 20, K=32, N=16, bits=4, block_size=32, domain=MS)
     result = compare(g, g.MatMul(g.Softmax(scores), g.normal(16, 8)), strict=True)
     assert result.ours == {"BlockLinear": 1, "FloatLinear": 1}
     assert result.db > ROUNDING

@@ -140,7 +140,7 @@ def test_quantized_attention_multiplies_activations_in_integers():
     weights = g.qdq(g.Softmax(g.qdq(g.Div(scores, f32(4)), *IN)), f32(1 / 256), np.int8(-128))
     result = compare(g, g.q(g.MatMul(weights, v), *OUT))
     assert result.most_steps <= 1
-    assert (result.ours["MatMul"], result.ours["Softmax"]) == (2, 1)
+    assert result.ours["StaticAttention"] == 1
     assert "Transpose" not in result.theirs
 
 

@@ -141,8 +141,9 @@ def guard_leftovers(editor: Editor, node: ir.Node) -> bool:
     neighbours = [producer(x, "DequantizeLinear") for x in node.inputs[: 1 if is_conv else 2]]
     neighbours += [reader for reader in readers if kind(reader) == "QuantizeLinear"]
     quantizers = [x for x in neighbours if x is not None]
-    is_risky = any(IS_NEW[x] for x in quantizers) and (not is_conv or _is_spoiled_by_fusion(source(node, 1)))
-    return (is_risky or any(SIGNED_IN_STOCK[x] for x in quantizers)) and hide_dequantizer(editor, source(node))
+    is_our_doing = any(IS_NEW[x] or SIGNED_IN_STOCK[x] for x in quantizers)
+    may_do_harm = not is_conv or _is_spoiled_by_fusion(source(node, 1))
+    return is_our_doing and may_do_harm and hide_dequantizer(editor, source(node))
 
 
 def guard_old_reductions(editor: Editor, node: ir.Node) -> bool:

@@ -18,6 +18,7 @@ from octavo.graph.queries import (
     SMALL,
     attribute,
     both_orders,
+    constant,
     is_constant,
     is_used,
     kind,
@@ -66,6 +67,8 @@ class _Scope:
         for node in graph:
             for body in subgraphs(node):
                 self.enter(node, body)
+            if kind(node) == "Slice":
+                _end_backward_slices(editor, node)
             if kind(node) == "Constant" and self.lift_constant(node):
                 continue
             infer(node)
@@ -221,6 +224,15 @@ class _Scope:
 
         self.editor.replace(node.outputs[0], once("Concat", *map(piece, sizes), axis=0))
         return True
+
+
+def _end_backward_slices(editor: Editor, node: ir.Node) -> None:
+    """Going backwards, onnxruntime reads the largest number as "to the end", where ONNX infers an empty result."""
+    ends, steps = constant(operand(node, 2)), constant(operand(node, 4))
+    if ends is not None and steps is not None and ends.shape == steps.shape and ends.dtype.kind == "i":
+        is_endless = (steps < 0) & np.isin(ends, [2**31 - 1, 2**63 - 1])
+        if is_endless.any():
+            editor.set_input(node, 2, np.where(is_endless, np.iinfo(ends.dtype).min, ends).astype(ends.dtype))
 
 
 def _identity(node: ir.Node) -> Hashable:
