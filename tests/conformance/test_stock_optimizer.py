@@ -131,3 +131,20 @@ def test_a_backward_slice_to_the_largest_number_before_a_reshape():
     x = g.Slice(g.linear(g.free(g.normal(2, 8), 0), 8, 8), ints(-1), ints(2**63 - 1), ints(1), ints(-1))
     y = g.Add(g.Reshape(x, g.Concat(g.Shape(x, end=1), ints(-1), axis=0)), g.normal(8))
     assert_agrees(model_of(g, y), g.feed)
+
+
+def test_branches_of_unlike_shapes_in_an_opset_that_forbids_them():
+    """onnxruntime cannot infer the size after this Reshape, and Octavo can."""
+    g = Graph()
+    x = g.given(g.normal(2, 8))
+
+    def branch(columns):
+        def build():
+            rows = g.Reshape(x, g.Concat(g.Shape(x), ints(1), axis=0))
+            y = g.MatMul(g.Transpose(rows, perm=[0, 2, 1]), g.normal(8, columns))
+            return [helper.make_tensor_value_info(y, TensorProto.FLOAT, None)]
+
+        return g.body(build)
+
+    y = g.If(g.given(np.array(True)), then_branch=branch(3), else_branch=branch(5))
+    assert_agrees(model_of(g, y, 10), g.feed)

@@ -19,7 +19,8 @@ from octavo.rewrite.finish.guard import (
 )
 from octavo.rewrite.finish.pack import pack
 from octavo.rewrite.finish.searches import copy_constants_into_searches
-from octavo.rewrite.finish.tidy import forget_traced_shapes, remove_unused, tidy
+from octavo.rewrite.finish.shapes import declare_shapes
+from octavo.rewrite.finish.tidy import remove_unused, tidy
 from octavo.rewrite.fuse.attention import fuse_attention
 from octavo.rewrite.fuse.epilogue import fuse_epilogue
 from octavo.rewrite.fuse.group_norm import fuse_group_norm
@@ -112,7 +113,7 @@ FINISHING_STAGES = (
     ),
     Stage(
         "pack",
-        [forget_traced_shapes, pack, copy_constants_into_searches, lambda editor: tidy(editor.model)],
+        [pack, declare_shapes, copy_constants_into_searches, lambda editor: tidy(editor.model)],
         requires=(*_SOUND, conditions.nothing_is_unused),
         ensures=(*_SOUND, conditions.nothing_is_temporary, conditions.nodes_are_packed),
     ),

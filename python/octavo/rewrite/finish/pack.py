@@ -1,4 +1,4 @@
-"""Writes our nodes as they are saved: packed weights, encoded steps, the format, and the types of their outputs."""
+"""Writes our nodes as they are saved: packed weights, encoded steps, and the format."""
 
 import hashlib
 from collections.abc import Hashable, Sequence
@@ -14,10 +14,7 @@ from octavo.format.packing import Array, Int8Matrix, NamedArrays
 from octavo.graph import tensors
 from octavo.graph.editor import Editor, make_attribute
 from octavo.graph.queries import walk
-from octavo.graph.shapes.dims import dims_of, fixed_dims
 from octavo.rewrite.drafts import Draft, drafts_of, is_new, with_drafts
-
-_UNKNOWN = ir.SymbolicDim(None)
 
 
 def pack(editor: Editor) -> None:
@@ -37,10 +34,6 @@ def pack(editor: Editor) -> None:
                 editor.set_input(node, name, value)
         node.attributes.update({name: make_attribute(name, value) for name, value in _attributes(drafts).items()})
         with_drafts(node)
-        for value in node.outputs:
-            _declare_shape(value)
-    for graph in editor.model.graphs():
-        _declare_outputs(graph)
 
 
 def _recipe(drafts: Sequence[Draft]) -> Hashable | None:
@@ -79,34 +72,6 @@ def _attributes(drafts: Sequence[Draft]) -> dict[str, Any]:
         sizes = {"depth": drafts[0].weight.shape[0], "columns": [draft.columns for draft in drafts]}
         attributes |= drafts[0].convolution.attributes() if drafts[0].convolution else sizes
     return attributes
-
-
-def _declare_shape(value: ir.Value) -> None:
-    """So that onnxruntime's inference goes on past our node."""
-    dims = dims_of(value)
-    if dims is not None and (not value.is_graph_output() or fixed_dims(value) is not None):
-        value.shape = ir.Shape([size if isinstance(size, int) else None for size in dims])
-
-
-def _declare_outputs(graph: ir.Graph) -> None:
-    """Stock reports sizes that it learns by folding constants. It cannot through our nodes, so we add those we know.
-
-    A Loop that never runs takes the ranks of its results from those of its body.
-    """
-    names = {
-        dim: declared
-        for value in graph.inputs
-        for dim, declared in zip(dims_of(value) or (), value.shape or (), strict=False)
-    }
-    for value in graph.outputs:
-        dims = dims_of(value)
-        if dims is None or value.producer() is None or value.type is None:
-            continue
-        shape = value.shape if value.shape is not None and len(value.shape) == len(dims) else [_UNKNOWN] * len(dims)
-        value.shape = ir.Shape(
-            dim if isinstance(dim, int) else names.get(dim) if declared == _UNKNOWN else declared
-            for dim, declared in zip(dims, shape, strict=True)
-        )
 
 
 class _Constants:

@@ -3,21 +3,12 @@
 import onnx_ir as ir
 
 from octavo.graph.editor import Editor
-from octavo.graph.queries import DOMAIN, MICROSOFT, is_used, walk
+from octavo.graph.queries import DOMAIN, is_used, walk
 
 
 def remove_unused(editor: Editor) -> None:
     for node in walk(editor.model.graph):
         editor.prune(*node.outputs)
-
-
-def forget_traced_shapes(editor: Editor) -> None:
-    """The shapes that a model declares for inner values may be those of one sample. onnxruntime would fold them into
-    the nodes that rules have changed, and it infers the true ones by itself."""
-    for node in walk(editor.model.graph):
-        for value in () if node.domain not in {"", MICROSOFT} else node.outputs:
-            if not value.is_graph_output():
-                value.shape = None
 
 
 def tidy(model: ir.Model) -> None:
