@@ -101,6 +101,14 @@ def test_compare_finds_the_damaged_layer(command, form):
     assert "Most is lost at second" in command(f"compare m.onnx {damaged} --inputs feed.npz")
 
 
+def test_compare_refuses_an_answer_that_is_all_nan(capfd):
+    np.savez("nan.npz", **{name: array * np.nan for name, array in FEED.items()})
+    nodes = [helper.make_node("MatMul", ["x", "w0"], ["y"])]
+    source = save("plain.onnx", nodes, [rows("x")], [rows("y")], matrices(1))
+    assert main(["compare", str(source), str(dynamic(source)), "--inputs", "nan.npz"]) != 0
+    assert "only NaN" in capfd.readouterr().err
+
+
 def test_compare_copes_with_noise_and_lengths(command):
     def speech(name, length):
         nodes = [

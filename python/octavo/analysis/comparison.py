@@ -135,6 +135,9 @@ def compare(original: ir.Model, quantized: ir.Model, names: tuple[str, str], fee
         noise.silence(original)
         noise.silence(quantized)
     truth, ours = _outputs(original, names[0], feed), _outputs(quantized, names[1], feed, strict)
+    for name, array in truth.items():
+        if array.dtype.kind == "f" and array.size and np.isnan(array).all():
+            raise ValueError(f"{names[0]} gives only NaN for {name} on these inputs, so there is nothing to compare")
     stock = None if is_optimized(quantized) else _outputs(quantized, names[1], feed)
     matched = {name: name for name in truth if name in ours}
     if not matched and len(truth) != len(ours):
