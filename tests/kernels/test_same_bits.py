@@ -39,7 +39,7 @@ def attention(rng, batch, threads):
     q, k, v = rng.standard_normal((3, batch, 3, 150, 40), np.float32)
     views = dict.fromkeys(["q_axes", "k_axes", "v_axes"], (0, 1, 2, 3))
     bias, mask = rng.standard_normal((3, 150, 150), np.float32), rng.random((batch, 1, 1, 150)) < 0.7
-    integer = {**views, "scale": 0.2, "integer": True, "skips_hidden": True}
+    integer = {**views, "scale": 0.2, "integer": True, "skips_hidden": True, "zeroes_masked_rows": True}
     yield from run("Attention", [q, k, v, bias, mask], threads, **integer, causal=1)
     kept, _ = run("KeptTokens", [q, *[None] * 11, mask], threads, token_axes=[2], places=[0])
     packed = [run("PackTokens", [x, kept], threads, axis=2)[0] for x in (q, k, v)]
