@@ -148,3 +148,16 @@ def test_branches_of_unlike_shapes_in_an_opset_that_forbids_them():
 
     y = g.If(g.given(np.array(True)), then_branch=branch(3), else_branch=branch(5))
     assert_agrees(model_of(g, y, 10), g.feed)
+
+
+def test_a_dilated_pool_before_a_signed_quantizer():
+    g = Graph()
+    pooled = g.AveragePool(dequantized_input(g, 1, 4, 9, 9), kernel_shape=[3, 3], dilations=[2, 2], pads=[1] * 4)
+    assert compare(g, g.q(pooled, f32(0.05), np.int8(0)), 19).most_steps == 0
+
+
+def test_a_product_of_unknown_rank_whose_activation_has_a_scale_for_each_channel():
+    g = Graph()
+    codes = g.Squeeze(g.free(g.rng.integers(0, 256, (1, 4, 3, 8), u8), 0))
+    y = g.MatMul(g.dq(codes, g.spread(4), np.full(4, 9, u8), axis=0), g.dq_weight(8, 4, axis=1, unsigned=True))
+    assert compare(g, [y, g.linear(g.given(g.normal(2, 4)), 4, 4)]).db > 100

@@ -9,16 +9,18 @@ from octavo.graph.queries import walk
 from octavo.rewrite import conditions
 from octavo.rewrite.dialects.expansion import Originals, expand_at_once, expand_integer_product
 from octavo.rewrite.drafts import is_new
+from octavo.rewrite.finish.body_constants import copy_constants_into_bodies
 from octavo.rewrite.finish.guard import (
     guard_bad_scales,
     guard_bodies,
+    guard_four_bits,
+    guard_hidden_activations,
     guard_leftovers,
-    guard_old_reductions,
     guard_output_types,
+    guard_reductions,
     guard_transposes,
 )
 from octavo.rewrite.finish.pack import pack
-from octavo.rewrite.finish.searches import copy_constants_into_searches
 from octavo.rewrite.finish.shapes import declare_shapes
 from octavo.rewrite.finish.tidy import remove_unused, tidy
 from octavo.rewrite.fuse.attention import fuse_attention
@@ -104,7 +106,8 @@ FINISHING_STAGES = (
     Stage(
         "guard",
         [
-            *map(sweep, (guard_bad_scales, guard_bodies, guard_leftovers, guard_old_reductions, guard_output_types)),
+            *map(sweep, (guard_bad_scales, guard_bodies, guard_leftovers, guard_reductions, guard_output_types)),
+            sweep(guard_hidden_activations, guard_four_bits),
             guard_transposes,
             remove_unused,
         ],
@@ -113,7 +116,7 @@ FINISHING_STAGES = (
     ),
     Stage(
         "pack",
-        [pack, declare_shapes, copy_constants_into_searches, lambda editor: tidy(editor.model)],
+        [pack, declare_shapes, copy_constants_into_bodies, lambda editor: tidy(editor.model)],
         requires=(*_SOUND, conditions.nothing_is_unused),
         ensures=(*_SOUND, conditions.nothing_is_temporary, conditions.nodes_are_packed),
     ),

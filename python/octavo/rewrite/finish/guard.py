@@ -19,7 +19,7 @@ from octavo.graph.queries import (
     source,
     walk,
 )
-from octavo.graph.reasons import Reason
+from octavo.graph.reasons import REASON, Reason
 from octavo.rewrite.drafts import is_new
 from octavo.rewrite.emit.quantizers import hide_dequantizer, quantizer_inputs
 from octavo.rewrite.match.quantized import Grid, grid_of
@@ -134,6 +134,8 @@ def guard_leftovers(editor: Editor, node: ir.Node) -> bool:
     is_conv = kind(node) in {"Conv", "ConvTranspose"}
     if not (is_conv or kind(node) in {"Gemm", "MatMul"}) or not producer(source(node), "DequantizeLinear"):
         return False
+    if not is_conv and (reason := REASON[node]) and reason.is_hazard:
+        return hide_dequantizer(editor, source(node)) or hide_dequantizer(editor, source(node, 1))
     if producer(operand(node, 2), "DequantizeLinear") and not all(map(_has_constant_scale, node.inputs)):
         return hide_dequantizer(editor, source(node))  # Fused, the bias would be taken to have the scale of the sums.
     readers = list(node.outputs[0].consumers())
@@ -146,9 +148,30 @@ def guard_leftovers(editor: Editor, node: ir.Node) -> bool:
     return is_our_doing and may_do_harm and hide_dequantizer(editor, source(node))
 
 
-def guard_old_reductions(editor: Editor, node: ir.Node) -> bool:
-    """onnxruntime drops the unsigned quantizers around these, even in an opset where they take no codes."""
-    return kind(node) in {"ReduceMax", "ReduceMin"} and editor.opset < 12 and hide_dequantizer(editor, source(node))
+def guard_hidden_activations(editor: Editor, node: ir.Node) -> bool:
+    """Behind a Dequantize of ours, onnxruntime would take a product for a weight-only one, and round its input."""
+    is_product = kind(node) in {"Gemm", "MatMul"}
+    return is_product and is_new(source(node).producer(), "Dequantize") and hide_dequantizer(editor, source(node, 1))
+
+
+def guard_reductions(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime makes these work on unsigned codes, even in an opset or with an attribute where they cannot."""
+    is_too_old = kind(node) in {"ReduceMax", "ReduceMin"} and editor.opset < 12
+    is_too_new = kind(node) == "AveragePool" and "dilations" in node.attributes
+    return (is_too_old or is_too_new) and hide_dequantizer(editor, source(node))
+
+
+def _has_four_bits(codes: ir.Value) -> bool:
+    return codes.dtype in {ir.DataType.INT4, ir.DataType.UINT4} and not follows_from_constants(codes)
+
+
+def guard_four_bits(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime moves a Transpose of ours onto the codes before it, even in an opset that cannot transpose them."""
+    dequantizer = producer(source(node), "DequantizeLinear") if kind(node) == "Transpose" and IS_NEW[node] else None
+    if dequantizer is None or not _has_four_bits(source(dequantizer)):
+        return False
+    editor.set_input(node, 0, editor.before(node).op("Sum", source(node)))
+    return True
 
 
 def _minds_the_layout(node: ir.Node) -> bool:
@@ -158,6 +181,8 @@ def _minds_the_layout(node: ir.Node) -> bool:
         (name == "Resize" and "axes" in node.attributes)
         # With channels last, it rounds interpolated integers another way.
         or (name == "Resize" and attribute(node, "mode", "nearest") != "nearest" and source(node).dtype != FLOAT)
+        or (name == "QuantizeLinear" and _has_four_bits(node.outputs[0]))
+        or (name == "Resize" and attribute(node, "mode") == "cubic")
         or (name == "Pad" and operand(node, 3) is not None)
         or (name == f"{MICROSOFT}.QLinearSoftmax" and attribute(node, "opset", 1) < 13)
     )
