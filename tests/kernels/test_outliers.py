@@ -78,7 +78,8 @@ def test_awkward_rows(isa, rng, kind):
     y = layer(x)
     np.testing.assert_allclose(y[:4], x[:4] @ weight, atol=2)  # Half a code of the third row, with weights below 1.
     np.testing.assert_allclose(y[:2], x[:2] @ weight, rtol=1e-6)
-    assert np.isnan(y[4:]).all()
+    assert np.isnan(y[4]).all()
+    assert not np.isfinite(y[5]).any()  # Infinite, as in float, or NaN.
     assert layer(x[:0]).shape == (0, 20)
 
 
