@@ -1,6 +1,8 @@
 // The vector layer with no intrinsics. It is also the specification of what every other ISA's header provides.
 #pragma once
 
+// Vectors do not fit in registers here, so forcing kernels inline and unrolled only makes them slower to build and run.
+#define OCTAVO_COMPACT_CODE
 #define OCTAVO_REGISTER_BYTES 16
 #include "simd/plain_quads.h"
 #include "simd/unmasked.h"

@@ -9,14 +9,36 @@
 #include <cstdint>
 #include <utility>
 
+#ifdef OCTAVO_COMPACT_CODE
+#define OCTAVO_ALWAYS
+#define OCTAVO_UNROLL
+#else
 #define OCTAVO_ALWAYS __attribute__((always_inline))  // For lambdas.
-#define OCTAVO_INLINE inline OCTAVO_ALWAYS
 #define OCTAVO_UNROLL _Pragma("GCC unroll 24")
+#endif
+#define OCTAVO_INLINE inline OCTAVO_ALWAYS
+
+// Repeats a statement for each register `p` of a vector. A loop would give the same code in far more compile time: GCC
+// unrolls only after it has inlined, and until then it keeps every vector in memory.
+#define OCTAVO_FOR_PART(index, ...) \
+  {                                 \
+    constexpr int p = index;        \
+    __VA_ARGS__;                    \
+  }
+#if OCTAVO_REGISTER_BYTES == 64
+#define OCTAVO_FOR_PARTS(...) OCTAVO_FOR_PART(0, __VA_ARGS__)
+#elif OCTAVO_REGISTER_BYTES == 32
+#define OCTAVO_FOR_PARTS(...) OCTAVO_FOR_PART(0, __VA_ARGS__) OCTAVO_FOR_PART(1, __VA_ARGS__)
+#else
+#define OCTAVO_FOR_PARTS(...)     \
+  OCTAVO_FOR_PART(0, __VA_ARGS__) \
+  OCTAVO_FOR_PART(1, __VA_ARGS__) OCTAVO_FOR_PART(2, __VA_ARGS__) OCTAVO_FOR_PART(3, __VA_ARGS__)
+#endif
 
 // Builds a vector from an expression that gives its register `p`.
-#define OCTAVO_EACH_PART(Type, expression)                                          \
-  Type result;                                                                      \
-  OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) { result.part[p] = (expression); } \
+#define OCTAVO_EACH_PART(Type, expression)        \
+  Type result;                                    \
+  OCTAVO_FOR_PARTS(result.part[p] = (expression)) \
   return result
 
 namespace octavo {
@@ -64,13 +86,9 @@ OCTAVO_INLINE F32 load(const float* from) { OCTAVO_EACH_PART(F32, read<FloatRegi
 OCTAVO_INLINE I32 load_words(const void* from) {
   OCTAVO_EACH_PART(I32, read<IntRegister>(static_cast<const char*>(from) + p * OCTAVO_REGISTER_BYTES));
 }
-OCTAVO_INLINE void store(float* to, F32 v) {
-  OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) { write(to + p * kRegisterLanes, v.part[p]); }
-}
+OCTAVO_INLINE void store(float* to, F32 v) { OCTAVO_FOR_PARTS(write(to + p * kRegisterLanes, v.part[p])); }
 OCTAVO_INLINE void store_words(void* to, I32 v) {
-  OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
-    write(static_cast<char*>(to) + p * OCTAVO_REGISTER_BYTES, v.part[p]);
-  }
+  OCTAVO_FOR_PARTS(write(static_cast<char*>(to) + p * OCTAVO_REGISTER_BYTES, v.part[p]));
 }
 // Subtracting +0 keeps the sign of a zero, and compiles to a plain broadcast.
 OCTAVO_INLINE F32 splat(float x) { OCTAVO_EACH_PART(F32, x - FloatRegister{}); }
