@@ -102,6 +102,7 @@ def test_examples(page, files, tmp_path, monkeypatch, request):
 
     monkeypatch.setattr(octavo, "patch", patch_for_this_test)
     monkeypatch.setattr("octavo.analysis.benchmark._megabytes", lambda *_: 0.0)  # It starts a process for each engine.
+    monkeypatch.setattr("octavo.analysis.timing._TURN_SECONDS", 0)
     text, variables = page.read_text(encoding="utf-8"), {"np": np, "octavo": octavo, "x": X}
     for block in FENCE.finditer(text):
         language, code = block[1], textwrap.dedent(block[2])

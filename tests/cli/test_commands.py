@@ -82,8 +82,9 @@ def test_bench(command):
     assert all(e["low_milliseconds"] <= e["milliseconds"] <= e["high_milliseconds"] for e in engines.values())
 
 
-def test_bench_table(command):
-    printed = command("bench m-int8.onnx --shape batch=5 --threads 2 --rounds 1")
+def test_bench_table(command, monkeypatch):
+    monkeypatch.setattr("octavo.analysis.benchmark._megabytes", lambda *_: 0.0)  # It starts a process for each engine.
+    printed = command("bench m-int8.onnx --no-float --shape batch=5 --threads 2 --rounds 1")
     assert "x=5x64" in printed
     assert "against stock" in printed
 
@@ -209,3 +210,14 @@ def test_a_sound_model_gets_no_warnings_and_any_name_can_be_printed(tmp_path):
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_info_sees_two_packages_in_onnxruntimes_folder(command, monkeypatch, tmp_path):
+    monkeypatch.setattr("cpuinfo.get_cpu_info", dict)
+    for package, folder in ("onnxruntime-gpu", "onnxruntime"), ("onnxruntime-extensions", "onnxruntime_extensions"):
+        (record := tmp_path / f"site/{package.replace('-', '_')}-1.21.0.dist-info").mkdir(parents=True)
+        (record / "METADATA").write_text(f"Name: {package}\nVersion: 1.21.0\n")
+        (record / "top_level.txt").write_text(folder)
+    assert "pip uninstall" not in command("info")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu==1.21.0\n" in command("info")

@@ -32,6 +32,15 @@ def overlap_decibels(truth: NDArray[Any], result: NDArray[Any]) -> float:
     return decibels(*_overlap(truth, result))
 
 
+def overlap_cosine(truth: NDArray[Any], result: NDArray[Any]) -> float:
+    """Of the two as flat vectors. 1 if they are equal, and 0 if they cannot be compared."""
+    truth, result = _overlap(truth, result)
+    if not math.isfinite(ratio := decibels(truth, result)):
+        return float(ratio > 0)
+    wanted, got = (array[np.isfinite(truth)].astype(np.float64) for array in (truth, result))
+    return float(wanted @ got / (np.linalg.norm(wanted) * np.linalg.norm(got) or 1))
+
+
 def overlap_fidelity(name: str, truth: NDArray[Any], result: NDArray[Any]) -> Fidelity:
     """Integers, such as labels, have neither channels nor classes."""
     if truth.dtype.kind != "f":

@@ -1,7 +1,8 @@
 """Sessions for measuring, whose failures are one line."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -26,15 +27,23 @@ def open_stock(source: model_files.ModelSource, options: ort.SessionOptions) -> 
     return StockSession(model_files.as_given(source), options, ["CPUExecutionProvider"], enable_fallback=0)
 
 
-def open_octavo(source: model_files.ModelSource, options: ort.SessionOptions, strict: bool) -> ort.InferenceSession:
-    return InferenceSession(source, options, ["CPUExecutionProvider"], strict=strict, enable_fallback=0)
+def open_octavo(
+    source: model_files.ModelSource, options: ort.SessionOptions, strict: bool, quantize: bool = False
+) -> ort.InferenceSession:
+    providers = ["CPUExecutionProvider"]
+    return InferenceSession(source, options, providers, strict=strict, quantize=quantize, enable_fallback=0)
+
+
+def bare_call(session: ort.InferenceSession, feed: Feed) -> Callable[[], list[Any]]:
+    """A run with nothing around it. Of the feed, the session gets what it takes."""
+    taken = {entry.name for entry in (*session.get_inputs(), *session.get_overridable_initializers())}
+    return partial(session.run, None, {key: value for key, value in feed.items() if key in taken})
 
 
 def run(session: ort.InferenceSession, feed: Feed, name: str) -> dict[str, Any]:
-    """The outputs by name. Of the feed, the session gets what it takes."""
-    taken = {entry.name for entry in (*session.get_inputs(), *session.get_overridable_initializers())}
+    """The outputs by name."""
     try:
-        results = session.run(None, {key: value for key, value in feed.items() if key in taken})
+        results = bare_call(session, feed)()
     except RUNTIME_ERRORS as error:
         shapes = ", ".join(f"{key}={'x'.join(map(str, value.shape))}" for key, value in feed.items())
         cause = squeezed(error)[-300:]

@@ -20,7 +20,7 @@ _COMMANDS = {
     "explain": "show where the time goes, what computes in float, and why",
     "optimize": "rewrite a model ahead of time",
     "quantize": "quantize a float model",
-    "bench": "time a model in stock onnxruntime and under Octavo",
+    "bench": "say whether Octavo makes a model faster, and how accurate it stays",
     "compare": "find the layer where quantization loses accuracy",
     "run": "run a command with every onnxruntime session in it rewritten",
     "cache": "list or clear the cache of rewritten models",

@@ -30,6 +30,10 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     return name.strip(), tuple(map(int, parts))
 
 
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file, a folder, or OWNER/NAME[:FILE] on the Hugging Face hub")
+
+
 def add_strict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="do every rounding as the graph writes it")
 

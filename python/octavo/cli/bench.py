@@ -1,55 +1,37 @@
 """`octavo bench`."""
 
 import argparse
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from octavo import _native
-from octavo.analysis.benchmark import benchmark
-from octavo.cli.arguments import add_inputs, add_json, add_strict, add_threads, positive
+from octavo.analysis.benchmark import Score, benchmark
+from octavo.cli import verdict
+from octavo.cli.arguments import add_inputs, add_json, add_model, add_strict, add_threads, positive
 from octavo.cli.feed import feed_for
-from octavo.cli.output import format_decibels, format_shapes, format_share, print_json, say
+from octavo.cli.lineup import line_up
+from octavo.cli.output import format_cosine, format_decibels, format_shapes, format_share, print_json, say, say_wrapped
 from octavo.cli.tables import print_table
-from octavo.files import model_files
-from octavo.graph.heavy_nodes import is_optimized
 from octavo.graph.noise import draws_noise
 from octavo.runtime.opening import is_worth_rewriting
+from octavo.runtime.settings import Settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("--float", metavar="MODEL", help="the float original, to time too and to judge accuracy by")
-    parser.add_argument("--rounds", type=positive, default=7, metavar="N", help="turns for each engine (default 7)")
-    for add in (add_inputs, add_threads, add_strict, add_json):
-        add(parser)
+    add_model(parser)
+    add, original = parser.add_argument, parser.add_mutually_exclusive_group()
+    add("saved", nargs="?", metavar="SAVED", help="what 'optimize' or 'quantize' made of MODEL, for Octavo to run")
+    original.add_argument("--float", metavar="MODEL", help="the float original (default: found by its name)")
+    original.add_argument("--no-float", action="store_true", help="do not look for the float original")
+    add("--quantize", action="store_true", help="let Octavo quantize a float model as it opens it")
+    add("--rounds", type=positive, metavar="N", help="turns for each engine (default: until the speed-up is sure)")
+    for add_flags in (add_inputs, add_threads, add_strict, add_json):
+        add_flags(parser)
     parser.set_defaults(run=run)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    model = model_files.load(arguments.model, arguments.strict)
-    if is_optimized(model):
-        raise ValueError(f"{arguments.model} is already optimized, so stock cannot run it; expected the original")
-    if arguments.float:
-        model_files.load(arguments.float)  # Its errors are clearer than onnxruntime's.
-    feed, threads = feed_for(model, arguments), arguments.threads
-    scores = benchmark(
-        arguments.model, arguments.float, feed, threads=threads, strict=arguments.strict, rounds=arguments.rounds
-    )
-    notes = [] if is_worth_rewriting() else ["This CPU has only the portable kernels, so Octavo left the model alone."]
-    if draws_noise(model):
-        unjudged: dict[str, Any] = dict.fromkeys(("decibels", "worst_channel_decibels", "top_class_agreement"))
-        scores = {engine: replace(score, **unjudged) for engine, score in scores.items()}
-        notes.append("The graph draws random noise, so use 'octavo compare' for its accuracy.")
-    shapes, reference = {name: array.shape for name, array in feed.items()}, next(iter(scores))
-    if arguments.json:
-        setting = {"model": Path(arguments.model).name, "isa": _native.isa(), "threads": threads, "shapes": shapes}
-        results = {engine: asdict(score) for engine, score in scores.items()}
-        print_json({**setting, "reference": reference, "engines": results, "notes": notes})
-        return 0
-    say(f"{arguments.model}: {_native.isa()}, {threads} thread{'s' * (threads > 1)}")
-    say(f"Inputs: {format_shapes(shapes)}")
-    say()
+def _print_scores(scores: dict[str, Score]) -> None:
+    reference = next(iter(scores))
     headings = (
         "engine",
         "median",
@@ -57,6 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         "speed",
         "memory",
         f"against {reference}",
+        "cosine",
         "worst channel",
         "top class",
     )
@@ -68,12 +51,56 @@ def run(arguments: argparse.Namespace) -> int:
             f"{score.speedup:.2f}x",
             f"{score.megabytes:.0f} MB",
             format_decibels(score.decibels),
+            format_cosine(score.cosine),
             format_decibels(score.worst_channel_decibels),
             format_share(score.top_class_agreement),
         )
         for engine, score in scores.items()
     ]
     print_table(headings, rows, headings[1:])
-    for note in notes:
-        say(note)
+
+
+def report(arguments: argparse.Namespace, advises: bool) -> None:
+    lineup = line_up(arguments)
+    feed, threads = feed_for(lineup.graph, arguments), arguments.threads
+    settings, is_noisy = Settings(arguments.strict, arguments.quantize), draws_noise(lineup.graph)
+    result = benchmark(
+        lineup.paths, feed, settings, threads=threads, rounds=arguments.rounds, judges_accuracy=not is_noisy
+    )
+    notes = list(lineup.notes)
+    if not is_worth_rewriting():
+        notes.append("This CPU has only the portable kernels, so Octavo left the model alone.")
+    if is_noisy:
+        notes.append("The graph draws random noise, so use 'octavo compare' for its accuracy.")
+    sentences = [*verdict.on_speed(result), *verdict.on_accuracy(result, lineup, bool(arguments.inputs))]
+    shapes = {name: array.shape for name, array in feed.items()}
+    if arguments.json:
+        setting = {
+            "model": Path(lineup.paths["stock"]).name,
+            "isa": _native.isa(),
+            "threads": threads,
+            "shapes": shapes,
+        }
+        scores = {engine: asdict(score) for engine, score in result.scores.items()}
+        judgement = {"busy": result.timing.is_busy, "reliable": verdict.is_reliable(result), "verdict": sentences}
+        print_json({**setting, "reference": next(iter(scores)), "engines": scores, **judgement, "notes": notes})
+        return
+    say(f"{lineup.original.argument}: {_native.isa()}, {threads} thread{'s' * (threads > 1)}")
+    for role, other in ("Float original", lineup.twin), ("Saved model", lineup.saved):
+        if other:
+            say(f"{role}: {other.argument}")
+    say(f"Inputs: {format_shapes(shapes)}")
+    say()
+    _print_scores(result.scores)
+    say()
+    for sentence in *notes, *sentences:
+        say_wrapped(sentence)
+    if advises:
+        say()
+        for line in verdict.next_step(result, lineup, settings):
+            say(line)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    report(arguments, advises=True)
     return 0

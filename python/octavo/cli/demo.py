@@ -30,6 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
         say(f"A Transformer encoder of {before:.1f} MB, and {after:.1f} MB after onnxruntime's quantize_dynamic.")
         parser = Parser(prog="octavo")
         bench.configure(parser)
-        return bench.run(
-            parser.parse_args([str(quantized), f"--float={original}", f"--inputs={inputs}", "--threads=1"])
-        )
+        flags = [str(quantized), f"--float={original}", f"--inputs={inputs}", "--threads=1"]
+        bench.report(parser.parse_args(flags), advises=False)
+    say("To try a model of your own, run: octavo bench MODEL")
+    return 0

@@ -10,6 +10,7 @@ from octavo.cli.arguments import (
     add_force,
     add_inputs,
     add_json,
+    add_model,
     add_skip_padding,
     add_strict,
     add_threads,
@@ -20,13 +21,14 @@ from octavo.cli.feed import feed_for
 from octavo.cli.output import format_shapes, print_json, say
 from octavo.cli.tables import print_table
 from octavo.files import destinations, model_files
+from octavo.files.lookup import find_model
 from octavo.files.sources import source_files
 
 _SHORT_TABLE = 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL")
+    add_model(parser)
     parser.add_argument("--all", action="store_true", help=f"list every heavy node, not the {_SHORT_TABLE} slowest")
     parser.add_argument("--no-run", action="store_true", help="only read the graph: no times, and nothing on stock")
     parser.add_argument(
@@ -63,6 +65,7 @@ def _print(explanation: Explanation, everything: bool) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.html == "-" and arguments.json:
         raise ValueError("expected a file name after --html, since --json takes standard output")
+    arguments.model = find_model(arguments.model).fetch()
     model = model_files.load(arguments.model, arguments.strict)
     target = Path(arguments.html) if arguments.html not in (None, "-") else None
     sources = source_files(arguments.model)

@@ -3,7 +3,8 @@
 import argparse
 import importlib
 import platform
-from importlib.metadata import distributions
+import shlex
+from importlib.metadata import distributions, packages_distributions
 from importlib.util import find_spec
 
 import onnxruntime
@@ -30,8 +31,21 @@ def _version(package: str) -> str:
     return next((found.version for found in distributions(name=package)), "(not installed)")
 
 
+def _clashing_runtimes() -> list[str]:
+    """onnxruntime-gpu and its like install into onnxruntime's folder, so the last one overwrites the others."""
+    packages = sorted(set(packages_distributions().get("onnxruntime", ())))
+    if len(packages) < 2:
+        return []
+    wanted = next(package for package in packages if package != "onnxruntime")
+    requirement = shlex.quote(f"{wanted}=={_version(wanted)}")
+    return [
+        f"{' and '.join(packages)} are installed in one folder, so providers may be missing. To keep {wanted}, run: "
+        f"pip uninstall -y {shlex.join(packages)} && pip install {requirement}"
+    ]
+
+
 def _warnings() -> list[str]:
-    found = []
+    found = _clashing_runtimes()
     if _native.supported_isas() == ["portable"]:
         found.append(
             "This CPU has only the portable kernels, so stock onnxruntime may be faster. "
@@ -58,6 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
         "library": library_path(),
         "octavo": VERSION,
         "onnxruntime": onnxruntime.__version__,  # Its package has several names.
+        "providers": onnxruntime.get_available_providers(),
         **{package: _version(package) for package in ("onnx", "onnx_ir", "numpy")},
         "python": platform.python_version(),
     }

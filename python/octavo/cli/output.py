@@ -3,7 +3,9 @@
 import json
 import math
 import os
+import shutil
 import sys
+import textwrap
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +14,12 @@ from octavo.text import printable
 
 def say(text: str = "") -> None:
     print(printable(text))
+
+
+def say_wrapped(sentences: str) -> None:
+    """In a pipe they stay on one line, for grep."""
+    text = printable(sentences)
+    print(textwrap.fill(text, shutil.get_terminal_size().columns) if sys.stdout.isatty() else text)
 
 
 def say_beside(result: os.PathLike[str] | str, text: str) -> None:
@@ -39,6 +47,10 @@ def format_decibels(value: float | None) -> str:
     if value is None:
         return ""
     return {math.inf: "exact", -math.inf: "no match"}.get(value, f"{value:.1f} dB")
+
+
+def format_cosine(value: float | None) -> str:
+    return "" if value is None else f"{value:.4f}"
 
 
 def format_share(value: float | None) -> str:
