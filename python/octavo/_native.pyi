@@ -21,7 +21,10 @@ class Operator:
 
     @property
     def prepared_bytes(self) -> int: ...
-    def run(self, inputs: Sequence[NDArray[Any] | None], threads: int = 1) -> list[NDArray[Any]]: ...
+    def run(
+        self, inputs: Sequence[NDArray[Any] | None], threads: int = 1, out: NDArray[Any] | None = None
+    ) -> list[NDArray[Any]]:
+        """The first output is `out`, if that is dense and has its type and shape. It must overlap no input."""
 
 def pack_int8(codes: NDArray[np.uint8], is_unsigned: bool) -> tuple[NDArray[np.int8], NDArray[np.int32]]:
     """The panels of a [depth, columns] matrix of bytes, and each column's sum as signed bytes."""

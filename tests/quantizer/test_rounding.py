@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import octavo
-from octavo.quantizer import rounding
+from octavo.format import rounding
 from support.checks import decibels
 from support.float_models import build, normal, operators
 

@@ -61,6 +61,17 @@ class DictAttributes final : public AttributeSource {
   std::map<std::string, Value> values_;
 };
 
+py::dtype dtype_of(Type type) { return py::dtype(std::ranges::find(kTypes, type, &TypeCode::type)->numpy); }
+
+bool is_dense(const py::array& array) {
+  return (array.flags() & py::array::c_style) && reinterpret_cast<uintptr_t>(array.data()) % array.itemsize() == 0;
+}
+
+bool fits(const py::array& array, Type type, const Shape& shape) {
+  return array.dtype().equal(dtype_of(type)) && is_dense(array) &&
+         std::equal(shape.dims, shape.dims + shape.rank, array.shape(), array.shape() + array.ndim());
+}
+
 // There is no pool to borrow here, so threads live for one loop.
 class ArrayHost final : public Host {
  public:
@@ -70,7 +81,9 @@ class ArrayHost final : public Host {
   Status make_output(int /*index*/, Type type, const Shape& shape, void** data) override {
     const py::gil_scoped_acquire gil;
     try {
-      py::array array = aligned_array(type, shape);
+      py::array array = outputs.empty() && first_output && fits(*first_output, type, shape)
+                            ? *first_output
+                            : aligned_array(type, shape);
       *data = array.mutable_data();
       outputs.append(array);
       return {};
@@ -102,6 +115,7 @@ class ArrayHost final : public Host {
   }
 
   py::list outputs;
+  std::optional<py::array> first_output;
   bool is_kept[kMaxInputs] = {};
 
  private:
@@ -125,9 +139,7 @@ Tensor view(const py::array& array, const std::string& name) {
   if (known == std::end(kTypes)) throw py::type_error(name + " cannot be " + std::string(py::str(dtype)));
   if (array.ndim() > kMaxRank)
     throw std::invalid_argument(name + " has more than " + std::to_string(kMaxRank) + " axes");
-  if (!(array.flags() & py::array::c_style) || reinterpret_cast<uintptr_t>(array.data()) % dtype.itemsize() != 0) {
-    throw std::invalid_argument(name + " must be contiguous and aligned");
-  }
+  if (!is_dense(array)) throw std::invalid_argument(name + " must be contiguous and aligned");
   Tensor tensor{known->type, {}, array.data()};
   tensor.shape.rank = static_cast<int>(array.ndim());
   std::copy_n(array.shape(), array.ndim(), tensor.shape.dims);
@@ -147,8 +159,7 @@ py::array aligned_array(Type type, const Shape& shape) {
       throw std::length_error("the result is too large");
   }
   py::array_t<char> room(bytes + 64);
-  return {py::dtype(std::ranges::find(kTypes, type, &TypeCode::type)->numpy),
-          std::vector<Index>(shape.dims, shape.dims + shape.rank),
+  return {dtype_of(type), std::vector<Index>(shape.dims, shape.dims + shape.rank),
           room.mutable_data() + (0 - reinterpret_cast<uintptr_t>(room.data())) % 64, room};
 }
 
@@ -169,10 +180,12 @@ void ArrayOperator::keep(int input, const py::array& array) {
   prepared_.mark_constant(input);
 }
 
-py::list ArrayOperator::run(const std::vector<std::optional<py::array>>& inputs, int threads) const {
+py::list ArrayOperator::run(const std::vector<std::optional<py::array>>& inputs, int threads,
+                            const std::optional<py::array>& out) const {
   if (threads < 1) throw std::invalid_argument("threads must be at least 1, not " + std::to_string(threads));
   if (std::ssize(inputs) > definition_.input_count) throw std::invalid_argument("there are too many inputs");
   ArrayHost host(*pool_, prepared_, threads);
+  host.first_output = out;
   Call call(definition_, kernels_, host);
   for (int i = 0; const auto& input : inputs) {
     if (input) call.inputs[i] = view(*input, call.name(i));

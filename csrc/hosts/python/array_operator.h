@@ -27,7 +27,9 @@ class ArrayOperator {
   [[nodiscard]] Index prepared_bytes() const { return prepared_.bytes(); }
 
   // Inputs must be dense and aligned. The work runs without the GIL.
-  [[nodiscard]] pybind11::list run(const std::vector<std::optional<pybind11::array>>& inputs, int threads) const;
+  // The first output goes into `out` if it fits there. That must overlap no input.
+  [[nodiscard]] pybind11::list run(const std::vector<std::optional<pybind11::array>>& inputs, int threads,
+                                   const std::optional<pybind11::array>& out) const;
 
  private:
   const OperatorDefinition& definition_;

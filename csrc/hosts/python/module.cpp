@@ -57,7 +57,7 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init<const std::string&, const py::dict&, bool>(), "name"_a, "attributes"_a, "always_winograd"_a = false)
       .def("keep", &ArrayOperator::keep, "input"_a, "array"_a)
       .def_property_readonly("prepared_bytes", &ArrayOperator::prepared_bytes)
-      .def("run", &ArrayOperator::run, "inputs"_a, "threads"_a = 1);
+      .def("run", &ArrayOperator::run, "inputs"_a, "threads"_a = 1, "out"_a = py::none());
   module.def("pack_int8", pack_int8, "codes"_a, "is_unsigned"_a);
   module.def("pack_float", pack_float, "matrix"_a);
   module.def("isa", [] { return default_kernels().name; });

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from octavo.format import rounding
 from octavo.format.packing import Array
 from octavo.graph.rounding_marks import ROW_OUTLIER_RATIO
-from octavo.quantizer import rounding
 from octavo.quantizer.layers import Layer
 from octavo.quantizer.observation import Activity
 from octavo.quantizer.recipe import Form, Recipe

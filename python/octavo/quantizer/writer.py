@@ -9,10 +9,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from octavo.format import rounding
 from octavo.format.packing import Array
 from octavo.graph.queries import FLOAT, MICROSOFT, attribute, constant, operand, source
 from octavo.graph.rounding_marks import Mark, set_mark
-from octavo.quantizer import rounding
 from octavo.quantizer.layers import OP_TYPES, Layer
 from octavo.quantizer.recipe import Form, Recipe
 from octavo.quantizer.static import Grid
