@@ -16,6 +16,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -143,3 +144,12 @@ def test_links(page):
 def test_nothing_is_left_out(page, names):
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     assert [name for name in names if not re.search(rf"^{name}\(|`{name}[`(]", text, re.MULTILINE)] == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/installing.md"])
+def test_the_install_line_for_other_runtimes_lacks_only_onnxruntime(page):
+    (line,) = re.findall(
+        r"^pip install --no-deps \. && pip install (.*)", (ROOT / page).read_text("utf-8"), re.MULTILINE
+    )
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    assert shlex.split(line) == [name for name in required if not name.startswith("onnxruntime")]

@@ -8,7 +8,7 @@ from pathlib import Path
 from bench.harness import engines, tables
 from octavo.analysis.accuracy import decibels, spectral_decibels
 
-PEERS = {"float": "float", "stock": "stock", "openvino": "OpenVINO", "openvino-float": "OpenVINO, float"}
+PEERS = {"float": "float", "stock": "stock", "openvino": "OpenVINO", "openvino-float": "OpenVINO on float"}
 HEADINGS = PEERS | {"octavo": "Octavo"}
 
 
@@ -59,7 +59,7 @@ def lead(scores: dict[str, Score]) -> float:
 
 def print_header(has_baseline: bool = False) -> None:
     gain = ["baseline", "gain"] * has_baseline
-    tables.header("model", *HEADINGS.values(), "lead", "over", "dB: stock, OpenVINO, Octavo", *gain)
+    tables.header("model", *HEADINGS.values(), "lead", "over", "stock dB", "OpenVINO dB", "Octavo dB", *gain)
 
 
 def print_scores(name: str, scores: dict[str, Score]) -> None:
@@ -67,7 +67,7 @@ def print_scores(name: str, scores: dict[str, Score]) -> None:
     accuracy = (
         f"{scores[engine].decibels:.1f}" if engine in scores else "-" for engine in ("stock", "openvino", "octavo")
     )
-    cells = [*times, f"{lead(scores):.2f}", rival(scores), ", ".join(accuracy)]
+    cells = [*times, f"{lead(scores):.2f}", rival(scores), *accuracy]
     if before := scores.get("baseline"):
         cells += [f"{before.milliseconds:.2f}", f"{before.milliseconds / scores['octavo'].milliseconds:.2f}"]
     tables.row(name, *cells)

@@ -5,7 +5,10 @@ import json
 import os
 import statistics
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
+
+import cpuinfo
 
 from bench.harness.scoring import lead, measure, print_header, print_scores
 from bench.models.applications import APPLICATIONS
@@ -13,6 +16,12 @@ from bench.models.catalog import recipe_named
 from bench.models.exporting import built, name_of
 from bench.models.others import OTHER_MODELS
 from bench.models.workloads import WORKLOADS
+from octavo import _native
+
+
+def setting(threads: int) -> dict[str, object]:
+    releases = {package: ".".join(version(package).split(".")[:2]) for package in ("onnxruntime", "openvino")}
+    return {"cpu": cpuinfo.get_cpu_info()["brand_raw"], "isa": _native.isa(), "threads": threads, **releases}
 
 
 def main() -> None:
@@ -23,6 +32,7 @@ def main() -> None:
     sets.add_argument(
         "--others", dest="chosen", action="store_const", const=OTHER_MODELS, help="the models in neither set"
     )
+    sets.add_argument("--all", dest="chosen", action="store_const", const=(*WORKLOADS, *APPLICATIONS), help="both sets")
     parser.add_argument(
         "--baseline",
         metavar="COMMAND",
@@ -31,7 +41,7 @@ def main() -> None:
     )
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--json", type=Path, help="also write the scores here, for bench.chart")
+    parser.add_argument("--json", type=Path, help="also write the scores here, for bench.publish")
     arguments = parser.parse_args()
     recipes = arguments.names or arguments.chosen or WORKLOADS
     models = {name_of(recipe): built(recipe) for recipe in recipes}
@@ -42,7 +52,9 @@ def main() -> None:
         print_scores(name, results[name])
     print(f"\nMilliseconds. Geometric mean of the leads: {statistics.geometric_mean(map(lead, results.values())):.2f}")
     if arguments.json:
-        arguments.json.write_text(json.dumps(results, default=asdict))
+        arguments.json.write_text(
+            json.dumps({"setting": setting(arguments.threads), "models": results}, default=asdict)
+        )
 
 
 if __name__ == "__main__":

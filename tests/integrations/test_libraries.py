@@ -55,11 +55,17 @@ def test_embedding_recipes(library, caplog):
     assert_same_meaning(ours["vectors"], truth)
 
 
-def test_the_readme_embeds_sentences():
-    code = re.search(r"## With a published model\n.*?```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    exec(code[1], variables := {})
-    boat, soup = variables["vectors"][1:] @ variables["vectors"][0]
+def test_a_plain_session_embeds_sentences(caplog):
+    vectors = recipe("A published model, without a library", caplog)["vectors"]
+    boat, soup = vectors[1:] @ vectors[0]
     assert boat > soup + 0.3
+
+
+def test_bench_judges_a_model_on_the_hub(capsys):
+    assert main(["bench", MINILM, "--rounds", "1", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["model"], result["reference"]) == ("model_quantized.onnx", "float")
+    assert result["engines"]["octavo"]["cosine"] > 0.98
 
 
 def test_optimum_saves_the_original(tmp_path):

@@ -31,7 +31,7 @@ class Layer:
     def keep(self, index, array):
         self._kept = index, array
 
-    def run(self, inputs, threads):
+    def run(self, inputs, threads, out):
         return [inputs]
 
     def both_ways(self, *x, operands=(), threads=1, **epilogue):
