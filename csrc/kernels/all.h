@@ -7,6 +7,7 @@
 #include "kernels/gemm/int8_gemm.h"
 #include "kernels/gemm/peak.h"
 #include "kernels/image/depthwise.h"
+#include "kernels/image/float_depthwise.h"
 #include "kernels/image/resample.h"
 #include "kernels/quantize/block_codes.h"
 #include "kernels/quantize/dynamic_codes.h"
@@ -43,6 +44,7 @@ consteval KernelTable make_table(const char* name) {
       .block_gemm = block_gemm,
       .dequantize_blocks = dequantize_blocks,
       .depthwise = depthwise,
+      .float_depthwise = float_depthwise,
       .float_gemm = float_gemm,
       .pack_float = pack_float,
       .quantize = quantize,
@@ -66,6 +68,7 @@ consteval KernelTable make_table(const char* name) {
       .moments = moments,
       .standardize = standardize,
       .softmax_chunk = softmax_chunk,
+      .softmax_columns = softmax_columns,
       .round_keys = round_keys,
       .attend_words = attend_words,
       .divide_rows = divide_rows,

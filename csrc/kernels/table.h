@@ -163,6 +163,17 @@ struct DepthwiseProduct {
   const float* bias;             // May be null.
 };
 
+// A depthwise convolution of floats, for pixels whose windows have the same taps inside the image. `x` and `weights`
+// point at the first of those taps. The weights are a float matrix of taps by channels, packed in panels.
+struct FloatDepthwise {
+  const float* x;
+  Index pixel_stride, line_stride, tap_stride;  // In `x`: to the next result's window, and within a window.
+  Index lines, taps;                            // Down and across.
+  const float* weights;
+  Index window_width, panel_stride;
+  const float* bias;  // May be null.
+};
+
 // The runs of a source that make one run of a pooled or resized result.
 struct Taps {
   Index first, stride, count;  // In runs. `count` is at least 1.
@@ -270,6 +281,7 @@ struct KernelTable {
   // As packed float weights.
   void (*dequantize_blocks)(const BlockWeights&, Index panels, float* packed);
   void (*depthwise)(const DepthwiseProduct&, const Epilogue&, Index rows, Index columns);
+  void (*float_depthwise)(const FloatDepthwise&, const Epilogue&, Index pixels, Index channels);
   void (*float_gemm)(const FloatProduct&, const Epilogue&, Index rows, Index columns);
   void (*pack_float)(const Unpacked&, float* packed);
 
@@ -297,9 +309,10 @@ struct KernelTable {
   // Adds each outlier times its row of the weights to `y`, in order. The depth need only be a multiple of a quad.
   void (*add_outliers)(const BlockWeights&, const Outlier* outliers, Index count, float* y, Index columns);
 
-  // The sum or the product of two operands.
-  void (*combine)(const CodeOperand& a, const CodeOperand& b, bool multiply, const Epilogue&, Index rows,
-                  Index columns);
+  // The sum or the product of two operands. With `folds_scales`, a residual's epilogue multiplies where it would
+  // divide.
+  void (*combine)(const CodeOperand& a, const CodeOperand& b, bool multiply, bool folds_scales, const Epilogue&,
+                  Index rows, Index columns);
   // One run for each of the taps: their weighted sum as floats, or their greatest in the source's type.
   void (*mix_runs)(const Runs&, const Taps*, Index count, float* out);
   void (*greatest_of_runs)(const Runs&, const Taps*, Index count, void* out);
@@ -312,6 +325,8 @@ struct KernelTable {
   // No step may read an operand.
   void (*standardize)(const float* x, Index count, Standard, Index ahead, const Epilogue&);
   void (*softmax_chunk)(const SoftmaxChunk&, Index rows);
+  // Replaces each column by its softmax. `columns` is also the stride, and is a multiple of 16.
+  void (*softmax_columns)(float* values, Index rows, Index columns);
   void (*round_keys)(const TokenRows& keys, const TokenRows& values, const WordKeys&);
   void (*attend_words)(const WordAttention&);
   // y = x * (1 / divisor) for each row.

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from differential.builder import TRACED, RandomGraph, bodies, described, reads
-from differential.layers import attention, elementwise, images, nesting, norms, products, sizes
+from differential.layers import attention, elementwise, images, nesting, networks, norms, products, sizes
 from differential.quantizer import quantized
 
 
@@ -56,6 +56,11 @@ IMAGES = {
     images.pool: 7,
     images.resize: 5,
     images.resize_codes: 1,
+    networks.cross_stage: 2,
+    networks.pyramid: 1,
+    networks.pre_activation: 1,
+    networks.mobile: 2,
+    networks.detector_head: 1,
     norms.group_norm: 3,
 }
 NESTED = {

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from octavo import _native, kernels
+from octavo.format import packing
 from support.references import ACTIVATIONS, codes
 
 ON_GRID = {"steps": "quantize", "constants": [0.03, 120.0, 0.0, 255.0]}
@@ -67,6 +68,25 @@ def convolutions(rng, batch, threads):
     yield from run("BlockConv", inputs, threads, **sizes, bits=8, block=32, step=32, steps="relu store")
 
 
+def fused_image_work(rng, batch, threads):
+    image, slopes = rng.standard_normal((batch, 20, 30, 19), np.float32), rng.standard_normal(19, np.float32)
+    window = {"kernel": [3, 3], "pads_before": [1, 1], "pads_after": [1, 0], "channels": 19, "columns": 19}
+    for groups in 1, 19:
+        inputs = [image, rng.standard_normal((2, 9 * 19 // groups, 16), np.float32), None, slopes]
+        yield from run("FloatConv", inputs, threads, **window, groups=groups, steps="prelu mish store")
+    yield from run("Elementwise", [image, None, None, slopes], threads, steps="mul elu store", constants=[0.5])
+    yield from run("Softmax", [image], threads, axis=1, steps="store")
+    a, b = codes(rng, np.uint8, 2, batch, 20, 30, 18)
+    yield from run("Interleave", [a], threads, phases=[2, 3], crop=[1, 1])
+    gated = {"steps": "round add_codes quantize", "constants": [0.02, 99, 0, 255, 0.02, 117, *ON_GRID["constants"]]}
+    inputs = [a, *GRID, b[:, :1, :1].copy(), *GRID, a]
+    yield from run("Combine", inputs, threads, multiply=True, folds_scales=True, **gated)
+    weight = packing.pack_int8([packing.Int8Matrix.of(codes(rng, np.int8, 36, 21), np.float32(0.001), np.int32(3))])
+    inputs = [a, None, b, codes(rng, np.uint8, 256), *[None] * 12, *GRID, *weight.values()]
+    prologue = {"steps": "relu quantize store", "constants": ON_GRID["constants"]}
+    yield from run("PointwiseConv", inputs, threads, depth=36, columns=[21], **prologue)
+
+
 def pools_and_resizes(rng, batch, threads):
     window = {"kernel": [3, 2], "strides": [2, 1], "pads_before": [1, 1]}
     for x in codes(rng, np.uint8, batch, 61, 50, 37), rng.standard_normal((batch, 41, 30, 37), np.float32):
@@ -103,7 +123,7 @@ def conversions(rng, batch, threads):
 
 def everything(threads, batch=2):
     rng = np.random.default_rng(1)
-    families = products, attention, convolutions, pools_and_resizes, norms, conversions
+    families = products, attention, convolutions, fused_image_work, pools_and_resizes, norms, conversions
     return [result for family in families for result in family(rng, batch, threads)]
 
 

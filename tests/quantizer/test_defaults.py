@@ -149,7 +149,7 @@ def test_the_first_layers_of_a_deep_network_stay_in_float(is_weight_only, tmp_pa
     layers = "".join(f"c{i} = Conv<pads=[1,1,1,1]>(t{i}, w)  t{i + 1} = Tanh(c{i})\n" for i in range(40))
     model = build("(float[1,16,6,6] x) => (float[1,16,6,6] t40)", f"{text} t0 = Tanh(x) {layers}", **parts)
     (octavo.optimize if is_weight_only else octavo.quantize)(model, path := tmp_path / "q.onnx")
-    assert [row.arithmetic for row in octavo.explain(path)] == ["as written"] * 5 + ["int8"] * 35
+    assert [row.arithmetic for row in octavo.explain(path)] == ["float"] * 5 + ["int8"] * 35
 
 
 def test_samples_do_not_make_a_transformer_worse(tmp_path):

@@ -95,7 +95,7 @@ def test_conv_transpose(seed):
         g.ConvTranspose(
             g.image(groups * inputs), weight, g.bias(groups * outputs), strides=strides, group=groups, **attributes
         ),
-        "ConvTranspose",
+        "Interleave" if outputs == 17 else "ConvTranspose",
     )
 
 
@@ -159,8 +159,9 @@ def test_rearranging(seed):
     g = Random(seed)
     size, axis = g.sizes(9, 18), int(g.rng.integers(1, 2 + g.axes))
     x = g.through_conv(12, size)
-    joined = g.qdq(g.Concat(x, *(g.image(12, size) for _ in range(g.pick(1, 2, 9))), axis=axis), *g.grid())
-    part = g.qdq(g.Split(joined, axis=1, num_outputs=2, outputs=2)[1], *g.grid())
+    parts = [x, *(g.image(12, size) for _ in range(g.pick(1, 2, 9)))]
+    joined, channels = g.qdq(g.Concat(*parts, axis=axis), *g.grid()), 12 * (len(parts) if axis == 1 else 1)
+    part = g.qdq(g.Split(joined, np.array([5, channels - 5]), axis=1, outputs=2)[1], *g.grid())
     cut = g.qdq(
         g.Slice(
             part,
@@ -251,7 +252,7 @@ def test_dynamic_convolutions_keep_channels_last_between_them():
     y = g.AveragePool(g.Add(x, dynamic_conv(g, x, 16, 1, 3, 3, pads=[1] * 4, group=16)), kernel_shape=[3, 3])
     result = compare(g, y, strict=True)
     assert result.db > SUM
-    assert result.theirs == {"Transpose": 2, "PRelu": 1}
+    assert result.theirs == {"Transpose": 2}
     session = plain_session(compare(g, y).model)
     np.testing.assert_array_equal(session.run(None, g.feed)[0][1:], session.run(None, {name: g.feed[name][1:]})[0])
 

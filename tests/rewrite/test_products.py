@@ -154,8 +154,8 @@ def test_softmax_of_codes(shape):
     assert compare(g, g.q(g.Softmax(x), f32(1 / 255), np.uint8(0))).most_steps <= 1
 
 
-@pytest.mark.parametrize(("axis", "opset", "lowered"), [(2, 11, 1), (-1, 13, 1), (1, 11, 0), (1, 13, 0)])
-def test_quantized_softmax_is_ours_only_on_the_last_axis(axis, opset, lowered):
+@pytest.mark.parametrize(("axis", "opset", "lowered"), [(2, 11, 1), (-1, 13, 1), (1, 11, 0), (1, 13, 1)])
+def test_quantized_softmax_is_ours_along_one_axis(axis, opset, lowered):
     g = Graph()
     codes, grid = g.q(g.input(2, 5, 9), *IN), (f32(1 / 256), np.uint8(0))
     y = g.node("QLinearSoftmax", codes, *IN, *grid, domain="com.microsoft", axis=axis, opset=opset)

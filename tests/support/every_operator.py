@@ -45,6 +45,17 @@ def images(g):
     return [y, weight_only, odd, g.q(g.Reshape(g.linear(g.given(g.normal(2, 3)), 3, 4), np.array([8])), *IN)]
 
 
+def detector(g):
+    x = g.qdq(g.given(g.normal(1, 4, 5, 6)), *IN)
+    y = g.qdq(g.Concat(x, g.qdq(g.conv(x, IN, 4, 4, 3, 3, pads=[1] * 4), *MID), axis=1), *OUT)
+    y = g.qdq(g.BatchNormalization(y, g.spread(8), g.bias(8), g.bias(8), g.spread(8)), *IN)
+    y = g.qdq(g.PRelu(g.qdq(g.conv(y, IN, 8, 8, 1, 1), *MID), g.normal(8, 1, 1)), *IN)
+    wide = g.qdq(g.ConvTranspose(y, g.dq_weight(8, 32, 2, 2, axis=1), strides=[2, 2]), *IN)
+    narrow = g.ConvTranspose(y, g.dq_weight(8, 1, 2, 2, axis=1), strides=[2, 2])
+    y = g.Elu(g.Conv(y, g.normal(8, 1, 3, 3), group=8))
+    return [g.Softmax(g.Mul(y, g.GlobalAveragePool(y)), axis=2), wide, narrow]
+
+
 def softmax(g):
     return [g.q(g.Softmax(g.qdq(g.given(g.normal(3, 7)), *IN)), f32(1 / 256), i8(-128))]
 
@@ -63,7 +74,7 @@ def outliers(g):
 
 
 def cases():
-    for build in padded, transformer, images, softmax, outliers:
+    for build in padded, transformer, images, detector, softmax, outliers:
         g = Graph(build.__name__)
         yield build.__name__, g.feed, compare(g, build(g))
 

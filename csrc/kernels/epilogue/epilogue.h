@@ -22,11 +22,14 @@ enum class StepKind : uint8_t {
   kSilu,
   kSigmoid,
   kTanh,
+  kElu,  // a * (e^x - 1) below 0
+  kMish,
   kAffine,    // a * x + b
   kRound,     // to the nearest point of `grid`
   kAdd,       // floats at `operand`
   kMul,       // floats at `operand`
   kAddCodes,  // codes on `grid` at `operand`
+  kPRelu,     // slopes at `operand`
 };
 
 struct Step {

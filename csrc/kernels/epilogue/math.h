@@ -110,6 +110,18 @@ OCTAVO_INLINE Bunch<N> silu(Bunch<N> x) {
   return logistic(x, 0.F - x);
 }
 
+template <int N>
+OCTAVO_INLINE Bunch<N> elu(Bunch<N> x, float alpha) {
+  return if_below(x, 0.F, fma(exp(at_most(0.F, x)), alpha, -alpha), x);
+}
+
+// x * tanh(log(1 + e^x)) = x * n / (n + 2), with n = e^x * (e^x + 2). Past 20 the quotient is 1.
+template <int N>
+OCTAVO_INLINE Bunch<N> mish(Bunch<N> x) {
+  const Bunch<N> power = exp(at_most(20.F, x)), n = power * (power + 2.F);
+  return x * (n / (n + 2.F));
+}
+
 // x/2 * (1 + tanh(u)) = x / (1 + e^(-2u)), with u = sqrt(2/pi) * (x + 0.044715 x^3).
 template <int N>
 OCTAVO_INLINE Bunch<N> gelu_tanh(Bunch<N> x) {

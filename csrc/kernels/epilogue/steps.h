@@ -88,6 +88,10 @@ OCTAVO_INLINE void with_function(const Step& step, Use use) {
       return use([&](auto x) OCTAVO_ALWAYS { return sigmoid(x); });
     case StepKind::kTanh:
       return use([&](auto x) OCTAVO_ALWAYS { return tanh(x); });
+    case StepKind::kElu:
+      return use([&](auto x) OCTAVO_ALWAYS { return elu(x, a); });
+    case StepKind::kMish:
+      return use([&](auto x) OCTAVO_ALWAYS { return mish(x); });
     case StepKind::kAffine:
       return use([&](auto x) OCTAVO_ALWAYS { return fma(x, a, b); });
     case StepKind::kRound:
@@ -95,6 +99,7 @@ OCTAVO_INLINE void with_function(const Step& step, Use use) {
     case StepKind::kAdd:
     case StepKind::kMul:
     case StepKind::kAddCodes:
+    case StepKind::kPRelu:
       __builtin_unreachable();
   }
 }
@@ -111,6 +116,10 @@ void run_step(const Step& step, const Staged& staged, Destination to) {
     case StepKind::kAddCodes:
       return map_pairs<uint8_t>(staged, to, step, [&](F32 x, const uint8_t* y, int n) OCTAVO_ALWAYS {
         return x + levels_of(load_codes(y, n), grid.zero) * splat(grid.scale);
+      });
+    case StepKind::kPRelu:
+      return map_pairs<float>(staged, to, step, [&](F32 x, const float* slopes, int n) OCTAVO_ALWAYS {
+        return select(x < splat(0), x * load(slopes, n), x);
       });
     default:
       return with_function(step, [&](auto function) OCTAVO_ALWAYS { map_values(staged, to, function); });

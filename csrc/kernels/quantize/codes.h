@@ -93,12 +93,13 @@ OCTAVO_INLINE void copy_short_rows(const uint8_t* from, Index from_stride, Index
 // `from` and `to` must not overlap.
 __attribute__((noinline)) void copy_codes(const uint8_t* from, Index from_stride, Index rows, Index width, uint8_t flip,
                                           uint8_t* to, Index to_stride) {
-  if (flip == 0 && width >= 2 && width < kVectorBytes) {
+  if (flip == 0 && width >= 1 && width < kVectorBytes) {
     if (width >= 32) return copy_short_rows<32>(from, from_stride, rows, width, to, to_stride);
     if (width >= 16) return copy_short_rows<16>(from, from_stride, rows, width, to, to_stride);
     if (width >= 8) return copy_short_rows<8>(from, from_stride, rows, width, to, to_stride);
     if (width >= 4) return copy_short_rows<4>(from, from_stride, rows, width, to, to_stride);
-    return copy_short_rows<2>(from, from_stride, rows, width, to, to_stride);
+    if (width >= 2) return copy_short_rows<2>(from, from_stride, rows, width, to, to_stride);
+    return copy_short_rows<1>(from, from_stride, rows, width, to, to_stride);
   }
   for (Index row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
     const auto move = [&](Index at, int count) OCTAVO_ALWAYS {

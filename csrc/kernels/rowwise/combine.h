@@ -1,7 +1,7 @@
 // The sum or the product of two 8-bit tensors.
 #pragma once
 
-#include "kernels/epilogue/steps.h"
+#include "kernels/gemm/requantize.h"
 
 namespace octavo {
 namespace {
@@ -30,8 +30,28 @@ void combine_to_codes(CodeOperand a, CodeOperand b, const Epilogue& epilogue, In
   }
 }
 
-void combine(const CodeOperand& a, const CodeOperand& b, bool multiply, const Epilogue& epilogue, Index rows,
-             Index columns) {
+// A product that is rounded and added to a third tensor, as a gate with a shortcut is.
+void multiply_and_add(CodeOperand a, CodeOperand b, const CodeFinish& given, Index rows, Index columns) {
+  const CodeFinish finish = given;
+  const F32 factor = splat(a.scale * b.scale * finish.inverse_scale);
+  for (Index row = 0; row < rows; ++row) {
+    for_pieces<kVectorBytes>(columns, [&](Index start, int count) OCTAVO_ALWAYS {
+      F32 y[1][kMostVecs];
+      OCTAVO_UNROLL for (int v = 0; v < kMostVecs; ++v) {
+        const int at = v * kLanes, left = count - at;
+        y[0][v] =
+            left > 0 ? levels_at(a, row, start + at, left) * levels_at(b, row, start + at, left) * factor : splat(0);
+      }
+      finish.finish<true>(y, {row, 1, start, count - (kMostVecs - 1) * kLanes}, row);
+    });
+  }
+  finish.apply_table(0, rows, 0, columns);
+}
+
+void combine(const CodeOperand& a, const CodeOperand& b, bool multiply, bool folds_scales, const Epilogue& epilogue,
+             Index rows, Index columns) {
+  if (const CodeFinish finish(epilogue, multiply && folds_scales); finish.residual)
+    return multiply_and_add(a, b, finish, rows, columns);
   if (epilogue.store == Store::kCodes && epilogue.step_count == 0) {
     const auto sum = a.repeats || b.repeats ? combine_to_codes<false, true> : combine_to_codes<false, false>;
     const auto product = a.repeats || b.repeats ? combine_to_codes<true, true> : combine_to_codes<true, false>;

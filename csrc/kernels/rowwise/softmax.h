@@ -106,5 +106,19 @@ void divide_rows(const float* x, Index x_stride, const float* divisors, Index ro
   }
 }
 
+void softmax_columns(float* values, Index rows, Index columns) {
+  for (float* top = values; top < values + columns; top += kLanes) {
+    F32 greatest = load(top), total = splat(0);
+    for (Index row = 1; row < rows; ++row) greatest = max(greatest, load(top + row * columns));
+    for (Index row = 0; row < rows; ++row) {
+      const F32 power = exp(Bunch<1>{load(top + row * columns) - greatest}).v[0];
+      store(top + row * columns, power);
+      total = total + power;
+    }
+    const F32 factor = splat(1) / total;
+    for (Index row = 0; row < rows; ++row) store(top + row * columns, load(top + row * columns) * factor);
+  }
+}
+
 }  // namespace
 }  // namespace octavo

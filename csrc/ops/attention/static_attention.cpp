@@ -140,7 +140,7 @@ class StaticAttention {
           kernels.combine({scores, stride, false, grids_[kScores].scale, grids_[kScores].zero},
                           {p.mask.at<uint8_t>(batch, head, row), p.mask.strides[kToken], false,
                            grids_[kMaskCodes].scale, grids_[kMaskCodes].zero},
-                          false, epilogue_at(kMasking, 0, masked), rows, p.keys);
+                          false, false, epilogue_at(kMasking, 0, masked), rows, p.keys);
         }
         softmax.run(kernels, masked, stride, rows, floats, [&](Index i) { return epilogue_at(kSoftmax, i, scores); });
       }

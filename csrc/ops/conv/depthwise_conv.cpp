@@ -34,7 +34,7 @@ class DepthwiseConv {
     OCTAVO_TRY(call.expect(kWeight, Type::kInt8, {ceil_div(taps, kQuad), wrapped, kQuad}));
     OCTAVO_TRY(Int8Weights::check_columns(call, kWeight, wrapped, true));
     const ImageShape result{image.shape().batch, {placed[kHeight].count, placed[kWidth].count}, channels_};
-    OCTAVO_TRY(output.bind(call, epilogue_, kOperands, 0, result.as_rank(call[kX].shape.rank), true));
+    OCTAVO_TRY(output.bind_runs(call, epilogue_, kOperands, result.as_rank(call[kX].shape.rank), result.size[kWidth]));
     Window window = window_;
     if (result.batch == 0 || !image.find_grids(call) || !image.gather(call, window, placed)) return {};
 

@@ -153,16 +153,27 @@ Status BoundEpilogue::bind(Call& call, const NodeEpilogue& declared, int first_o
   return declared.is_gate ? Status{} : call.output(output, declared.type(), shape, bound_.out);
 }
 
+Status BoundEpilogue::bind_runs(Call& call, const NodeEpilogue& declared, int first_operand, const Shape& shape,
+                                Index run) {
+  run_ = max_of(run, 1);
+  sample_rows_ = shape.rank > 2 ? shape.span(1, shape.rank - 1) : 0;
+  return bind(call, declared, first_operand, 0, shape);
+}
+
 Status BoundEpilogue::bind_operand(Call& call, int step, int input, const Shape& shape, bool flat) {
   Step& reader = bound_.steps[step];
-  const Tensor& operand = call[input];
+  Tensor& operand = call.inputs[input];
   OCTAVO_TRY(call.expect(input, reader.kind == StepKind::kAddCodes ? Type::kUint8 : Type::kFloat));
   if (!broadcasts_to(operand.shape, shape)) {
     return fail(call.name(input), " has shape ", operand.shape, ", which does not broadcast to the result's ", shape);
   }
-  const bool one_row = !flat && operand.shape.rows() == 1;
-  OCTAVO_TRY(call.broadcast_input(input, one_row ? operand.shape.with_last(shape.from_end(0)) : shape));
-  reader.stride = one_row ? 0 : shape.from_end(0);
+  const Index rows = operand.shape.rows(), width = shape.from_end(0);
+  const bool by_sample = sample_rows_ > 1 && operand.shape.rank == shape.rank && rows > 1 && rows == operand.shape[0];
+  const bool repeats = by_sample || (!flat && rows == 1);
+  if (repeats) operand.shape = {rows, 1, operand.shape.from_end(0)};
+  OCTAVO_TRY(call.broadcast_input(input, repeats ? Shape{rows, run_, width} : shape));
+  reader.stride = repeats ? 0 : width;
+  sample_strides_[step] = by_sample ? run_ * width : 0;
   reader.operand = operand.data;
   return {};
 }
@@ -177,7 +188,8 @@ Epilogue BoundEpilogue::at(Index row, Index column, const float* gate, Index gat
       step.stride = gate_stride;
     } else if (declared_->operand[i] >= 0) {
       const Index item = step.kind == StepKind::kAddCodes ? 1 : sizeof(float);
-      step.operand = static_cast<const char*>(step.operand) + (row * step.stride + column) * item;
+      const Index start = sample_strides_[i] ? row / sample_rows_ * sample_strides_[i] : row * step.stride;
+      step.operand = static_cast<const char*>(step.operand) + (start + column) * item;
     }
   }
   if (moved.out) moved.out = static_cast<char*>(moved.out) + (row * moved.stride + column) * size_of(declared_->type());

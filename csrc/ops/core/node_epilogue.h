@@ -30,11 +30,14 @@ constexpr StepSyntax kSteps[] = {
     {"silu", StepKind::kSilu, 0, Reads::kNothing},
     {"sigmoid", StepKind::kSigmoid, 0, Reads::kNothing},
     {"tanh", StepKind::kTanh, 0, Reads::kNothing},
+    {"elu", StepKind::kElu, 1, Reads::kNothing},
+    {"mish", StepKind::kMish, 0, Reads::kNothing},
     {"affine", StepKind::kAffine, 2, Reads::kNothing},
     {"round", StepKind::kRound, 4, Reads::kNothing},
     {"add", StepKind::kAdd, 0, Reads::kOperand},
     {"mul", StepKind::kMul, 0, Reads::kOperand},
     {"add_codes", StepKind::kAddCodes, 2, Reads::kOperand},
+    {"prelu", StepKind::kPRelu, 0, Reads::kOperand},
     {"gated", StepKind::kMul, 0, Reads::kGate},
 };
 
@@ -65,6 +68,9 @@ class BoundEpilogue {
   // Operands may be broadcast to `shape`, but cannot enlarge it. If `flat`, a region's rows may run on into the next.
   Status bind(Call& call, const NodeEpilogue& declared, int first_operand, int output, const Shape& shape,
               bool flat = false);
+  // For regions that stay within one sample, and take up to `run` rows of the result as one of theirs. An operand with
+  // one row, or with one for each sample, is then repeated only `run` times.
+  Status bind_runs(Call& call, const NodeEpilogue& declared, int first_operand, const Shape& shape, Index run);
   // The epilogue of the region that starts here. `gate` is the region's own, with rows of `gate_stride`.
   [[nodiscard]] Epilogue at(Index row, Index column, const float* gate = nullptr, Index gate_stride = 0) const;
 
@@ -76,6 +82,8 @@ class BoundEpilogue {
 
   const NodeEpilogue* declared_ = nullptr;
   Epilogue bound_;
+  Index run_ = 1, sample_rows_ = 0;  // As `bind_runs` sets them.
+  Index sample_strides_[kMaxSteps];  // Of each operand that has a run for each sample, and else 0.
 };
 
 }  // namespace octavo

@@ -86,4 +86,17 @@ RegionSize choose_regions(const Call& call, const ProductSize& size) {
   return region;
 }
 
+RegionSize choose_gathered_regions(const Call& call, const ProductSize& size) {
+  constexpr Index kGatheredBytes = Index{96} * 1024;
+  const Index most = min_of(kMostRegionRows, round_up(max_of(2 * kRowUnit, kGatheredBytes / depth_of(size)), kRowUnit));
+  // Even one thread gets two tasks, for the same reason as in `widened_columns`.
+  const Index worthwhile = size.columns / ceil_div(kTaskWork, column_work(size, size.rows));
+  const Index tasks = ceil_div(max_of(1, min_of(max_of(2, call.host.threads()), worthwhile)), size.count);
+  const Index shared = max_of(2 * kRowUnit, ceil_div(size.rows, tasks));
+  const Index rows =
+      min_of(size.rows, round_up(call.even_grain(size.rows, min_of(most, shared)), call.kernels.tile_rows));
+  const Index across = ceil_div(tasks, ceil_div(size.rows, rows));
+  return {rows, round_up(ceil_div(size.columns, across), kColumnUnit)};
+}
+
 }  // namespace octavo

@@ -16,8 +16,11 @@
   X(DepthwiseConv) \
   X(Dequantize) \
   X(DynamicQuantize) \
+  X(Elementwise) \
+  X(FloatConv) \
   X(FloatLinear) \
   X(GroupNorm) \
+  X(Interleave) \
   X(KeptTokens) \
   X(Linear) \
   X(Lookup) \
@@ -25,6 +28,7 @@
   X(MaxPool) \
   X(Norm) \
   X(PackTokens) \
+  X(PointwiseConv) \
   X(Quantize) \
   X(ResizeLinear) \
   X(ResizeNearest) \

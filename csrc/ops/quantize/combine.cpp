@@ -26,7 +26,9 @@ class Combine {
   enum Input : uint8_t { kA, kB = 3, kOperands = 6 };
 
   explicit Combine(Attributes& attributes)
-      : epilogue_(read_epilogue(attributes)), multiplies_(attributes.flag("multiply")) {}
+      : epilogue_(read_epilogue(attributes)),
+        multiplies_(attributes.flag("multiply")),
+        folds_scales_(attributes.flag("folds_scales")) {}
 
   Status run(Call& call) const {
     for (const int first : {kA, kB}) {
@@ -61,16 +63,33 @@ class Combine {
                                          : columns,
                            along[side], *call[first + 1].as<float>(), *call[first + 2].as<uint8_t>()};
       };
-      call.kernels.combine(operand(kA, 0), operand(kB, 1), multiplies_,
-                           output.spaced(0, start, columns / shape.from_end(0)), min_of(height, rows - row),
-                           min_of(2 * kTaskElements, columns - column));
+      const Index count = min_of(height, rows - row), width = min_of(2 * kTaskElements, columns - column);
+      CodeOperand sides[] = {operand(kA, 0), operand(kB, 1)};
+      const auto run_rows = [&](Index first, Index how_many, Index together) {
+        call.kernels.combine(sides[0], sides[1], multiplies_, folds_scales_,
+                             output.spaced(0, start + first * columns, together * columns / shape.from_end(0)),
+                             how_many, together * width);
+      };
+      if (along[0] || along[1] || down[0] == down[1] || 2 * columns > kLongRow) return run_rows(0, count, 1);
+      // One short row meets many. Repeated, it meets them as a few long rows, whose vectors are full.
+      CodeOperand &one = sides[down[0] ? 0 : 1], &many = sides[down[0] ? 1 : 0];
+      const Index together = min_of(count, kLongRow / columns), whole = count / together;
+      uint8_t repeated[kLongRow];
+      call.kernels.copy_codes(one.codes, 0, together, columns, 0, repeated, columns);
+      one.codes = repeated;
+      many.stride *= together;
+      run_rows(0, whole, together);
+      many.codes += whole * many.stride;
+      if (count % together != 0) run_rows(whole * together, 1, count % together);
     });
     return {};
   }
 
  private:
+  static constexpr Index kLongRow = 3072;
+
   NodeEpilogue epilogue_;
-  bool multiplies_;
+  bool multiplies_, folds_scales_;
 };
 
 }  // namespace

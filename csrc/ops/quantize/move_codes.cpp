@@ -1,26 +1,8 @@
-// Lookup, Slice and Concat: 8-bit codes are copied, and on the way may pass through a table of 256 entries, which can
-// be any function of one code, such as a change of grid.
-#include "ops/core/operator.h"
+// Lookup, Slice and Concat: codes are copied, and on the way may pass through a table, such as a change of grid.
+#include "ops/quantize/moves.h"
 
 namespace octavo {
 namespace {
-
-// Rows of bytes from one matrix to another.
-struct Move {
-  const uint8_t* from;
-  Index from_stride;
-  uint8_t* to;
-  Index to_stride;
-  Index width;
-  const uint8_t* table;  // May be null.
-
-  void run(const Call& call, Index row, Index rows) const {
-    if (table)
-      return call.kernels.look_up_codes(from + row * from_stride, from_stride, rows, width, table, to + row * to_stride,
-                                        to_stride);
-    call.kernels.copy_codes(from + row * from_stride, from_stride, rows, width, 0, to + row * to_stride, to_stride);
-  }
-};
 
 constexpr Index kTaskBytes = 4 * kTaskElements;
 
@@ -40,11 +22,12 @@ class Lookup {
   static Status run(Call& call) {
     uint8_t* out = nullptr;
     OCTAVO_TRY(call.expect_codes(0));
-    OCTAVO_TRY(call.expect_codes(1));
+    if (call[1].type != Type::kFloat) OCTAVO_TRY(call.expect_codes(1));
     OCTAVO_TRY(call.expect(1, call[1].type, {256}));
     OCTAVO_TRY(call.output(0, call[1].type, call[0].shape, out));
-    call.for_ranges(call[0].shape.size(), kTaskBytes, [&](Index start, Index count) {
-      Move{call[0].as<uint8_t>() + start, 0, out + start, 0, count, call[1].as<uint8_t>()}.run(call, 0, 1);
+    const Index item = size_of(call[1].type);
+    call.for_ranges(call[0].shape.size(), kTaskBytes / item, [&](Index start, Index count) {
+      move_rows(call, call[0], call[1], start, 0, 1, count, out + start * item, 0);
     });
     return {};
   }
@@ -75,10 +58,10 @@ class Slice {
     OCTAVO_TRY(call.output(0, Type::kUint8, shape, out));
     if (shape.size() == 0) return {};
     const Index width = shape[axis] * inner;
-    const Move move{
-        call[0].as<uint8_t>() + clamp(start_) * inner, size * inner, out, width, width, call[1].as<uint8_t>()};
-    call.for_rows(shape.span(0, axis), ceil_div(kTaskBytes, width + 64),
-                  [&](Index row, Index rows) { move.run(call, row, rows); });
+    call.for_rows(shape.span(0, axis), ceil_div(kTaskBytes, width + 64), [&](Index row, Index rows) {
+      move_rows(call, call[0], call[1], (row * size + clamp(start_)) * inner, size * inner, rows, width,
+                out + row * width, width);
+    });
     return {};
   }
 
@@ -89,16 +72,16 @@ class Slice {
 class Concat {
  public:
   static constexpr const char* kName = "Concat";
-  static constexpr const char* kInputs[] = {"x0", "table0", "x1", "table1", "x2", "table2", "x3", "table3",
-                                            "x4", "table4", "x5", "table5", "x6", "table6", "x7", "table7"};
-  static constexpr int kMostParts = 8;
+  static constexpr const char* kInputs[] = {OCTAVO_PART_NAMES};
 
   explicit Concat(Attributes& attributes) : axis_(attributes.integer("axis", -kMaxRank, kMaxRank)) {}
 
   Status run(Call& call) const {
     int axis = 0, parts = 0;
     Shape shape = call[0].shape;
-    OCTAVO_TRY(call.expect(0, Type::kUint8));
+    // A part is codes with a table of the result's type, or has that type itself.
+    const Type type = call[call[1] ? 1 : 0].type == Type::kFloat ? Type::kFloat : Type::kUint8;
+    OCTAVO_TRY(call.expect(0, call[1] ? Type::kUint8 : type));
     OCTAVO_TRY(find_axis(shape, axis_, axis));
     for (; parts < kMostParts && call[2 * parts]; ++parts) {
       const Shape& part = call[2 * parts].shape;
@@ -112,25 +95,25 @@ class Concat {
       total += shape[axis];
       // As in onnxruntime, a part that adds nothing may have any other sizes, as a placeholder for a cache does.
       const bool adds_nothing = part.rank == shape.rank && part.size() == 0 && (is_empty || part[axis] == 0);
-      OCTAVO_TRY(call.expect(2 * i, Type::kUint8, adds_nothing ? part : shape));
-      OCTAVO_TRY(call.allow(2 * i + 1, Type::kUint8, {256}));
+      OCTAVO_TRY(call.expect(2 * i, call[2 * i + 1] ? Type::kUint8 : type, adds_nothing ? part : shape));
+      OCTAVO_TRY(call.allow(2 * i + 1, type, {256}));
     }
     shape.dims[axis] = total;
     uint8_t* out = nullptr;
-    OCTAVO_TRY(call.output(0, Type::kUint8, shape, out));
+    OCTAVO_TRY(call.output(0, type, shape, out));
     if (shape.size() == 0) return {};
 
     // A few rows of the result at a time, so that they stay in L1 while the parts fill them in.
-    const Index inner = shape.span(axis + 1, shape.rank), stride = total * inner,
-                together = ceil_div(kTaskBytes / 8, stride);
+    const Index inner = shape.span(axis + 1, shape.rank), stride = total * inner, item = size_of(type);
+    const Index together = ceil_div(kTaskBytes / 8, stride * item);
     call.for_rows(shape.span(0, axis), 4 * together, [&](Index first, Index count) {
       for (Index row = first; row < first + count; row += together) {
-        uint8_t* to = out;
+        uint8_t* to = out + row * stride * item;
         for (int i = 0; i < parts; ++i) {
           const Index width = call[2 * i].shape[axis] * inner;
-          Move{call[2 * i].as<uint8_t>(), width, to, stride, width, call[2 * i + 1].as<uint8_t>()}.run(
-              call, row, min_of(together, first + count - row));
-          to += width;
+          move_rows(call, call[2 * i], call[2 * i + 1], row * width, width, min_of(together, first + count - row),
+                    width, to, stride);
+          to += width * item;
         }
       }
     });

@@ -72,6 +72,12 @@ class Convolution:
             return "ConvTranspose"
         return "DepthwiseConv" if self.channels == self.columns == self.groups else "Conv"
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it is a product for each pixel."""
+        w = self.window
+        return self.op_type == "Conv" and {self.groups, *w.kernel, *w.strides} == {1} and not any(w.pads)
+
     def attributes(self) -> dict[str, object]:
         if self.op_type == "DepthwiseConv":
             return self.window.attributes() | {"channels": self.channels}
@@ -79,15 +85,18 @@ class Convolution:
         if self.output_padding is None:
             return self.window.attributes() | sizes
         w, axes = self.window, len(self.window.kernel)
-        growth = [
-            self.reach(i) - w.strides[i] + self.output_padding[i] - w.pads[i] - w.pads[axes + i] for i in range(axes)
-        ]
         return sizes | {
             "kernel": list(self.phase_kernel),
             "phases": list(w.strides),
             "crop": list(w.pads[:axes]),
-            "growth": growth,
+            "growth": self._growth,
         }
+
+    @property
+    def _growth(self) -> list[int]:
+        """The pixels that a transposed convolution's result has beyond its input's times the stride."""
+        w, axes, extra = self.window, len(self.window.kernel), self.output_padding or ()
+        return [self.reach(i) - w.strides[i] + extra[i] - w.pads[i] - w.pads[axes + i] for i in range(axes)]
 
     def reach(self, axis: int) -> int:
         return (self.window.kernel[axis] - 1) * self.window.dilations[axis] + 1
@@ -117,6 +126,27 @@ class Convolution:
         biases = [None if bias is None else bias[group] for _ in filters for group in groups]
         segments = math.prod(kernel[:-1] if joins_taps else kernel)
         return packing.pack_int8(parts, segments) | {"bias": packing.pack_bias(biases, [width] * len(parts))}
+
+    def pack_floats(self, matrix: Array, bias: Array | None) -> NamedArrays:
+        """The same for FloatConv. A depthwise one has its channels side by side in each panel."""
+        count = 1 if self.op_type == "DepthwiseConv" else self.groups
+        biases = [None] * count if bias is None else np.split(bias, count)
+        packed_bias = packing.pack_bias(biases, [self.columns // count] * count)
+        return packing.pack_float(np.split(matrix, count, axis=1)) | {"bias": packed_bias}
+
+    def with_joined_phases(self, matrix: Int8Matrix) -> tuple["Convolution", Int8Matrix, dict[str, Sizes]]:
+        """A transposed convolution of one group as a plain one with its phases side by side, and the attributes of the
+        Interleave that completes it."""
+        w, ones = self.window, (1,) * len(self.window.kernel)
+        crop = w.pads[: len(ones)]
+        spill = [growth + before for growth, before in zip(self._growth, crop, strict=True)]
+        after = [max(0, -(-pixels // stride)) for pixels, stride in zip(spill, w.strides, strict=True)]
+        window = Window(self.phase_kernel, ones, ones, (*(size - 1 for size in self.phase_kernel), *after))
+        phases = self._phases(matrix.signed())
+        joined = Int8Matrix(*(np.hstack([getattr(x, name) for x in phases]) for name in ("codes", "scale", "zero")))
+        crop_after = tuple(after[i] * w.strides[i] - spill[i] for i in range(len(ones)))
+        interleave = {"phases": w.strides, "crop": crop, "crop_after": crop_after}
+        return Convolution(window, self.channels, joined.shape[1]), joined, interleave
 
     def _pack_depthwise(self, matrix: Int8Matrix, bias: Array | None) -> NamedArrays:
         taps, wrap = matrix.shape[0], np.arange(self.channels + _CHANNEL_WRAP) % self.channels

@@ -13,12 +13,12 @@ from octavo.rewrite.finish.body_constants import copy_constants_into_bodies
 from octavo.rewrite.finish.guard import (
     guard_bad_scales,
     guard_bodies,
-    guard_four_bits,
     guard_hidden_activations,
     guard_leftovers,
     guard_output_types,
     guard_reductions,
     guard_transposes,
+    guard_unusual_codes,
 )
 from octavo.rewrite.finish.pack import pack
 from octavo.rewrite.finish.shapes import declare_shapes
@@ -26,24 +26,30 @@ from octavo.rewrite.finish.tidy import remove_unused, tidy
 from octavo.rewrite.fuse.attention import fuse_attention
 from octavo.rewrite.fuse.epilogue import fuse_epilogue
 from octavo.rewrite.fuse.group_norm import fuse_group_norm
+from octavo.rewrite.fuse.join_convolutions import join_inputs, join_phases
 from octavo.rewrite.fuse.merge_projections import merge_gate, merge_projections
 from octavo.rewrite.fuse.norm import extend_norm, fuse_norm, fuse_residual
 from octavo.rewrite.fuse.share_quantization import share_quantization
-from octavo.rewrite.fuse.split_projection import split_projection
+from octavo.rewrite.fuse.split_projection import split_convolution, split_projection
 from octavo.rewrite.fuse.static_attention import fuse_static_attention
 from octavo.rewrite.lower.attention import round_attention
-from octavo.rewrite.lower.codes import lower_codes
+from octavo.rewrite.lower.codes import cut_codes_first, look_up_floats, lower_codes
 from octavo.rewrite.lower.conv import lower_conv
+from octavo.rewrite.lower.elementwise import lower_elementwise
+from octavo.rewrite.lower.float_conv import find_integer_networks
 from octavo.rewrite.lower.fuse_layout import cancel_transposes, fuse_layout
 from octavo.rewrite.lower.layout import keep_channels_last
 from octavo.rewrite.lower.product import lower_product
+from octavo.rewrite.lower.quantize_earlier import merge_transposes, quantize_earlier
 from octavo.rewrite.lower.resample import lower_resample
+from octavo.rewrite.lower.softmax import lower_softmax
 from octavo.rewrite.normalize.declare import declare_like_onnxruntime
 from octavo.rewrite.normalize.float_activations import keep_exposed_floats, note_requests
 from octavo.rewrite.normalize.gather_first import gather_first
-from octavo.rewrite.normalize.move_quantizers import move_quantizers, quantize_earlier
+from octavo.rewrite.normalize.move_quantizers import move_quantizers
 from octavo.rewrite.normalize.signs import normalize_signs
 from octavo.rewrite.normalize.simplify import simplify
+from octavo.rewrite.normalize.undo_joins import undo_joins
 from octavo.rewrite.normalize.uniform import make_uniform
 from octavo.rewrite.padding.packing import leave_out_padding
 from octavo.rewrite.stage import Stage, sweep
@@ -60,7 +66,11 @@ LOWERING_STAGES = (
     ),
     Stage(
         "normalize",
-        [*map(sweep, (expand_integer_product, normalize_signs, move_quantizers, gather_first)), keep_exposed_floats],
+        [
+            *map(sweep, (expand_integer_product, normalize_signs, undo_joins, move_quantizers, gather_first)),
+            keep_exposed_floats,
+            find_integer_networks,
+        ],
         requires=(*_SOUND, conditions.constants_are_initializers),
         ensures=(*_SOUND, conditions.dialects_are_expanded, conditions.activations_are_unsigned),
     ),
@@ -76,10 +86,13 @@ LOWERING_STAGES = (
             # In one sweep, so that the layout flows from node to node.
             sweep(lower_conv, lower_resample, keep_channels_last),
             sweep(move_quantizers),  # The changes of layout have brought quantizers together.
-            sweep(quantize_earlier),  # Before the epilogues grow, so that they can take the quantizer in.
+            sweep(lower_softmax),
+            # Before the epilogues grow, so that they can take the quantizers in.
+            *map(sweep, (quantize_earlier, cut_codes_first, merge_transposes)),
             sweep(lower_product),
             sweep(fuse_epilogue),
-            sweep(lower_codes),  # For what no epilogue has taken.
+            sweep(split_convolution),
+            *map(sweep, (lower_codes, lower_elementwise, look_up_floats)),  # For what no epilogue has taken.
             remove_unused,
         ],
         requires=(*_SOUND, conditions.dialects_are_expanded, conditions.activations_are_unsigned),
@@ -98,7 +111,7 @@ FINISHING_STAGES = (
         [
             *map(sweep, (split_projection, fuse_residual, merge_gate, merge_projections)),
             sweep(share_quantization),  # After the merges, which leave fewer readers.
-            *map(sweep, (cancel_transposes, fuse_layout, fuse_static_attention)),
+            *map(sweep, (cancel_transposes, fuse_layout, fuse_static_attention, join_inputs, join_phases)),
         ],
         requires=(*_SOUND, conditions.nothing_is_temporary, conditions.one_draft_each),
         ensures=_SOUND,
@@ -107,7 +120,7 @@ FINISHING_STAGES = (
         "guard",
         [
             *map(sweep, (guard_bad_scales, guard_bodies, guard_leftovers, guard_reductions, guard_output_types)),
-            sweep(guard_hidden_activations, guard_four_bits),
+            sweep(guard_hidden_activations, guard_unusual_codes),
             guard_transposes,
             remove_unused,
         ],

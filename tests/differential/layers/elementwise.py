@@ -24,7 +24,9 @@ def clip(g, x, low, high):
 
 
 def spelled_activation(g, x):
-    match g.pick("silu", "quick gelu", "gelu", "tanh gelu", "hard swish", "gate"):
+    match g.pick("silu", "quick gelu", "gelu", "tanh gelu", "hard swish", "mish", "gate"):
+        case "mish":
+            return g.Mish(x) if g.opset >= 18 and g.chance(0.5) else product_of(g, x, g.Tanh(g.Softplus(x)))
         case "silu":
             return product_of(g, x, g.expose(g.Sigmoid(x)))
         case "quick gelu":

@@ -47,7 +47,9 @@ def _twin_of(speller: Speller, twin: str, floats: list[Operand]) -> ir.Value:
     attributes.pop("channels_last", None)
     if twin == "ReduceMean" and "axes" in attributes:
         floats = [*floats, np.array(attributes.pop("axes").value, np.int64)]
-    return speller.named(speller.temporary.node(twin, *floats, **({} if twin == "Softmax" else attributes)))
+    if twin == "Softmax":
+        attributes = {"axis": attribute(speller.node, "axis", -1) if attribute(speller.node, "opset", 1) >= 13 else -1}
+    return speller.named(speller.temporary.node(twin, *floats, **attributes))
 
 
 def _spell(speller: Speller) -> Spelling:
@@ -55,7 +57,7 @@ def _spell(speller: Speller) -> Spelling:
     twin = "Gemm" if node.op_type == "QGemm" else node.op_type.removeprefix("QLinear")
     if attribute(node, "channels_last", 0):
         return Reason("onnxruntime has already given it its own layout", Remedy.EXPORT_UNFUSED)
-    if twin == "Softmax" and not is_on_last_axis(node, attribute(node, "opset", 1)):
+    if twin == "Softmax" and attribute(node, "opset", 1) < 13 and not is_on_last_axis(node, 1):
         return None
     has_weight = twin == "Conv" or (twin in _PRODUCTS and is_constant(operand(node, 3)))
     activations = _activations(node, twin, has_weight)

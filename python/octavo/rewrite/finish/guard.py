@@ -165,10 +165,15 @@ def _has_four_bits(codes: ir.Value) -> bool:
     return codes.dtype in {ir.DataType.INT4, ir.DataType.UINT4} and not follows_from_constants(codes)
 
 
-def guard_four_bits(editor: Editor, node: ir.Node) -> bool:
-    """onnxruntime moves a Transpose of ours onto the codes before it, even in an opset that cannot transpose them."""
+def _has_blocks(node: ir.Node) -> bool:
+    return bool(attribute(node, "block_size", 0)) and not follows_from_constants(source(node))
+
+
+def guard_unusual_codes(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime moves a Transpose of ours onto the codes before it: even in an opset that cannot transpose 4 bits,
+    and without transposing the scales of blocks."""
     dequantizer = producer(source(node), "DequantizeLinear") if kind(node) == "Transpose" and IS_NEW[node] else None
-    if dequantizer is None or not _has_four_bits(source(dequantizer)):
+    if dequantizer is None or not (_has_four_bits(source(dequantizer)) or _has_blocks(dequantizer)):
         return False
     editor.set_input(node, 0, editor.before(node).op("Sum", source(node)))
     return True
@@ -181,7 +186,7 @@ def _minds_the_layout(node: ir.Node) -> bool:
         (name == "Resize" and "axes" in node.attributes)
         # With channels last, it rounds interpolated integers another way.
         or (name == "Resize" and attribute(node, "mode", "nearest") != "nearest" and source(node).dtype != FLOAT)
-        or (name == "QuantizeLinear" and _has_four_bits(node.outputs[0]))
+        or (name == "QuantizeLinear" and (_has_four_bits(node.outputs[0]) or _has_blocks(node)))
         or (name == "Resize" and attribute(node, "mode") == "cubic")
         or (name == "Pad" and operand(node, 3) is not None)
         or (name == f"{MICROSOFT}.QLinearSoftmax" and attribute(node, "opset", 1) < 13)

@@ -20,20 +20,25 @@ from octavo.rewrite.drafts import Draft, drafts_of, is_new, with_drafts
 def pack(editor: Editor) -> None:
     nodes = list(filter(is_new, walk(editor.model.graph)))
     # Layers that share a weight share its arrays. Those are told apart by address, so before any of them is freed.
-    recipes = [_recipe(drafts_of(node)) for node in nodes]
+    recipes = [_recipe(_weighted(drafts_of(node))) for node in nodes]
     packed: dict[Hashable, dict[str, ir.Value]] = {}
     constants = _Constants(editor)
     for node, recipe in zip(nodes, recipes, strict=True):
         drafts = drafts_of(node)
         if recipe is not None:
             if recipe not in packed:
-                arrays = _weight_inputs(drafts)
+                arrays = _weight_inputs(_weighted(drafts))
                 packed[recipe] = {name: constants.of(array) for name, array in arrays.items() if array is not None}
                 tensors.forget_pages()
             for name, value in packed[recipe].items():
                 editor.set_input(node, name, value)
         node.attributes.update({name: make_attribute(name, value) for name, value in _attributes(drafts).items()})
         with_drafts(node)
+
+
+def _weighted(drafts: Sequence[Draft]) -> Sequence[Draft]:
+    """Without the prologue that may come before a product."""
+    return drafts[1:] if drafts and drafts[0].weight is None and drafts[-1].weight is not None else drafts
 
 
 def _recipe(drafts: Sequence[Draft]) -> Hashable | None:
@@ -56,6 +61,8 @@ def _weight_inputs(drafts: Sequence[Draft]) -> NamedArrays:
     first, weights = drafts[0], [draft.weight for draft in drafts]
     if first.convolution is not None and isinstance(first.weight, Int8Matrix):
         return first.convolution.pack(first.weight, first.bias)
+    if first.convolution is not None and isinstance(first.weight, np.ndarray):
+        return first.convolution.pack_floats(first.weight, first.bias)
     bias = {"bias": packing.pack_bias([draft.bias for draft in drafts], [draft.columns for draft in drafts])}
     if integers := [weight for weight in weights if isinstance(weight, Int8Matrix)]:
         return packing.pack_int8(integers) | bias
@@ -68,7 +75,7 @@ def _attributes(drafts: Sequence[Draft]) -> dict[str, Any]:
     attributes: dict[str, Any] = {"format": _native.FORMAT}
     if drafts:
         attributes |= epilogue.encode(step for draft in drafts for step in (*draft.steps, draft.store))
-    if drafts and drafts[0].weight is not None:
+    if (drafts := _weighted(drafts)) and drafts[0].weight is not None:
         sizes = {"depth": drafts[0].weight.shape[0], "columns": [draft.columns for draft in drafts]}
         attributes |= drafts[0].convolution.attributes() if drafts[0].convolution else sizes
     return attributes

@@ -24,7 +24,7 @@ from octavo.graph.queries import (
 )
 from octavo.graph.shapes.dims import describe, dims_of, fits_into, rank_of
 from octavo.rewrite.drafts import PROJECTIONS, add_operand, drafts_of, has_room, is_new, operands_of
-from octavo.rewrite.match.activations import match_activation
+from octavo.rewrite.match.activations import Activation, match_activation
 from octavo.rewrite.match.quantized import Grid, float_constant, grid_of, unsigned_codes, unsigned_grid
 from octavo.rewrite.match.tables import IDENTITY, find_tables
 
@@ -46,7 +46,8 @@ class Epilogue:
     def grow(self) -> bool:
         if self.draft.store == STORE:
             self.part_bias_from_gelu()
-            return self.take_activation() or self.take_arithmetic() or self.take_quantize() or self.take_reshape()
+            takers = self.take_activation, self.take_slopes, self.take_arithmetic, self.take_quantize, self.take_reshape
+            return any(take() for take in takers)
         return self.draft.store.name == "quantize" and (
             self.take_table() or self.continue_in_float() or self.take_reshape()
         )
@@ -80,6 +81,22 @@ class Epilogue:
             return False
         self.draft.steps += activation.steps
         return self.give(activation.result)
+
+    def take_slopes(self) -> bool:
+        consumer = sole_consumer(self.result, "PRelu")
+        if consumer is None or source(consumer) is not self.result or not fits_into(source(consumer, 1), self.result):
+            return False
+        slopes = source(consumer, 1)
+        array = float_constant(slopes)
+        is_scalar = array is not None and array.size == 1
+        if not has_room(self.node, 1, operands=not is_scalar):
+            return False
+        if array is not None and is_scalar:
+            self.draft.steps.append(Step("leaky_relu", (array.item(),)))
+        else:
+            self.draft.steps.append(Step("prelu"))
+            add_operand(self.editor, self.node, slopes if array is None or is_constant(slopes) else array)
+        return self.give(consumer.outputs[0])
 
     def take_arithmetic(self) -> bool:
         consumer = sole_consumer(self.result, "Add", "Sub", "Mul", "Div")
@@ -122,15 +139,21 @@ class Epilogue:
         fits = (
             draft.weight is not None and not draft.steps and row.size in {1, draft.columns} and np.isfinite(row).all()
         )
-        if fits and (factor is one or isinstance(draft.weight, Int8Matrix | BlockMatrix)):
+        # A projection's float weight may be huge, and shared by layers with other factors.
+        if fits and (factor is one or isinstance(draft.weight, Int8Matrix | BlockMatrix) or draft.convolution):
             if isinstance(draft.weight, Int8Matrix | BlockMatrix):
                 draft.weight = draft.weight.scaled(factor)
+            elif draft.weight is not None and factor is not one:
+                draft.weight = draft.weight * factor
             if draft.bias is not None or offset is not zero:
                 draft.bias = np.broadcast_to(
                     (zero if draft.bias is None else draft.bias) * factor + offset, draft.columns
                 )
         elif row.size == 1:
-            draft.steps.append(Step("affine", (factor.item(), offset.item())))
+            last = draft.steps[-1] if draft.steps else STORE
+            only_scales = last.name == "affine" and last.constants[1] == 0
+            slope = draft.steps.pop().constants[0] if only_scales and factor is one else factor.item()
+            draft.steps.append(Step("affine", (slope, offset.item())))
         else:
             return False
         return True
@@ -166,19 +189,18 @@ class Epilogue:
         """Codes that are only dequantized again need not be stored, if the node can take in what reads them next."""
         dequantizer = sole_consumer(self.result, "DequantizeLinear")
         grid = Grid.of(self.draft.store)
-        if (
-            dequantizer is None
-            or grid_of(dequantizer) != Grid(grid.scale, grid.zero)
-            or not has_room(self.node, 2, operands=1)
-        ):
+        if dequantizer is None or grid_of(dequantizer) != Grid(grid.scale, grid.zero):
             return False
         value = dequantizer.outputs[0]
-        consumer = sole_consumer(value, "Add", "Mul")
-        if consumer is None or value.dtype != FLOAT:
+        activation = match_activation(value) or Activation([], value)
+        consumer = sole_consumer(activation.result, "Add", "Mul", "PRelu")
+        if consumer is None or value.dtype != FLOAT or not has_room(self.node, 2 + len(activation.steps), operands=1):
             return False
-        other = other_operand(consumer, value)
+        other = other_operand(consumer, activation.result)
+        if not fits_into(other, activation.result) or (kind(consumer) == "PRelu" and other is source(consumer)):
+            return False
         # A product of two 8-bit tensors has no step, and is better left to an operator of its own.
-        if not fits_into(other, value) or (kind(consumer) == "Mul" and float_constant(other) is None):
+        if kind(consumer) == "Mul" and float_constant(other) is None:
             return False
         self.draft.steps.append(grid.step("round"))
         self.draft.store = STORE

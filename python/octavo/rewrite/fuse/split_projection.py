@@ -1,4 +1,4 @@
-"""A projection that is cut along its columns becomes one projection for each piece, so that no piece is copied."""
+"""A projection or a convolution that is cut along its columns becomes one for each piece, so that none is copied."""
 
 from dataclasses import replace
 
@@ -6,8 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.format.operators import MAX_PROJECTIONS
+from octavo.format.packing import PANEL
 from octavo.graph.editor import Editor, like
-from octavo.graph.queries import attribute, attributes_of, integers, is_used, kind, named_inputs, operand
+from octavo.graph.queries import attribute, attributes_of, integers, is_used, kind, named_input, named_inputs, operand
 from octavo.graph.reasons import REASON
 from octavo.graph.shapes.dims import dims_of, rank_of
 from octavo.rewrite.drafts import PROJECTIONS, drafts_of, is_new, with_drafts
@@ -32,8 +33,17 @@ def _pieces(node: ir.Node, rank: int, columns: int) -> list[tuple[ir.Value, slic
 
 
 def split_projection(editor: Editor, node: ir.Node) -> bool:
-    if not is_new(node, *PROJECTIONS):
-        return False
+    return is_new(node, *PROJECTIONS) and _split(editor, node, unit=1)
+
+
+def split_convolution(editor: Editor, node: ir.Node) -> bool:
+    """A pointwise one on codes has nothing to pad or to round, which each piece would do again."""
+    conv = drafts_of(node)[0].convolution if is_new(node, "Conv") and named_input(node, "x_scale") else None
+    return conv is not None and conv.is_pointwise and _split(editor, node, unit=PANEL)
+
+
+def _split(editor: Editor, node: ir.Node, unit: int) -> bool:
+    """Narrow pieces must be multiples of `unit`."""
     (draft,), result = drafts_of(node), node.outputs[0]
     if any(step.reads_operand for step in (*draft.steps, draft.store)) or result.is_graph_output():
         return False
@@ -42,8 +52,10 @@ def split_projection(editor: Editor, node: ir.Node) -> bool:
         for use in result.uses()
     ]
     pieces = [piece for cut in cuts for piece in cut or () if is_used(piece[0])]
-    computed = sum(len(range(draft.columns)[which]) for _, which in pieces)
-    if None in cuts or not 0 < len(pieces) <= MAX_PROJECTIONS or computed > draft.columns:
+    widths = [len(range(draft.columns)[which]) for _, which in pieces]
+    if None in cuts or not 0 < len(pieces) <= MAX_PROJECTIONS or sum(widths) > draft.columns:
+        return False
+    if any(width % unit and width < 3 * unit for width in widths):
         return False
     assert draft.weight is not None
     parts = []
@@ -52,6 +64,7 @@ def split_projection(editor: Editor, node: ir.Node) -> bool:
         own = replace(
             draft, weight=weight, bias=None if draft.bias is None else draft.bias[which], steps=list(draft.steps)
         )
+        own.convolution = draft.convolution and replace(draft.convolution, columns=widths[index])
         part = editor.before(node).ours(node.op_type, named_inputs(node), [like(value)], **attributes_of(node))
         part.name, REASON[part] = node.name if index == 0 else part.name, REASON[node]
         parts.append(with_drafts(part, own))

@@ -24,7 +24,9 @@ def _grid(node: ir.Node, name: str) -> list[float | None]:
 
 def fuse_static_attention(editor: Editor, node: ir.Node) -> bool:
     softmax = _maker(source(node), "Softmax") if is_new(node, "MatMul") and not attribute(node, "transpose_b") else None
-    if softmax is None or drafts_of(softmax)[0].steps or drafts_of(softmax)[0].store.name != "quantize":
+    if softmax is None or "axis" in softmax.attributes:
+        return False
+    if drafts_of(softmax)[0].steps or drafts_of(softmax)[0].store.name != "quantize":
         return False
     masking, logits, mask = _maker(source(softmax), "Combine"), source(softmax), None
     grids: list[float | None] = [1, 0, 1, 0]

@@ -3,31 +3,30 @@
 import numpy as np
 import onnx_ir as ir
 
-from octavo.format.operators import SCHEMAS
-from octavo.format.packing import Array
-from octavo.graph.editor import Editor, Operand, like
+from octavo.graph.editor import Builder, Editor, Operand, like
 from octavo.graph.queries import (
+    FLOAT,
     UINT8,
     attribute,
     follows_from_constants,
     integers,
     is_constant,
+    is_private,
     is_used,
     kind,
     operand,
-    opset,
-    present,
     sole_consumer,
     source,
 )
-from octavo.graph.shapes.dims import dims_of, is_on_last_axis, rank_of
+from octavo.graph.shapes.dims import dims_of, rank_of
+from octavo.graph.shapes.evaluate import APPROXIMATED
 from octavo.rewrite.drafts import Draft, with_drafts
 from octavo.rewrite.emit.quantizers import code_inputs
 from octavo.rewrite.fuse.epilogue import fuse_epilogue
-from octavo.rewrite.match.quantized import CODES, Codes, Grid, unsigned_codes, unsigned_grid
-from octavo.rewrite.match.tables import IDENTITY, find_tables
+from octavo.rewrite.lower.concat import lower_concat
+from octavo.rewrite.match.quantized import CODES, unsigned_codes
+from octavo.rewrite.match.tables import IDENTITY, Table, find_tables
 
-_MOST_PARTS = len(SCHEMAS["Concat"].numbered("x"))
 _FAR = 2**30  # Beyond any axis.
 
 
@@ -38,9 +37,7 @@ def lower_codes(editor: Editor, node: ir.Node) -> bool:
     if name in {"Add", "Sub", "Mul"}:
         return _lower_arithmetic(editor, node)
     if name == "Concat":
-        return _lower_concat(editor, node)
-    if name == "Softmax":
-        return _lower_softmax(editor, node)
+        return lower_concat(editor, node)
     if name in {"Slice", "Split"} and source(node).dtype == UINT8:
         return _lower_cut(editor, node)
     return fuse_epilogue(editor, node)
@@ -50,15 +47,58 @@ def _lower_tables(editor: Editor, codes: ir.Value) -> bool:
     changed = False
     while codes.dtype in CODES and not follows_from_constants(codes) and (tables := find_tables(codes)):
         result, entries = tables[0].result, tables[0].entries
-        last = result.producer()
-        assert last is not None and result.dtype is not None
         if result.dtype == codes.dtype and np.array_equal(entries, IDENTITY):
             editor.replace(result, codes)
         else:
-            inputs: dict[str, Operand] = {"x": codes, "table": entries.view(result.dtype.numpy())}
-            editor.substitute(last, editor.before(last).ours("Lookup", inputs, [like(result)]))
+            _look_up(editor, codes, tables[0])
         changed = True
     return changed
+
+
+def _look_up(editor: Editor, codes: ir.Value, table: Table) -> None:
+    assert table.result.dtype is not None
+    inputs: dict[str, Operand] = {"x": codes, "table": table.entries.view(table.result.dtype.numpy())}
+    last = table.nodes[-1]
+    editor.substitute(last, editor.before(last).ours("Lookup", inputs, [like(table.result)]))
+
+
+def look_up_floats(editor: Editor, node: ir.Node) -> bool:
+    """A function of codes that ends in floats is a table too, if it is more work than a look-up."""
+    codes = source(node) if kind(node) == "DequantizeLinear" else None
+    if codes is None or codes.dtype not in CODES or follows_from_constants(codes):
+        return False
+    for table in find_tables(codes, {FLOAT}):
+        work = [kind(each) for each in table.nodes if kind(each) != "DequantizeLinear"]
+        readers = {each for each in table.nodes if source(each) is codes}
+        if (len(work) > 1 or APPROXIMATED.intersection(work)) and is_private({*table.nodes} - readers, table.result):
+            _look_up(editor, codes, table)
+            return True
+    return False
+
+
+def cut_codes_first(editor: Editor, node: ir.Node) -> bool:
+    """A function of codes that is then split is applied to the pieces, each of which may go on to a grid of its own."""
+    codes = source(node) if kind(node) == "DequantizeLinear" else None
+    if codes is None or not unsigned_codes(node.outputs[0]) or follows_from_constants(codes):
+        return False
+    for table in find_tables(codes, {FLOAT, UINT8}):
+        if table.takes_all and (split := sole_consumer(table.result, "Split")) and source(split) is table.result:
+            build = editor.before(split)
+            pieces = build.copy(split, [codes, *split.inputs[1:]]).outputs
+            results = [_repeat(build, table, codes, piece) for piece in pieces]
+            for old, new in zip(split.outputs, results, strict=True):
+                editor.replace(old, new)
+            editor.prune(*results)
+            return True
+    return False
+
+
+def _repeat(build: Builder, table: Table, codes: ir.Value, other: ir.Value) -> ir.Value:
+    """The table's nodes again, on other codes."""
+    copies = {codes: other}
+    for node in table.nodes:
+        copies[node.outputs[0]] = build.copy(node, [x and copies.get(x, x) for x in node.inputs]).outputs[0]
+    return copies[table.result]
 
 
 def _lower_arithmetic(editor: Editor, node: ir.Node) -> bool:
@@ -69,58 +109,11 @@ def _lower_arithmetic(editor: Editor, node: ir.Node) -> bool:
     inputs = code_inputs(build, a, "a") | code_inputs(build, b, "b")
     if kind(node) == "Sub":
         inputs["b_scale"] = np.float32(-b.grid.scale)
-    combine = with_drafts(build.ours("Combine", inputs, [like(node.outputs[0])], multiply=kind(node) == "Mul"), Draft())
+    multiplies = kind(node) == "Mul"
+    combine = build.ours("Combine", inputs, [like(node.outputs[0])], multiply=multiplies, folds_scales=multiplies)
+    with_drafts(combine, Draft())
     editor.substitute(node, combine)
     fuse_epilogue(editor, combine)
-    return True
-
-
-def _lower_softmax(editor: Editor, node: ir.Node) -> bool:
-    codes = unsigned_codes(source(node))
-    if codes is None or follows_from_constants(codes.value) or not is_on_last_axis(node, opset(node)):
-        return False
-    inputs: dict[str, Operand] = {"x": codes.value, "x_scale": np.float32(codes.grid.scale)}
-    softmax = editor.before(node).ours("Softmax", inputs, [like(node.outputs[0])])
-    editor.substitute(node, with_drafts(softmax, Draft()))
-    fuse_epilogue(editor, softmax)
-    return True
-
-
-def _regrid(old: Grid, new: Grid) -> Array | None:
-    values = (np.arange(256, dtype=np.float32) - old.zero) * np.float32(old.scale)
-    with np.errstate(over="ignore"):
-        table = (np.rint(values / np.float32(new.scale)) + new.zero).clip(0, 255).astype(np.uint8)
-    return None if np.array_equal(table, IDENTITY) else table
-
-
-def _lower_concat(editor: Editor, node: ir.Node) -> bool:
-    parts, result = present(node.inputs), node.outputs[0]
-    found = [unsigned_codes(part) for part in parts]
-    grids = {codes.grid if codes else None for codes in found}
-    quantizer = sole_consumer(result, "QuantizeLinear")
-    target = unsigned_grid(quantizer)
-    grid = target or (next(iter(grids)) if len(grids) == 1 else None)
-    if grid is None or not any(found):
-        return False
-    build, axis = editor.before(node), attribute(node, "axis", 1)
-    pairs: list[tuple[Operand, Array | None]] = []
-    for part, codes in zip(parts, found, strict=True):
-        known = codes or Codes(build.op("QuantizeLinear", part, *grid.operands()), grid)
-        pairs.append((known.value, _regrid(known.grid, grid)))
-    while True:
-        dims = dims_of(result) if len(pairs) <= _MOST_PARTS else None
-        inputs: dict[str, Operand] = {}
-        for index, (value, table) in enumerate(pairs[:_MOST_PARTS]):
-            inputs |= {f"x{index}": value, f"table{index}": table}
-        joined = build.ours("Concat", inputs, [(UINT8, dims)], axis=axis)
-        pairs = [(joined.outputs[0], None), *pairs[_MOST_PARTS:]]
-        if len(pairs) == 1:
-            break
-    joined.name = node.name or joined.name
-    if quantizer and target:
-        editor.replace(quantizer.outputs[0], joined.outputs[0])
-    else:
-        editor.replace(result, build.op("DequantizeLinear", joined.outputs[0], *grid.operands()))
     return True
 
 

@@ -1,4 +1,4 @@
-"""Conv and ConvTranspose with quantized inputs and weights become ours. Float ones stay onnxruntime's."""
+"""Conv and ConvTranspose with quantized inputs and weights become ours. For the others, see float_conv.py."""
 
 import math
 from collections.abc import Mapping
@@ -24,10 +24,11 @@ from octavo.graph.queries import (
 )
 from octavo.graph.reasons import Reason, Remedy, refuse
 from octavo.graph.rounding_marks import KEEPS_FLOATS, mark_of
-from octavo.graph.shapes.dims import Symbol, describe, dims_of, rank_of
+from octavo.graph.shapes.dims import dims_of, rank_of
 from octavo.rewrite.drafts import Draft, with_drafts
 from octavo.rewrite.emit.quantizers import code_inputs, hide_dequantizer
-from octavo.rewrite.lower.layout import channels_first, channels_last, to_last
+from octavo.rewrite.lower.float_conv import fold_weight, lower_float_conv
+from octavo.rewrite.lower.layout import channels_first, input_image, result_image
 from octavo.rewrite.lower.product import row_attributes
 from octavo.rewrite.match.convolutions import read_convolution
 from octavo.rewrite.match.quantized import CODES, Codes, DynamicCodes, float_constant, read_activation
@@ -64,7 +65,7 @@ def _why_not_weight_only(node: ir.Node, conv: Convolution) -> Reason | None:
     if reason := KEEPS_FLOATS[node]:
         return reason
     if conv.op_type != "Conv" or conv.groups != 1 or conv.channels < MIN_ACTIVATION_BLOCK:
-        text = f"its input is float, and it is transposed, grouped or has fewer than {MIN_ACTIVATION_BLOCK} channels"
+        text = f"its input is not quantized, and it is transposed, grouped or has under {MIN_ACTIVATION_BLOCK} channels"
         return Reason(text, Remedy.QUANTIZE_ACTIVATIONS)
     return None
 
@@ -75,11 +76,6 @@ def _without_quantized_weight(node: ir.Node) -> Reason:
     if (rank_of(source(node, 1)) or 0) > 4:
         return Reason("it has more than 2 spatial axes", Remedy.NONE)
     return Reason("its weight is not quantized", Remedy.QUANTIZE)
-
-
-def _is_pointwise(conv: Convolution) -> bool:
-    window = conv.window
-    return conv.op_type == "Conv" and {conv.groups, *window.kernel, *window.strides} == {1} and not any(window.pads)
 
 
 def _in_taps(weight: Weight) -> BlockMatrix:
@@ -97,6 +93,8 @@ def lower_conv(editor: Editor, node: ir.Node) -> bool:
     if reason is None:
         return True
     refuse(node, reason)
+    if lower_float_conv(editor, node) or fold_weight(editor, node):
+        return True
     return reason.is_hazard and (hide_dequantizer(editor, source(node, 1)) or hide_dequantizer(editor, source(node)))
 
 
@@ -104,7 +102,7 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
     x, result, weight = source(node), node.outputs[0], read_weight(source(node, 1))
     if not isinstance(weight, Weight):
         return weight or _without_quantized_weight(node)
-    found = read_convolution(node, x, weight)
+    found = read_convolution(node, weight)
     if isinstance(found, Reason):
         return found
     (conv, matrix), codes, rank = found, read_activation(x), weight.codes.ndim
@@ -119,11 +117,8 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
     if bias is not None and dims_of(bias) != (conv.columns,):
         return Reason("its bias does not fit its weight", Remedy.FIX_MODEL)
 
-    build, unknown = editor.before(node), [Symbol() for _ in range(rank)]
-    # Branches may be written for different ranks of one value. Only one of them is taken.
-    if x.graph is node.graph and all(use.node.graph is node.graph for use in x.uses()):
-        describe(x, None, dims_of(x) or unknown)
-    moved = channels_last(build, x, rank)
+    build = editor.before(node)
+    moved = input_image(build, rank)
     inputs: dict[str, Operand]
     attributes: Mapping[str, float] = {}
     op_type = conv.op_type
@@ -138,7 +133,7 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
         codes = read_activation(moved)
         assert isinstance(codes, Codes | DynamicCodes)
         inputs = code_inputs(build, codes)
-        if isinstance(codes, DynamicCodes) and mark_of(node) and not editor.strict and _is_pointwise(conv):
+        if isinstance(codes, DynamicCodes) and mark_of(node) and not editor.strict and conv.is_pointwise:
             op_type, attributes = "Linear", row_attributes(editor, node, matrix)  # Each pixel is a row.
     if conv.output_padding is None and 1 < conv.channels == conv.groups < conv.columns:
         # With each channel repeated for its filters, a depth multiplier is an ordinary depthwise convolution.
@@ -148,14 +143,8 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
         conv = replace(conv, channels=conv.columns, groups=conv.columns)
         op_type = conv.op_type
 
-    dims = dims_of(result) or [Symbol() for _ in range(rank)]
     draft = Draft(packed, float_constant(bias), convolution=None if op_type == "Linear" else conv)
-    lowered = with_drafts(
-        build.ours(
-            op_type, inputs, [(FLOAT, [*(dims[axis] for axis in to_last(rank)[:-1]), conv.columns])], **attributes
-        ),
-        draft,
-    )
+    lowered = with_drafts(build.ours(op_type, inputs, [result_image(node, rank, conv.columns)], **attributes), draft)
     lowered.name = node.name or lowered.name
     y = build.cast(lowered.outputs[0], result.dtype)
     if bias is not None and draft.bias is None:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.annotations import Annotation
-from octavo.graph.editor import Builder, Editor, Operand
+from octavo.graph.editor import Builder, Description, Editor, Operand
 from octavo.graph.queries import (
     FLOAT,
     MICROSOFT,
@@ -21,9 +21,9 @@ from octavo.graph.queries import (
     producer,
     source,
 )
-from octavo.graph.shapes.dims import dims_of, rank_of
+from octavo.graph.shapes.dims import Symbol, describe, dims_of, rank_of
 from octavo.graph.shapes.evaluate import ELEMENTWISE
-from octavo.rewrite.match.quantized import DynamicCodes, float_constant, read_activation
+from octavo.rewrite.match.quantized import DynamicCodes, float_constant, read_activation, unsigned_codes
 
 # Only their first input is an image.
 _WITH_PARAMETERS = {"Clip", "QuantizeLinear", "Slice", "Split", "Pad", "Softmax"}
@@ -51,6 +51,8 @@ _TRANSPOSABLE = {
 
 # This Transpose takes the channels of one of our operators' results back to the front.
 _RESTORES_ORDER = Annotation[ir.Node, bool]("restores order", False)
+# This node of onnxruntime's has been moved onto images with their channels last.
+IS_IN_OUR_LAYOUT = Annotation[ir.Node, bool]("is in our layout", False)
 _WITH_CHANNELS_LAST = Annotation[ir.Value, ir.Value | None]("with channels last", None)
 
 
@@ -75,6 +77,11 @@ def has_channels_last(value: ir.Value | None) -> bool:
 
 
 def channels_first(build: Builder, value: ir.Value, rank: int) -> ir.Value:
+    """Codes are moved before they are dequantized, so that the next layer sees that its input is quantized."""
+    if codes := unsigned_codes(value):
+        moved = build.op("DequantizeLinear", channels_first(build, codes.value, rank), *codes.grid.operands())
+        build.editor.prune(value)
+        return moved
     node = build.node("Transpose", value, perm=to_first(rank))
     _RESTORES_ORDER[node] = True
     return node.outputs[0]
@@ -108,6 +115,21 @@ def channels_last(build: Builder, value: ir.Value, rank: int) -> ir.Value:
         moved = build.op("Transpose", build.unsqueeze(value, *range(missing)) if missing else value, perm=to_last(rank))
     _WITH_CHANNELS_LAST[value] = moved
     return moved
+
+
+def input_image(build: Builder, rank: int) -> ir.Value:
+    """The input of the convolution in front of which `build` adds nodes, with its channels last."""
+    node = build.anchor
+    x = source(node)
+    # Branches may be written for different ranks of one value. Only one of them is taken.
+    if x.graph is node.graph and all(use.node.graph is node.graph for use in x.uses()):
+        describe(x, None, dims_of(x) or [Symbol() for _ in range(rank)])
+    return channels_last(build, x, rank)
+
+
+def result_image(convolution: ir.Node, rank: int, columns: int) -> Description:
+    dims = dims_of(convolution.outputs[0]) or [Symbol() for _ in range(rank)]
+    return FLOAT, [*(dims[axis] for axis in to_last(rank)[:-1]), columns]
 
 
 def _is_per_axis(node: ir.Node) -> bool:
@@ -159,9 +181,9 @@ def _as_scale_and_shift(editor: Editor, node: ir.Node, rank: int) -> bool:
         factor = gain / np.sqrt(variance.astype(np.float64) + attribute(node, "epsilon", 1e-5))
         shift = bias - mean * factor
     build = editor.before(node)
-    y = build.op(
-        "Add", build.op("Mul", channels_last(build, x, rank), factor.astype(np.float32)), shift.astype(np.float32)
-    )
+    scaled = build.node("Mul", channels_last(build, x, rank), factor.astype(np.float32))
+    IS_IN_OUR_LAYOUT[scaled] = True
+    y = build.op("Add", scaled.outputs[0], shift.astype(np.float32))
     editor.replace(node.outputs[0], channels_first(build, y, rank))
     return True
 
@@ -197,7 +219,7 @@ def keep_channels_last(editor: Editor, node: ir.Node) -> bool:
     inputs: dict[int, Operand] = dict(enumerate(node.inputs)) | changes[0]
     inputs |= {index: channels_last(build, x, rank) for index, x in enumerate(images)}
     moved = build.copy(node, [inputs.get(index) for index in range(max(inputs) + 1)], **changes[1])
-    moved.name = node.name or moved.name
+    moved.name, IS_IN_OUR_LAYOUT[moved] = node.name or moved.name, True
     restored = [channels_first(build, value, rank) for value in moved.outputs]
     for old, new in zip(node.outputs, restored, strict=True):
         editor.replace(old, new)

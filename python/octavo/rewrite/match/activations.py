@@ -46,8 +46,9 @@ _KNOWN: dict[str, Polynomial] = {
     "gelu_tanh": {(1, None): 0.5, (1, Function("Tanh", ((1, _ROOT), (3, _ROOT * 0.044715)))): 0.5},
     "silu": {(1, Function("Sigmoid", ((1, 1.0),))): 1.0},
     "hard_swish": {(1, Function("Saturate", ((0, 0.5), (1, 1 / 6)))): 1.0},
+    "mish": {(1, Function("TanhOfSoftplus", ((1, 1.0),))): 1.0},
 }
-_SINGLE = {"Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "HardSwish": "hard_swish"}
+_SINGLE = {"Mish": "mish", "Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "HardSwish": "hard_swish"}
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ def _single_step(node: ir.Node) -> Step | None:
         return Step("gelu_tanh")
     if name == "Swish" and attribute(node, "alpha", 1.0) == 1:
         return Step("silu")
+    if name == "Elu":
+        return Step("elu", (attribute(node, "alpha", 1.0),))
     if name == "LeakyRelu":
         return Step("leaky_relu", (attribute(node, "alpha", 0.01),))
     if name == "HardSigmoid":
@@ -153,7 +156,11 @@ def _apply(node: ir.Node, terms: list[Polynomial], numbers: list[float | None]) 
         return _multiply(terms[0], {(0, None): 1 / numbers[1]})
     if name == "Pow" and numbers[1] in {2, 3} and (square := _multiply(terms[0], terms[0])):
         return square if numbers[1] == 2 else _multiply(square, terms[0])
-    if name in {"Erf", "Tanh", "Sigmoid"}:
+    if name == "Tanh" and len(terms[0]) == 1:
+        ((power, inner), factor), *_ = terms[0].items()
+        if inner and (power, inner.name, factor) == (0, "Softplus", 1):
+            return {(0, inner._replace(name="TanhOfSoftplus")): 1.0}
+    if name in {"Erf", "Sigmoid", "Softplus", "Tanh"}:
         return _call(name, terms[0])
     if name == "HardSigmoid" and (scaled := _multiply(terms[0], {(0, None): attribute(node, "alpha", 0.2)})):
         return _call("Saturate", _add(scaled, {(0, None): attribute(node, "beta", 0.5)}))

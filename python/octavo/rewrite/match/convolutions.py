@@ -9,7 +9,7 @@ import onnx_ir as ir
 from octavo.format.convolution import Convolution, Window
 from octavo.format.operators import MAX_WINDOW
 from octavo.format.packing import Array, Int8Matrix
-from octavo.graph.queries import attribute
+from octavo.graph.queries import attribute, source
 from octavo.graph.reasons import Reason, Remedy
 from octavo.graph.shapes.dims import Dims, dims_of
 from octavo.rewrite.match.weights import Weight
@@ -53,8 +53,9 @@ def _explicit_padding(node: ir.Node, conv: Convolution, sizes: Dims) -> Convolut
     return replace(conv, window=replace(window, pads=pads, auto_pad="NOTSET"))
 
 
-def read_convolution(node: ir.Node, x: ir.Value, weight: Weight) -> tuple[Convolution, Int8Matrix] | Reason:
-    shape, groups, dims = weight.codes.shape, attribute(node, "group", 1), dims_of(x)
+def read_geometry(node: ir.Node, shape: tuple[int, ...]) -> Convolution | Reason:
+    """Of a Conv or a ConvTranspose whose weight has this shape."""
+    groups, dims = attribute(node, "group", 1), dims_of(source(node))
     window = read_window(node, shape[2:])
     if fault := window.fault():
         return Reason(fault, Remedy.NONE)
@@ -69,21 +70,24 @@ def read_convolution(node: ir.Node, x: ir.Value, weight: Weight) -> tuple[Convol
         return Reason("its weight does not fit its input", Remedy.FIX_MODEL)
     if window.auto_pad.startswith("SAME") and max(window.dilations) > 1:
         return Reason("it has both automatic padding and dilation", Remedy.EXPORT_PADS)
-    spatial = list(range(2, len(shape)))
     if node.op_type == "Conv":
-        matrix = weight.transposed([*spatial, 1, 0]).matrix()
-        return (
-            matrix if isinstance(matrix, Reason) else (Convolution(window, shape[1] * groups, shape[0], groups), matrix)
-        )
-    extra = tuple(attribute(node, "output_padding") or [0] * len(spatial))
-    conv = _explicit_padding(node, Convolution(window, shape[0], shape[1] * groups, groups, extra), (dims or ())[2:])
+        return Convolution(window, shape[1] * groups, shape[0], groups)
+    extra = tuple(attribute(node, "output_padding") or [0] * len(window.kernel))
+    return _explicit_padding(node, Convolution(window, shape[0], shape[1] * groups, groups, extra), (dims or ())[2:])
+
+
+def read_convolution(node: ir.Node, weight: Weight) -> tuple[Convolution, Int8Matrix] | Reason:
+    conv, spatial = read_geometry(node, weight.codes.shape), list(range(2, weight.codes.ndim))
     if isinstance(conv, Reason):
         return conv
+    if node.op_type == "Conv":
+        matrix = weight.transposed([*spatial, 1, 0]).matrix()
+        return matrix if isinstance(matrix, Reason) else (conv, matrix)
     if conv.transposed_bytes() > max(_MOST_GROWTH * weight.codes.size, _ALWAYS_SMALL_BYTES):
         return Reason("it has so few weights for each group and stride that they would be mostly padding", Remedy.NONE)
     if weight.block:
         return Reason("its weight is quantized in blocks", Remedy.REQUANTIZE, is_hazard=True)
-    matrix = weight.derive(_side_by_side, groups).transposed([*spatial, 0, 1]).matrix()
+    matrix = weight.derive(_side_by_side, conv.groups).transposed([*spatial, 0, 1]).matrix()
     return matrix if isinstance(matrix, Reason) else (conv, matrix)
 
 

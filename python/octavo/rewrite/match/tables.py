@@ -1,12 +1,14 @@
-"""Whatever turns one 8-bit tensor into another, element by element, is a table of 256 entries."""
+"""Whatever follows from one 8-bit tensor, element by element, is a table of 256 entries."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import onnx_ir as ir
 
 from octavo.format.packing import Array
-from octavo.graph.queries import FLOAT, INT8, UINT8, ancestors, constant, is_private, kind
+from octavo.graph.queries import FLOAT, INT8, UINT8, ancestors, constant, is_private, kind, sole_consumer
 from octavo.graph.shapes.dims import rank_of
 from octavo.graph.shapes.evaluate import ELEMENTWISE, evaluate
 from octavo.rewrite.match.quantized import CODES, float_constant
@@ -18,9 +20,10 @@ _MOST_VALUES = 48  # A GELU with every node quantized has 27.
 
 @dataclass(frozen=True)
 class Table:
-    entries: Array  # The byte of `result` for each byte of the input.
+    entries: Array  # For each byte of the input: the byte of `result`, or its float.
     result: ir.Value
-    takes_all: bool  # Whether nothing else reads the input.
+    nodes: list[ir.Node]  # Those that compute it, in order.
+    takes_all: bool  # Whether nothing else reads the input, or any value on the way.
 
 
 def _one_number(value: ir.Value, rank: int) -> Array | None:
@@ -30,13 +33,23 @@ def _one_number(value: ir.Value, rank: int) -> Array | None:
     return array.reshape(()) if array is not None and array.ndim <= rank else None
 
 
-def find_tables(codes: ir.Value) -> list[Table]:
-    """The 8-bit values that follow from `codes` alone, through nodes that serve nothing else, furthest first."""
+def _evaluate(node: ir.Node, known: Mapping[ir.Value, Array], rank: int) -> Array | None:
+    """The entries of an element-wise node's result, if it reads only known values and numbers."""
+    axes = max(rank, 1) if kind(node) in _WITH_PARAMETERS else rank
+    inputs = [None if x is None else known[x] if x in known else _one_number(x, axes) for x in node.inputs]
+    if any(x is not None and array is None for x, array in zip(node.inputs, inputs, strict=True)):
+        return None
+    entries = evaluate(node, inputs)
+    return entries if entries is not None and entries.shape[-1:] == (256,) and np.isfinite(entries).all() else None
+
+
+def find_tables(codes: ir.Value, types: Collection[ir.DataType] = CODES) -> list[Table]:
+    """The values of these types that follow from `codes` alone, furthest first."""
     assert codes.dtype is not None
     known = {codes: IDENTITY.view(codes.dtype.numpy())}
     frontier, rank = [codes], rank_of(codes) or 0
     while frontier and len(known) < _MOST_VALUES:
-        for node in frontier.pop(0).consumers():
+        for node, _ in islice(frontier.pop(0).uses(), _MOST_VALUES):
             result = node.outputs[0]
             if (
                 kind(node) not in ELEMENTWISE
@@ -45,30 +58,26 @@ def find_tables(codes: ir.Value) -> list[Table]:
                 or node.graph is not codes.graph
             ):
                 continue
-            axes = max(rank, 1) if kind(node) in _WITH_PARAMETERS else rank
-            inputs = [None if x is None else known[x] if x in known else _one_number(x, axes) for x in node.inputs]
-            if any(x is not None and array is None for x, array in zip(node.inputs, inputs, strict=True)):
-                continue
-            if (
-                (entries := evaluate(node, inputs)) is not None
-                and entries.shape == (256,)
-                and np.isfinite(entries).all()
-            ):
+            if (entries := _evaluate(node, known, rank)) is not None:
                 known[result] = entries
                 frontier.append(result)
 
     tables = []
     for result in reversed(known):
-        if result is codes or result.dtype not in CODES:
+        if result is codes or result.dtype not in types:
             continue
         nodes = ancestors(result, known.keys() - {codes})
-        # Others may go on reading the input, also through its DequantizeLinear.
-        readers = {node for node in nodes if kind(node) == "DequantizeLinear" and node.inputs[0] is codes}
-        if is_private(nodes - readers, result):
-            takes_all = (
-                is_private(nodes, result)
-                and not codes.is_graph_output()
-                and all(use.node in nodes for use in codes.uses())
-            )
-            tables.append(Table(known[result].view(np.uint8), result, takes_all))
+        is_only_reader = not codes.is_graph_output() and all(use.node in nodes for use in codes.uses())
+        in_order = [maker for value in known if (maker := value.producer()) is not None and maker in nodes]
+        entries = known[result] if result.dtype == FLOAT else known[result].view(np.uint8)
+        tables.append(Table(entries, result, in_order, is_only_reader and is_private(nodes, result)))
     return tables
+
+
+def continued(value: ir.Value, entries: Array) -> tuple[ir.Value, Array] | None:
+    """If one function of a float alone is all that reads it: its result, and what it makes of these entries."""
+    node = sole_consumer(value, *ELEMENTWISE)
+    if node is None or node.outputs[0].dtype != FLOAT:
+        return None
+    mapped = _evaluate(node, {value: entries}, rank_of(value) or 0)
+    return None if mapped is None else (node.outputs[0], mapped)

@@ -47,6 +47,14 @@ class Weight:
     def transposed(self, perm: Sequence[int] | None = None) -> "Weight":
         return self.derive(_transposed, tuple(range(self.codes.ndim)[::-1] if perm is None else perm))
 
+    def floats(self) -> Array:
+        scale, zero = self.scale, self.zero
+        if self.block:
+            blocks = np.arange(self.codes.shape[self.block_axis]) // self.block
+            scale, zero = (x.take(blocks, self.block_axis, mode="clip") for x in (scale, zero))
+        with np.errstate(all="ignore"):
+            return np.asarray((self.codes.astype(np.float32) - zero.astype(np.float32)) * scale)
+
     def matrix(self) -> Int8Matrix | Reason:
         """The last axis becomes the columns, and the others the depth."""
         return self.derive(_matrix)

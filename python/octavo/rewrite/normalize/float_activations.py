@@ -1,6 +1,5 @@
 """Finds the weight-only layers whose activations Octavo must not round: by request, or since they are exposed."""
 
-import numpy as np
 import onnx_ir as ir
 
 from octavo.format.packing import Array
@@ -32,14 +31,7 @@ def note_requests(model: ir.Model, by_session: bool) -> None:
 
 def _weight_of(node: ir.Node) -> Array | None:
     weight = None if (value := operand(node, 1)) is None else read_weight(value)
-    if isinstance(weight, Weight):
-        scale, zero = weight.scale, weight.zero
-        if weight.block:
-            blocks = np.arange(weight.codes.shape[weight.block_axis]) // weight.block
-            scale, zero = (x.take(blocks, weight.block_axis, mode="clip") for x in (scale, zero))
-        array: Array | None = (weight.codes.astype(np.float32) - zero) * scale
-    else:
-        array = constant(value)
+    array = weight.floats() if isinstance(weight, Weight) else constant(value)
     if array is None or not array.size or (array.ndim != 2) != node.op_type.startswith("Conv"):
         return None
     return array.T if attribute(node, "transB") else array

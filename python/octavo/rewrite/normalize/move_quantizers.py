@@ -1,7 +1,4 @@
-"""What only rearranges a dequantized tensor is done to its codes instead, and a round trip on one grid is dropped.
-
-Likewise a tensor is quantized before it is reshaped, so that the node which makes it can take the quantizer in.
-"""
+"""What only rearranges a dequantized tensor is done to its codes instead, and a round trip on one grid is dropped."""
 
 import numpy as np
 import onnx_ir as ir
@@ -9,21 +6,18 @@ import onnx_ir as ir
 from octavo.graph.editor import Editor, Operand
 from octavo.graph.queries import (
     attribute,
-    follows_from_constants,
     is_constant,
     kind,
     operand,
     opset,
-    producer,
     scalar,
-    sole_consumer,
     source,
 )
-from octavo.graph.shapes.dims import describe, dims_of
+from octavo.graph.shapes.dims import dims_of
 from octavo.rewrite.match.quantized import Grid, unsigned_codes, unsigned_grid
 
-_RESHAPING = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
-_REARRANGING = {*_RESHAPING, "Gather", "Pad", "Slice", "Split", "Transpose"}
+RESHAPING = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_REARRANGING = {*RESHAPING, "Gather", "Pad", "Slice", "Split", "Transpose"}
 
 
 def _pad_code(node: ir.Node, grid: Grid) -> np.uint8 | None:
@@ -36,20 +30,6 @@ def _pad_code(node: ir.Node, grid: Grid) -> np.uint8 | None:
     units = round(value / grid.scale)
     exact = 0 <= units + grid.zero <= 255 and np.float32(units) * np.float32(grid.scale) == np.float32(value)
     return np.uint8(units + grid.zero) if exact else None
-
-
-def quantize_earlier(editor: Editor, node: ir.Node) -> bool:
-    changed, grid = False, unsigned_grid(node)
-    while grid and (reshape := producer(source(node), *_RESHAPING)) and sole_consumer(source(node)):
-        if follows_from_constants(source(reshape)):
-            break
-        build = editor.before(node)
-        earlier = build.node("QuantizeLinear", source(reshape), *grid.operands())
-        moved = build.copy(reshape, [earlier.outputs[0], *reshape.inputs[1:]])
-        describe(moved.outputs[0], None, dims_of(source(node)))
-        editor.replace(node.outputs[0], moved.outputs[0])
-        node, changed = earlier, True
-    return changed
 
 
 def move_quantizers(editor: Editor, node: ir.Node) -> bool:
