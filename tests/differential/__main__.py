@@ -4,6 +4,7 @@ import argparse
 import faulthandler
 import gc
 import multiprocessing
+import os
 import signal
 import sys
 import time
@@ -40,10 +41,20 @@ def failure_of(case, seed):
     return None
 
 
+def fails_alike(case, seed, kind):
+    """In a process of its own, since a smaller graph may crash onnxruntime."""
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(getattr(failure_of(case, seed), "kind", None) != kind)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
+
+
 def explain(seed, case, failure, arguments):
     shrinks = not arguments.no_shrink and failure.kind != "not lowered"  # A cut would break the promise too.
     if shrinks:
-        case = shrink(case, lambda smaller: getattr(failure_of(smaller, seed), "kind", None) == failure.kind)
+        case = shrink(case, lambda smaller: fails_alike(smaller, seed, failure.kind))
         failure = failure_of(case, seed) or failure
     print(f"seed {seed}: {' '.join(str(failure).split())[:400]}", flush=True)
     if shrinks:
