@@ -86,6 +86,8 @@ def advised_session(printed):
         ("model model_O3 model_qint8_avx512_vnni model_quint8_avx2", "model_quint8_avx2", "model"),
         ("net.int8 net", "net.int8", "net"),
         ("ResNet50-v1-12-qdq resnet50-v1-12", "ResNet50-v1-12-qdq", "resnet50-v1-12"),
+        ("float model", "model", "float"),
+        ("model_fp32 model", "model", "model_fp32"),
         ("float int8", "int8", "float"),
         ("model_fp16 model_q4", "model_q4", None),
         ("model_fp16 model", "model", None),

@@ -34,7 +34,10 @@ def exact_image(g, channels, *size):
 @pytest.mark.seeds(40)
 def test_float_convolutions(seed):
     g = Graph(str(seed))
-    axes, (groups, inputs, outputs) = 1 + (seed % 4 > 0), [(1, 3, 5), (1, 20, 17), (2, 6, 9), (24, 1, 1), (300, 1, 1)][seed % 5]
+    axes, (groups, inputs, outputs) = (
+        1 + (seed % 4 > 0),
+        [(1, 3, 5), (1, 20, 17), (2, 6, 9), (24, 1, 1), (300, 1, 1)][seed % 5],
+    )
     draw = lambda low, high, count=axes: g.rng.integers(low, high + 1, count).tolist()  # noqa: E731
     x, columns = exact_image(g, groups * inputs, *draw(9, 22)), groups * outputs
     window = {"strides": draw(1, 3), "pads": draw(0, 5, 2 * axes), "dilations": draw(1, 2)}
@@ -109,7 +112,9 @@ def test_a_detector_head(sizes):
     boxes, scores = g.Split(g.Concat(*rows, axis=2), np.array(sizes), axis=1, outputs=2)
     bins = g.Softmax(g.Transpose(g.Reshape(boxes, np.array([0, 2, sizes[0] // 2, -1])), perm=[0, 2, 1, 3]), axis=1)
     result = compare(g, [g.conv(g.qdq(bins, *UNIT), UNIT, 1, sizes[0] // 2, 1, 1), g.Sigmoid(scores)])
-    assert result.theirs.keys() - {"Reshape", "Transpose"} == (set() if sizes == (8, 3) else {"Concat", "Sigmoid", "Split"})
+    assert result.theirs.keys() - {"Reshape", "Transpose"} == (
+        set() if sizes == (8, 3) else {"Concat", "Sigmoid", "Split"}
+    )
     assert "quantize" in result.attribute("steps")[-2]
     assert result.db > STEP
 

@@ -1,7 +1,7 @@
 """Publishers tell the forms of one network apart by name: model.onnx, model_int8.onnx."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
 # The words for each form. Among quantized forms, the earlier one is the likelier to be run on a CPU.
@@ -36,8 +36,10 @@ def _split(file: str) -> tuple[PurePosixPath, str, list[str]]:
     return path.parent, "_".join(words[:length]) or "model", words[length:]
 
 
-def _is_float32(file: str) -> bool:
-    return all(word in _FLOAT32 for word in _split(file)[2])
+def _float32_forms(files: Iterable[str]) -> list[str]:
+    """Those whose names say so come first. A plain name may hide a quantized model."""
+    forms = {file: _split(file)[2] for file in files}
+    return sorted((file for file in forms if {*forms[file]} <= {*_FLOAT32}), key=lambda file: (not forms[file], file))
 
 
 def _preference(file: str) -> tuple[int, int, str]:
@@ -66,10 +68,10 @@ def choose(models: Collection[str], wants_float: bool) -> str | None:
     if len(networks) != 1:
         return None
     forms = sorted((file for file in models if _split(file)[:2] in networks), key=_preference)
-    return next(filter(_is_float32, forms), forms[0]) if wants_float else forms[0]
+    return (_float32_forms(forms) or forms)[0] if wants_float else forms[0]
 
 
 def float_twin(file: str, models: Collection[str]) -> str | None:
     """The file that, by its name, is the float32 form of the same network."""
-    twins = (other for other in sorted(models) if _split(other)[:2] == _split(file)[:2] and _is_float32(other))
-    return None if _is_float32(file) else next(twins, None)
+    others = (other for other in models if other != file and _split(other)[:2] == _split(file)[:2])
+    return next(iter(_float32_forms(others)), None)
