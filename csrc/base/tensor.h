@@ -8,7 +8,16 @@
 namespace octavo {
 
 // Numbered as in ONNX, so that a host can pass on any other type for the operator to refuse.
-enum class Type : uint8_t { kAbsent = 0, kFloat = 1, kUint8 = 2, kInt8 = 3, kInt32 = 6, kInt64 = 7, kBool = 9 };
+enum class Type : uint8_t {
+  kAbsent = 0,
+  kFloat = 1,
+  kUint8 = 2,
+  kInt8 = 3,
+  kInt32 = 6,
+  kInt64 = 7,
+  kBool = 9,
+  kHalf = 10
+};
 
 struct Shape {
   int rank = 0;
@@ -48,7 +57,7 @@ constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 constexpr Index min_of(Index a, Index b) { return a < b ? a : b; }
 constexpr Index max_of(Index a, Index b) { return a > b ? a : b; }
 constexpr Index size_of(Type type) {
-  return type == Type::kInt64 ? 8 : type == Type::kFloat || type == Type::kInt32 ? 4 : 1;
+  return type == Type::kInt64 ? 8 : type == Type::kFloat || type == Type::kInt32 ? 4 : type == Type::kHalf ? 2 : 1;
 }
 
 // The product plus `slack`, or -1, which no lease grants, if that is absurdly large.

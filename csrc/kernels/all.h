@@ -2,6 +2,8 @@
 #pragma once
 
 #include "kernels/attention/attend_words.h"
+#include "kernels/attention/few_queries.h"
+#include "kernels/attention/move_tokens.h"
 #include "kernels/gemm/block_gemm.h"
 #include "kernels/gemm/float_gemm.h"
 #include "kernels/gemm/int8_gemm.h"
@@ -71,6 +73,11 @@ consteval KernelTable make_table(const char* name) {
       .softmax_columns = softmax_columns,
       .round_keys = round_keys,
       .attend_words = attend_words,
+      .score_few = score_few,
+      .weigh_few = weigh_few,
+      .rotate_rows = rotate_rows,
+      .to_float16 = to_float16,
+      .from_float16 = from_float16,
       .divide_rows = divide_rows,
       .int8_peak = int8_peak,
       .float_peak = float_peak,

@@ -329,6 +329,15 @@ struct KernelTable {
   void (*softmax_columns)(float* values, Index rows, Index columns);
   void (*round_keys)(const TokenRows& keys, const TokenRows& values, const WordKeys&);
   void (*attend_words)(const WordAttention&);
+  // out[row][token] = left[row] . token
+  void (*score_few)(const FewRows&);
+  // out[row] += the sum over tokens, in order, of left[row][token] * token
+  void (*weigh_few)(const FewRows&);
+  // The rows are dense, and `y` may be `x`.
+  void (*rotate_rows)(const Rotation&, const float* x, Index rows, Index depth, float* y);
+  // Rounds to the nearest finite value.
+  void (*to_float16)(const float* x, Index count, uint16_t* y);
+  void (*from_float16)(const uint16_t* x, Index count, float* y);
   // y = x * (1 / divisor) for each row.
   void (*divide_rows)(const float* x, Index x_stride, const float* divisors, Index rows, Index width, float* y,
                       Index y_stride);

@@ -1,7 +1,7 @@
 """Rewriting ahead of time."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,12 +9,14 @@ import onnx_ir as ir
 
 from octavo.errors import ModelError, RewriteError, TooLargeError
 from octavo.files import destinations, model_files, saving
+from octavo.files.genai_folders import GenaiFolder, is_genai_folder
 from octavo.files.model_files import ModelSource
 from octavo.files.outline import read_outline
 from octavo.files.sources import label, plain_source, source_files
 from octavo.library import refusal
 from octavo.report import NodeReport, summarize
 from octavo.rewrite import pipeline
+from octavo.rewrite.finish.narrow_cache import narrow_cache
 from octavo.rewrite.reporting import describe
 from octavo.text import squeezed
 from octavo.web.export import export
@@ -45,8 +47,12 @@ def rewrite_and_save(
     strict: bool = False,
     skip_padding: bool = False,
     external_data: bool = False,
+    is_cache: Callable[[str], bool] | None = None,
 ) -> list[NodeReport]:
-    """For a destination that has been checked. The user knows the model as `name`, and its files are `sources`."""
+    """For a destination that has been checked. The user knows the model as `name`, and its files are `sources`.
+
+    The inputs whose names `is_cache` accepts may become float16.
+    """
 
     def check_opens(result: str | bytes) -> None:
         # An original that does not open either, for want of its own custom operators perhaps, excuses the result.
@@ -60,9 +66,20 @@ def rewrite_and_save(
     reports = describe(model)
     if not lowered:
         model = model_files.load(source, strict, name)
+    elif is_cache and not strict:
+        narrow_cache(model, is_cache)
     saving.stamp(model, summarize(reports))
     saving.save(model, destination, external_data, sources=sources, check=check_opens)
     return reports
+
+
+def _optimize_folder(folder: GenaiFolder, destination: Path, strict: bool, force: bool) -> list[NodeReport]:
+    folder.check_suits_octavo()
+    source = str(folder.path / folder.model)
+    with folder.copied_to(destination, force) as staged:
+        return rewrite_and_save(
+            source, staged, source, source_files(source), strict=strict, external_data=True, is_cache=folder.is_cache
+        )
 
 
 def optimize(
@@ -77,6 +94,7 @@ def optimize(
 ) -> list[NodeReport]:
     """Saves a rewritten model, which any onnxruntime session can open once it has registered the library.
 
+    If the source is a folder for onnxruntime-genai, so is the result, and it holds the library.
     With `skip_padding`, outputs are zeros at the positions that the attention mask hides, which are not computed.
     With `external_data`, the weights go in a second file, which processes that open the model share.
     With `target="web"` it saves a plan for the octavo-web package instead.
@@ -88,6 +106,10 @@ def optimize(
     if target == "web" and external_data:
         raise ValueError("a plan for the web is one file, so it cannot have external data")
     name, source, path = label(source), plain_source(source), Path(destination)
+    if isinstance(source, str) and is_genai_folder(source):
+        if target == "web" or skip_padding:
+            raise ValueError(f"{name} is a folder for onnxruntime-genai, which takes neither the web nor skip_padding")
+        return _optimize_folder(GenaiFolder(Path(source)), path, strict, force)
     sources = source_files(source)
     destinations.check_writable(path, sources)
     if not force and isinstance(source, str) and read_outline(source).is_optimized:

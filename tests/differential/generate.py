@@ -47,7 +47,14 @@ ROWS = {
     attention.one_head: 2,
     products.without_elements: 0.5,
 }
-TOKENS = {attention.spelled: 5, attention.standard: 6, attention.contrib: 4, products.recurrent: 1, images.conv: 2}
+TOKENS = {
+    attention.spelled: 5,
+    attention.standard: 6,
+    attention.contrib: 4,
+    attention.grouped: 4,
+    products.recurrent: 1,
+    images.conv: 2,
+}
 IMAGES = {
     images.conv: 24,
     images.residual: 6,

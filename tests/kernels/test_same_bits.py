@@ -53,6 +53,22 @@ def attention(rng, batch, threads):
     yield from run("StaticAttention", inputs, threads, steps=steps, constants=constants, grids=grids, transpose_k=True)
 
 
+def generation(rng, batch, threads):
+    cos, sin = rng.standard_normal((2, 700, 20), np.float32)
+    for tokens, dtype, integer in (1, np.float16, 0), (2, np.float32, 0), (70, np.float16, 1), (70, np.float32, 0):
+        qkv, past = rng.standard_normal((batch, tokens, 280), np.float32), rng.standard_normal((2, batch, 1, 600, 40))
+        lengths = np.full(batch, 599 + tokens, np.int32), np.array(600 + tokens, np.int32)
+        inputs = [qkv, None, None, *past.astype(dtype), *lengths, cos, sin]
+        sizes = {"heads": 5, "kv_heads": 1, "scale": 0.1, "causal": 1, "window": 400, "cap": 3.0, "integer": integer}
+        yield from run(
+            "CachedAttention", inputs, threads, **sizes, float16_cache=dtype == np.float16, interleaved=integer
+        )
+    yield from run("Rotate", [rng.standard_normal((batch, 3, 700, 20), np.float32), cos, sin], threads)
+    weight = [codes(rng, np.uint8, 2, 8, 16, 4), rng.standard_normal((2, 2, 16), np.float32)]
+    sizes = {"depth": 60, "columns": [30], "bits": 4, "block": 32, "step": 32}
+    yield from run("GatherColumns", [rng.integers(-30, 30, (batch, 400)), *weight], threads, **sizes)
+
+
 def convolutions(rng, batch, threads):
     image = rng.standard_normal((batch, 20, 30, 19), np.float32)
     yield kernels.Conv(codes(rng, np.int8, 21, 19, 3, 3), 0.001, output_scale=0.02)(image, threads=threads)
@@ -123,7 +139,7 @@ def conversions(rng, batch, threads):
 
 def everything(threads, batch=2):
     rng = np.random.default_rng(1)
-    families = products, attention, convolutions, fused_image_work, pools_and_resizes, norms, conversions
+    families = products, attention, generation, convolutions, fused_image_work, pools_and_resizes, norms, conversions
     return [result for family in families for result in family(rng, batch, threads)]
 
 

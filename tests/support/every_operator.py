@@ -8,9 +8,9 @@ from numpy import float32 as f32
 from numpy import int8 as i8
 
 from octavo import _native
-from support import encoders
+from support import decoders, encoders
 from support.checks import compare
-from support.graphs import IN, MID, OUT, Graph
+from support.graphs import IN, MID, MS, OUT, Graph
 
 FIXTURES = Path(__file__).parents[1] / "ort" / "formats"
 
@@ -73,8 +73,19 @@ def outliers(g):
     return [g.Relu(g.MatMul(g.given(x), g.dq_weight(70, 8, axis=1, unsigned=True)))]
 
 
+def decoder(g):
+    table, places = g.name(g.normal(20, 64)), g.given(np.array([[3, 19, 0]]))
+    x, cos, sin = g.Gather(table, places), *(g.given(g.normal(3, 64)) for _ in range(2))
+    first, second = g.Split(x, axis=-1, outputs=2)
+    qkv = g.Add(g.Mul(x, cos), g.Mul(g.Concat(g.Neg(second), first, axis=-1), sin))
+    inputs = [*(g.given(g.normal(1, 1, 2, 16)) for _ in "kv"), g.given(np.int32([4])), g.given(np.array(5, np.int32))]
+    sizes = {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1, "outputs": 3, "domain": MS}
+    attended = g.GroupQueryAttention(qkv, "", "", *inputs, *decoders.rotary_tables(6, 8), **sizes)
+    return [*attended, g.MatMul(qkv, g.Transpose(table))]
+
+
 def cases():
-    for build in padded, transformer, images, detector, softmax, outliers:
+    for build in padded, transformer, images, detector, softmax, outliers, decoder:
         g = Graph(build.__name__)
         yield build.__name__, g.feed, compare(g, build(g))
 

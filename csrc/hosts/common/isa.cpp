@@ -68,8 +68,8 @@ constexpr bool has(unsigned bits, std::initializer_list<int> wanted) {
 Cpu detect() {
   Cpu cpu;
   const Leaf basic(1, 0), extended(7, 0);
-  if (!has(basic.ecx, {12, 27, 28})) return cpu;  // FMA, OSXSAVE, AVX
-  unsigned saved = 0, high = 0;                   // The registers that the operating system saves.
+  if (!has(basic.ecx, {12, 27, 28, 29})) return cpu;  // FMA, OSXSAVE, AVX, F16C
+  unsigned saved = 0, high = 0;                       // The registers that the operating system saves.
   asm("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
   if (!has(saved, {1, 2}) || !has(extended.ebx, {5})) return cpu;  // XMM, YMM; AVX2
   cpu.offer("avx2");

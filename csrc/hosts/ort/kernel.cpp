@@ -102,7 +102,11 @@ class ContextHost final : public Host {
               PreparedData<NativePlatform>& prepared)
       : api_(api), context_(context), pool_(pool), pool_size_(pool_size), prepared_(prepared) {}
 
-  octavo::Status make_output(int index, Type type, const Shape& shape, void** data) override try {
+  octavo::Status make_output(int index, Type type, const Shape& shape, void** data) override {
+    return make_update(index, -1, type, shape, data);
+  }
+
+  octavo::Status make_update(int index, int updated, Type type, const Shape& shape, void** data) override try {
     size_t outputs = 0;
     check(api_, api_.KernelContext_GetOutputCount(context_, &outputs));
     int64_t dims[kMaxRank];
@@ -115,7 +119,11 @@ class ContextHost final : public Host {
     *data = view(api_, value, declared);
     if (declared.type != type) return fail("output ", index, " must be declared ", type, ", not ", declared.type);
     // A user may bind an output to an input's buffer, and operators go on reading after they have begun to write.
-    if (std::ranges::any_of(inputs, [&](const Tensor& input) { return input && overlap(input, declared); })) {
+    const auto is_endangered = [&](const Tensor& input) {
+      const bool is_updated = &input - inputs.data() == updated && input.data == *data && input.shape == shape;
+      return input && !is_updated && overlap(input, declared);
+    };
+    if (std::ranges::any_of(inputs, is_endangered)) {
       Detour detour{*data, bytes_of(declared), {pool_.lease(bytes_of(declared)), ScratchPool::release}};
       if (!detour.scratch) return fail("out of memory");
       *data = detours_.emplace_back(std::move(detour)).scratch.get();

@@ -18,8 +18,8 @@ struct TypeCode {
   Type type;
   const char* numpy;
 };
-constexpr TypeCode kTypes[] = {{Type::kFloat, "f4"}, {Type::kUint8, "u1"}, {Type::kInt8, "i1"},
-                               {Type::kInt32, "i4"}, {Type::kInt64, "i8"}, {Type::kBool, "b1"}};
+constexpr TypeCode kTypes[] = {{Type::kFloat, "f4"}, {Type::kUint8, "u1"}, {Type::kInt8, "i1"}, {Type::kInt32, "i4"},
+                               {Type::kInt64, "i8"}, {Type::kBool, "b1"},  {Type::kHalf, "f2"}};
 
 class DictAttributes final : public AttributeSource {
  public:

@@ -1,7 +1,8 @@
-// The arguments of attention in integers.
+// The arguments of attention's kernels.
 //
-// Queries, keys and values are rounded to 16-bit codes, with a scale for each token. A word is two such codes, which
-// one lane multiplies and adds. No scale spans tokens, so a row's result depends only on the keys that it sees.
+// In integers, queries, keys and values are rounded to 16-bit codes, with a scale for each token. A word is two such
+// codes, which one lane multiplies and adds. No scale spans tokens, so a row's result depends only on the keys that it
+// sees.
 #pragma once
 
 #include "base/limits.h"
@@ -41,9 +42,39 @@ struct WordAttention {
   const float* bias;      // One for each key. May be null.
   Index bias_stride;      // From one query to the next. If 0, no key may be hidden.
   const int32_t* limits;  // How many of the keys each of kWordQueries queries sees, never falling. Null means all.
+  const int32_t* starts;  // How many of the first keys each query does not see, never falling. Null means none.
+  float cap;              // Unless 0, a scaled score becomes cap * tanh(score), before the bias is added.
+  const float* sink;      // The score of one more key, whose value is 0. May be null.
   int32_t* scratch;       // kWordQueries * word_stride(depth)
   float* context;         // kWordQueries rows of the width in whole panels.
   float* totals;          // kWordQueries
+};
+
+// Token i is `depth` floats or float16s, from element i * stride on.
+struct StoredTokens {
+  const void* data;
+  Index stride, count, depth;
+  bool are_halves;
+};
+
+// A product of a few rows with tokens. The rows of `out` are padded to whole panels.
+struct FewRows {
+  const float* left;
+  Index left_stride, rows;
+  StoredTokens tokens;
+  Index ahead;  // What lies this many bytes from each token is prefetched.
+  float* out;
+  Index out_stride;
+};
+
+// The rotary embedding turns `pairs` pairs at the start of a row. They are neighbours if `interleaved`, and otherwise
+// `pairs` apart.
+struct Rotation {
+  const float *cos, *sin;
+  Index stride;  // Of the tables, from one row to the next.
+  Index pairs;
+  Index second;  // Unless `interleaved`, where the tables' entries for the pairs' second members start.
+  bool interleaved;
 };
 
 }  // namespace octavo

@@ -60,8 +60,8 @@ class QueryLanes {
     first_ = first;
     count_ = up_to(attention.queries.count - first, kLanes);
     width_ = (attention.keys.width + kLanes - 1) / kLanes * kLanes;
-    greatest_ = splat(-kInfinity);
-    total_ = splat(0);
+    greatest_ = splat(attention.sink ? *attention.sink : -kInfinity);
+    total_ = splat(attention.sink ? 1 : 0);
     scales = round_queries(attention.queries, first, attention.scratch + first * word_stride(attention.keys.depth)) *
              splat(attention.scale);
     float* context = attention.context + first * width_;
@@ -71,7 +71,9 @@ class QueryLanes {
 
   // Takes in `scores`, which are those of `keys` keys from `key` on.
   __attribute__((noinline)) void attend(Index key, int keys) {
+    if (a_->cap != 0) cap_scores(keys);
     if (a_->bias) add_bias(key, keys);
+    if (a_->starts && key < a_->starts[first_ + count_ - 1]) hide_earlier_keys(key, keys);
     if (a_->limits && a_->limits[first_] < key + keys) hide_later_keys(key, keys);
     const int padded = (keys + 3) / 4 * 4;
     for (int i = keys; i < padded; ++i) store(scores[i], splat(-kInfinity));
@@ -105,6 +107,16 @@ class QueryLanes {
         store(scores[at + i], select(hidden, splat(-kInfinity), load(scores[at + i]) + square[i]));
       }
     });
+  }
+
+  OCTAVO_INLINE void cap_scores(int keys) {
+    for (int i = 0; i < keys; ++i) store(scores[i], tanh(Bunch<1>{load(scores[i])}).v[0] * splat(a_->cap));
+  }
+
+  OCTAVO_INLINE void hide_earlier_keys(Index key, int keys) {
+    const I32 starts = load_words(a_->starts + first_);
+    for (int i = 0; i < keys; ++i)
+      store(scores[i], select(splat_int(static_cast<int32_t>(key + i)) < starts, splat(-kInfinity), load(scores[i])));
   }
 
   OCTAVO_INLINE void hide_later_keys(Index key, int keys) {
@@ -196,7 +208,7 @@ void attend_words(const WordAttention& a) {
   const int vecs = a.queries.count > kLanes ? 2 : 1;
   for (int v = 0; v < vecs; ++v) lanes[v].start(a, Index{v} * kLanes);
   const Index seen = a.limits ? a.limits[a.queries.count - 1] : a.keys.count;
-  for (Index key = 0; key < seen; key += kWordChunk) {
+  for (Index key = a.starts ? a.starts[0] / kWordChunk * kWordChunk : 0; key < seen; key += kWordChunk) {
     const int keys = up_to(seen - key, kWordChunk);
     if (kWordVecs == 2 && vecs == 2) {
       score_chunk<kWordVecs>(a.keys, a.scratch, key, keys, lanes);

@@ -44,6 +44,7 @@ class Attention {
                   attributes.flag("zeroes_masked_rows"), attributes.flag("zeroes_nan_rows")},
         skips_hidden_(attributes.flag("skips_hidden")),
         integer_(attributes.flag("integer")),
+        reads_in_place_(attributes.flag("reads_in_place")),
         query_term_scale_(attributes.real("query_term_scale", 1)),
         key_term_scale_(attributes.real("key_term_scale", 1)) {
     if (tokens_first_ && rank_ < 3) attributes.report(fail("attribute 'tokens_first' needs a 'rank' of 3 or 4"));
@@ -229,6 +230,8 @@ class Attention {
               .masks = Masks::of(p.bias, p.mask, sequence, index, settings_.fills_where_true),
               .by_query = p.by_query,
               .by_key = p.by_key};
+    head.reads_in_place =
+        reads_in_place_ && all_queries.count <= kFewQueries && head.k.depth_stride == 1 && head.v.depth_stride == 1;
     Lease memory;
     if (p.by_query || p.by_key) {
       float* products[2];
@@ -242,23 +245,7 @@ class Attention {
     }
     if (!sight) return attend_in_floats(call, head, 0, count, {0, keys.count});
     attend_to_visible_keys(call, head, *sight, sight->blind ? sight->blind + first : nullptr,
-                           sight->model_query < 0 ? -1 : all_queries[sight->model_query]);
-  }
-
-  void attend_to_visible_keys(Call& call, const Head& head, const Sight& sight, const uint8_t* blind,
-                              Index model_place) const {
-    const auto for_runs = [&](bool of_blind, const auto& attend) {
-      for (Index first = 0, end = 0; first < head.queries.count; first = end) {
-        end = blind ? first + 1 : head.queries.count;
-        while (end < head.queries.count && blind[end] == blind[first]) ++end;
-        if ((blind && blind[first]) == of_blind) attend(first, end - first);
-      }
-    };
-    for_runs(true, [&](Index first, Index count) { attend_in_floats(call, head, first, count, {0, head.keys.count}); });
-    if (!integer_ || sight.keys.count == 0)
-      return for_runs(false, [&](Index first, Index count) { attend_in_floats(call, head, first, count, sight.keys); });
-    WordHead words(call, head, sight.keys, model_place);
-    for_runs(false, [&](Index first, Index count) { words.attend(first, count); });
+                           sight->model_query < 0 ? -1 : all_queries[sight->model_query], integer_);
   }
 
   ViewRecipe q_, k_, v_;
@@ -267,7 +254,7 @@ class Attention {
   Index group_;
   Causal causal_;
   Settings settings_;
-  bool skips_hidden_, integer_;
+  bool skips_hidden_, integer_, reads_in_place_;
   float query_term_scale_, key_term_scale_;
 };
 

@@ -5,7 +5,6 @@
 namespace octavo {
 namespace {
 
-constexpr Index kKeyChunk = 256;    // It fixes the order of the sums, so it must not depend on anything.
 constexpr Index kQueryChunk = 384;  // The most queries that share one packing of the keys.
 constexpr Index kScoreRows = 24;    // Their scores stay in L1 between the two products.
 
@@ -20,13 +19,15 @@ class FloatHead {
         depth_(head.q.depth),
         width_(head.v.depth),
         padded_width_(round_up(width_, kPanel)),
-        gathers_terms_(!head.has_dense_terms(keys)) {}
+        gathers_terms_(!head.has_dense_terms(keys)),
+        in_place_(head.reads_in_place && !keys.places),
+        starts_filled_(in_place_ || head.sinks || head.causality.window) {}
 
-  void run() {
+  void run(float* partial = nullptr) {
     const Index most_keys = round_up(min_of(kKeyChunk, keys_.count), kPanel), scores = most_keys * kScoreRows;
     Lease scratch;
-    const Index sizes[kArrays] = {most_keys * depth_,
-                                  most_keys * padded_width_,
+    const Index sizes[kArrays] = {in_place_ ? 0 : most_keys * depth_,
+                                  in_place_ ? 0 : most_keys * padded_width_,
                                   scores,
                                   count_ * padded_width_,
                                   count_,
@@ -36,8 +37,16 @@ class FloatHead {
                                   gathers_terms_ ? scores / 4 : 0};
     if (!take_arrays(call_, scratch, sizes, arrays_)) return;
     const Index seen = keys_seen_before(count_);
-    for (Index key = 0; key < seen; key += kKeyChunk) attend(key, min_of(kKeyChunk, seen - key));
-    head_.store(call_.kernels, first_, count_, arrays_[kContext], arrays_[kTotals]);
+    if (starts_filled_) fill_state();
+    for (Index key = head_.causality.start(first_) / kKeyChunk * kKeyChunk; key < seen; key += kKeyChunk) {
+      const Index keys = min_of(kKeyChunk, seen - key);
+      in_place_ ? attend_in_place(key, keys) : attend(key, keys);
+    }
+    if (!partial) return head_.store(call_.kernels, first_, count_, arrays_[kContext], arrays_[kTotals]);
+    for (Index row = 0; row < count_; ++row, partial += partial_width(width_)) {
+      __builtin_memcpy(partial, arrays_[kContext] + row * padded_width_, padded_width_ * sizeof(float));
+      partial[padded_width_] = arrays_[kTotals][row], partial[padded_width_ + 1] = arrays_[kGreatest][row];
+    }
   }
 
  private:
@@ -51,6 +60,49 @@ class FloatHead {
   [[nodiscard]] TokenMatrix tokens_of(const TokenMatrix& all, const Places& some) const {
     if (some.places) return all.gathered(some, arrays_[kTokens]);
     return {all.at(some.start), all.token_stride, all.depth_stride, all.depth};
+  }
+
+  // The state before any key, for rows that may skip the first chunk or that have a sink.
+  void fill_state() const {
+    __builtin_memset(arrays_[kContext], 0, count_ * padded_width_ * sizeof(float));
+    for (Index row = 0; row < count_; ++row) {
+      arrays_[kGreatest][row] = head_.sinks ? head_.sinks[(first_ + row) * head_.sink_stride] : -__builtin_inff();
+      arrays_[kTotals][row] = head_.sinks ? 1 : 0;
+    }
+  }
+
+  // Each product prefetches for the next: the keys' for the values, and the values' for the next chunk of keys.
+  void attend_in_place(Index key, Index keys) const {
+    const Index stride = round_up(keys, kPanel), from = keys_[key];
+    const StoredTokens k = head_.k.stored(from, keys), v = head_.v.stored(from, keys);
+    const auto distance = [](const StoredTokens& a, const StoredTokens& b) {
+      return static_cast<Index>(reinterpret_cast<uintptr_t>(b.data) - reinterpret_cast<uintptr_t>(a.data));
+    };
+    const Index to_next = from + keys < head_.keys.count ? distance(v, head_.k.stored(from + keys, 0)) : 0;
+    for (Index row = 0; row < count_; row += kScoreRows) {
+      const Index rows = min_of(kScoreRows, count_ - row);
+      call_.kernels.score_few(
+          {head_.q.at(first_ + row), head_.q.token_stride, rows, k, distance(k, v), arrays_[kScores], stride});
+      take_softmax(row, rows, key, keys, stride);
+      call_.kernels.weigh_few(
+          {arrays_[kScores], stride, rows, v, to_next, arrays_[kContext] + row * padded_width_, padded_width_});
+    }
+  }
+
+  void take_softmax(Index row, Index rows, Index key, Index keys, Index stride) const {
+    SoftmaxChunk chunk = softmax_of(row, rows, key, keys, stride);
+    if (head_.settings.cap != 0) {
+      Epilogue capped = store_to(chunk.scores, stride, false);
+      capped.steps[0] = capped.steps[1] = {StepKind::kAffine, chunk.scale, 0, {}, nullptr, 0};
+      capped.steps[1].kind = StepKind::kTanh, capped.step_count = 2;
+      call_.kernels.finish_row(chunk.scores, rows * stride, capped);
+      chunk.scale = head_.settings.cap;
+    }
+    for (Index r = 0; head_.causality.window && r < rows; ++r) {
+      const Index hidden = min_of(keys, head_.causality.start(first_ + row + r) - key);
+      for (Index i = 0; i < hidden; ++i) chunk.scores[r * stride + i] = -__builtin_inff();
+    }
+    call_.kernels.softmax_chunk(chunk, rows);
   }
 
   void attend(Index key, Index keys) {
@@ -67,7 +119,7 @@ class FloatHead {
     }
     for (Index row = 0; row < count_; row += kScoreRows) {
       const Index rows = min_of(kScoreRows, count_ - row), seen = min_of(keys, keys_seen_before(row + rows) - key);
-      if (seen <= 0) continue;
+      if (seen <= 0 || head_.causality.start(first_ + row) >= key + keys) continue;
       const FloatProduct scores{.left = head_.q.at(first_ + row),
                                 .left_stride = head_.q.token_stride,
                                 .right = arrays_[kKeys],
@@ -76,10 +128,11 @@ class FloatHead {
                                 .depth = depth_,
                                 .results_in_cache = true};
       kernels.float_gemm(scores, store_to(arrays_[kScores], stride, false), rows, round_up(seen, kPanel));
-      kernels.softmax_chunk(softmax_of(row, rows, key, seen, stride), rows);
+      take_softmax(row, rows, key, seen, stride);
       weighted.depth = seen;
-      kernels.float_gemm(weighted, store_to(arrays_[kContext] + row * padded_width_, padded_width_, key > 0), rows,
-                         padded_width_);
+      kernels.float_gemm(weighted,
+                         store_to(arrays_[kContext] + row * padded_width_, padded_width_, key > 0 || starts_filled_),
+                         rows, padded_width_);
     }
   }
 
@@ -116,7 +169,7 @@ class FloatHead {
             .fills_first = settings.fills_first,
             .visible = head_.causality.limit(query) - keys_[key],
             .visible_growth = head_.causality.growth,
-            .first = key == 0,
+            .first = key == 0 && !starts_filled_,
             .greatest = arrays_[kGreatest] + row,
             .total = arrays_[kTotals] + row,
             .context = arrays_[kContext] + row * padded_width_,
@@ -127,7 +180,7 @@ class FloatHead {
   const Head& head_;
   const Places keys_;
   const Index first_, count_, depth_, width_, padded_width_;
-  const bool gathers_terms_;
+  const bool gathers_terms_, in_place_, starts_filled_;
   float* arrays_[kArrays] = {};
 };
 
@@ -136,6 +189,10 @@ class FloatHead {
 void attend_in_floats(Call& call, const Head& head, Index first, Index count, const Places& keys) {
   for (Index done = 0; done < count; done += kQueryChunk)
     FloatHead(call, head, first + done, min_of(kQueryChunk, count - done), keys).run();
+}
+
+void attend_partly(Call& call, const Head& head, const Places& keys, float* partial) {
+  FloatHead(call, head, 0, head.queries.count, keys).run(partial);
 }
 
 }  // namespace octavo

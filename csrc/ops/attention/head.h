@@ -9,14 +9,25 @@ namespace octavo {
 struct Settings {
   float scale, fill;
   bool fills_where_true, fills_first, zeroes_masked_rows, zeroes_nan_rows;
+  float cap = 0;  // Unless 0, a score becomes cap * tanh(scale * score), before the bias is added.
 };
+
+// The keys of a chunk fix the order of the sums, so their number must not depend on anything.
+constexpr Index kKeyChunk = 256;
+// Up to this many queries of a head read its keys and values in place, which is faster than packing them.
+constexpr Index kFewQueries = 6;
 
 // Tokens whose depth or whose tokens are dense.
 struct TokenMatrix {
   const float* data;
   Index token_stride, depth_stride, depth;
+  const uint16_t* halves = nullptr;  // In place of `data`, for a head that `reads_in_place`.
 
   [[nodiscard]] const float* at(Index token) const { return data + token * token_stride; }
+  [[nodiscard]] StoredTokens stored(Index first, Index count) const {
+    const void* from = halves ? static_cast<const void*>(halves + first * token_stride) : at(first);
+    return {from, token_stride, count, depth, halves != nullptr};
+  }
   // Copies these tokens to dense rows.
   [[nodiscard]] TokenMatrix gathered(const Places& tokens, float* rows) const;
 };
@@ -37,6 +48,9 @@ struct Head {
   Causality causality;
   Masks masks;
   const RelativeTerm &by_query, &by_key;
+  bool reads_in_place = false;   // For few queries. The depth of k and v must then be dense.
+  const float* sinks = nullptr;  // For each query, the score of one more key, whose value is 0.
+  Index sink_stride = 0;         // In integers it must be 0.
   const float *query_products = nullptr, *key_products = nullptr;
 
   [[nodiscard]] bool has_relative_terms() const { return query_products || key_products; }
@@ -55,12 +69,24 @@ struct Head {
 // Computes the queries from `first` on, over these keys.
 void attend_in_floats(Call& call, const Head& head, Index first, Index count, const Places& keys);
 
-// The same in integers. The keys are rounded once, for any number of calls.
+// The same, short of the division. Each query leaves a row of `partial_width`: its weighted values in whole panels, the
+// total of their weights, and the greatest score, to which those weights are relative.
+void attend_partly(Call& call, const Head& head, const Places& keys, float* partial);
+constexpr Index partial_width(Index width) { return round_up(width, kPanel) + kPanel; }
+
+// Computes all queries, over the keys that they see. `blind` starts at the head's first query, and `model_place` is as
+// for WordHead.
+void attend_to_visible_keys(Call& call, const Head& head, const Sight& sight, const uint8_t* blind, Index model_place,
+                            bool in_integers);
+
+// Like `attend_in_floats`, in integers. The keys are rounded once, for any number of calls.
 class WordHead {
  public:
   // If `model_place` is not -1, every query has the bias and the mask of that place. None may be blind.
   WordHead(Call& call, const Head& head, const Places& keys, Index model_place);
   void attend(Index first, Index count);
+  // The head now has other queries, with the same places and the same keys.
+  void restart() { limit_ = 0; }
 
  private:
   void find_bias(Index first, Index count);
@@ -73,7 +99,7 @@ class WordHead {
   Lease memory_;
   WordAttention arguments_{};
   float* bias_rows_ = nullptr;
-  int32_t limits_[kWordQueries] = {};
+  int32_t limits_[kWordQueries] = {}, starts_[kWordQueries] = {};
   Index limit_ = 0;
 };
 

@@ -26,11 +26,12 @@ struct Masks {
   [[nodiscard]] float bias_at(Index query, Index key) const { return bias ? bias[query * bias_stride + key] : 0; }
 };
 
-// Query i sees at most its first `first + i * growth` keys.
+// Query i sees at most its first `first + i * growth` keys, and unless `window` is 0, only that many of the last.
 struct Causality {
-  Index first, growth;
+  Index first, growth, window = 0;
 
   [[nodiscard]] Index limit(Index query) const { return first + query * growth; }
+  [[nodiscard]] Index start(Index query) const { return window ? max_of(0, limit(query) - window) : 0; }
 };
 
 struct Sight {

@@ -38,7 +38,7 @@ WordHead::WordHead(Call& call, const Head& head, const Places& keys, Index model
     if (x.depth_stride != 1) return {x.gathered(keys, arrays[copy]).data, x.depth, nullptr, count, x.depth};
     return {keys.places ? x.data : x.at(keys.start), x.token_stride, keys.places, count, x.depth};
   };
-  arguments_.scale = head.settings.scale;
+  arguments_.scale = head.settings.scale, arguments_.cap = head.settings.cap;
   arguments_.keys = {count, depth, width, words(kKeys), words(kValues), arrays[kKeyScales], arrays[kValueScales]};
   arguments_.scratch = words(kQueries), arguments_.context = arrays[kContext], arguments_.totals = arrays[kTotals];
   call.kernels.round_keys(rows_of(head.k, kK), rows_of(head.v, kV), arguments_.keys);
@@ -56,6 +56,7 @@ void WordHead::attend(Index first, Index count) {
     if (!rows_are_alike_) find_bias(first, rows);
     if (head_.causality.growth != 0) find_limits(first, rows);
     arguments_.queries = {head_.q.at(first), head_.q.token_stride, nullptr, rows, head_.q.depth};
+    arguments_.sink = head_.sinks;
     call_.kernels.attend_words(arguments_);
     head_.store(call_.kernels, first, rows, arguments_.context, arguments_.totals);
   }
@@ -84,6 +85,10 @@ void WordHead::find_limits(Index first, Index count) {
     limits_[row] = static_cast<int32_t>(limit_);
   }
   arguments_.limits = limits_;
+  if (!head_.causality.window) return;
+  for (Index row = 0; row < kWordQueries; ++row)
+    starts_[row] = static_cast<int32_t>(head_.causality.start(first + row));
+  arguments_.starts = starts_;
 }
 
 }  // namespace octavo

@@ -37,6 +37,11 @@ class Host {
 
   // Fails if the node has no such output, or declares another type for it.
   virtual Status make_output(int index, Type type, const Shape& shape, void** data) = 0;
+  // The same for an output that is a newer version of an input, such as a cache. If the user has given both one buffer,
+  // `data` may be the input's own, with its contents.
+  virtual Status make_update(int index, int /*input*/, Type type, const Shape& shape, void** data) {
+    return make_output(index, type, shape, data);
+  }
   // Runs every task once, in any order and on any threads, and waits for them.
   virtual void parallel_for(Index tasks, Task task, void* context) = 0;
   // How many threads are likely to share those tasks. At least 1.

@@ -7,6 +7,7 @@
   X(AveragePool) \
   X(BlockConv) \
   X(BlockLinear) \
+  X(CachedAttention) \
   X(ChannelsFirst) \
   X(ChannelsLast) \
   X(Combine) \
@@ -19,6 +20,7 @@
   X(Elementwise) \
   X(FloatConv) \
   X(FloatLinear) \
+  X(GatherColumns) \
   X(GroupNorm) \
   X(Interleave) \
   X(KeptTokens) \
@@ -32,6 +34,7 @@
   X(Quantize) \
   X(ResizeLinear) \
   X(ResizeNearest) \
+  X(Rotate) \
   X(Slice) \
   X(Softmax) \
   X(StaticAttention) \

@@ -12,6 +12,7 @@ class BlockFormat {
  public:
   static constexpr int kFirstInput = 1, kFirstOperand = 5;
 
+  BlockFormat() = default;
   explicit BlockFormat(Attributes& attributes);
 
   // The attribute `step`. The depth of a row, or of each tap, is padded to a multiple of it.
@@ -24,8 +25,8 @@ class BlockFormat {
   [[nodiscard]] static const float* bias(const Call& call, Index column);
 
  private:
-  int bits_;
-  Index activation_block_, block_;
+  int bits_ = 0;
+  Index activation_block_ = 0, block_ = 0;
 };
 
 class BlockCodes {

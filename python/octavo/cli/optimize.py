@@ -5,6 +5,7 @@ from pathlib import Path
 
 from octavo.cli.arguments import add_force, add_skip_padding, add_strict, check_replaceable, first_bytes
 from octavo.cli.output import say_beside
+from octavo.files.genai_folders import is_genai_folder
 from octavo.files.outline import read_outline
 from octavo.files.sources import source_files
 from octavo.optimizer import optimize
@@ -13,7 +14,9 @@ from octavo.web.container import MAGIC
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SRC", help="the model, which is never changed")
+    parser.add_argument(
+        "source", metavar="SRC", help="the model, or a folder for onnxruntime-genai; it is never changed"
+    )
     parser.add_argument("destination", metavar="DST", help="where to save the result")
     parser.add_argument(
         "--target",
@@ -34,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     path, sources = Path(arguments.destination), source_files(arguments.source)
     if arguments.target == "web":
         check_replaceable(path, sources, arguments.force, "a plan for the web", _is_plan)
-    else:
+    elif not is_genai_folder(arguments.source):
         check_replaceable(path, sources, arguments.force, "a model that Octavo optimized", _is_optimized)
     reports = optimize(
         arguments.source,

@@ -29,6 +29,12 @@ _SIGNATURES = {
     "FusedMatMul": _Signature((0, 1), 2, "alpha transA transB transBatchA transBatchB"),
     "GatherBlockQuantized": _Signature((0, 1, 2), 4, "bits block_size gather_axis quantize_axis"),
     "Gelu": _Signature((0,), 1),
+    "GroupQueryAttention": _Signature(
+        (0, 5, 6),
+        16,
+        "causal do_rotary k_norm_epsilon k_quant_type kv_num_heads local_window_size num_heads q_norm_epsilon"
+        " qk_norm_epsilon qk_output rotary_interleaved scale sliding_window_cache smooth_softmax softcap v_quant_type",
+    ),
     "LayerNormalization": _Signature((0, 1), 3, "axis epsilon stash_type"),
     "MatMulIntegerToFloat": _Signature((0, 1, 2, 3), 7),
     "MatMulNBits": _Signature((0, 1, 2), 6, "K N accuracy_level bits block_size"),
@@ -47,6 +53,9 @@ _SIGNATURES = {
     "QLinearSoftmax": _Signature((0, 1, 3), 5, "axis opset"),
     "QuantizeLinear": _Signature((0, 1), 3, "axis"),
     "QuickGelu": _Signature((0,), 1, "alpha"),
+    "RotaryEmbedding": _Signature(
+        (0, 1, 2, 3), 4, "interleaved is_packed_batching num_heads rotary_embedding_dim scale"
+    ),
     "SimplifiedLayerNormalization": _Signature((0, 1), 2, "axis epsilon stash_type"),
     "SkipLayerNormalization": _Signature((0, 1, 2), 5, "epsilon"),
     "SkipSimplifiedLayerNormalization": _Signature((0, 1, 2), 4, "epsilon"),

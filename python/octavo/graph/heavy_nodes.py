@@ -67,7 +67,7 @@ def is_quantized(model: ir.Model) -> bool:
 def computes_in_integers(node: ir.Node) -> bool:
     """Of a heavy node that runs as it stands, with no fusion still to come."""
     if node.domain == DOMAIN:
-        if node.op_type == "Attention":
+        if node.op_type in {"Attention", "CachedAttention"}:
             return bool(attribute(node, "integer"))
         if node.op_type == "MatMul":
             return named_input(node, "a_scale") is not None

@@ -1,10 +1,9 @@
 """The rewriter's stages, in order. docs/architecture.md describes them."""
 
-from functools import partial
-
 import onnx_ir as ir
 
 from octavo.graph.editor import Editor
+from octavo.graph.heavy_nodes import is_quantized
 from octavo.graph.queries import walk
 from octavo.rewrite import conditions
 from octavo.rewrite.dialects.expansion import Originals, expand_at_once, expand_integer_product
@@ -29,6 +28,7 @@ from octavo.rewrite.fuse.group_norm import fuse_group_norm
 from octavo.rewrite.fuse.join_convolutions import join_inputs, join_phases
 from octavo.rewrite.fuse.merge_projections import merge_gate, merge_projections
 from octavo.rewrite.fuse.norm import extend_norm, fuse_norm, fuse_residual
+from octavo.rewrite.fuse.rotation import fuse_rotation
 from octavo.rewrite.fuse.share_quantization import share_quantization
 from octavo.rewrite.fuse.split_projection import split_convolution, split_projection
 from octavo.rewrite.fuse.static_attention import fuse_static_attention
@@ -43,7 +43,9 @@ from octavo.rewrite.lower.product import lower_product
 from octavo.rewrite.lower.quantize_earlier import merge_transposes, quantize_earlier
 from octavo.rewrite.lower.resample import lower_resample
 from octavo.rewrite.lower.softmax import lower_softmax
+from octavo.rewrite.lower.tied_embedding import tie_embedding
 from octavo.rewrite.normalize.declare import declare_like_onnxruntime
+from octavo.rewrite.normalize.float16 import widen_node
 from octavo.rewrite.normalize.float_activations import keep_exposed_floats, note_requests
 from octavo.rewrite.normalize.gather_first import gather_first
 from octavo.rewrite.normalize.move_quantizers import move_quantizers
@@ -56,18 +58,27 @@ from octavo.rewrite.stage import Stage, sweep
 
 _SOUND = (conditions.in_order, conditions.names_are_unique, conditions.new_nodes_are_valid)
 
+
+def _simplify(editor: Editor) -> None:
+    def widen_and_expand(editor: Editor, node: ir.Node) -> bool:
+        return widen_node(editor, node) or expand_at_once(editor, node)
+
+    simplify(editor, widen_and_expand if is_quantized(editor.model) else expand_at_once)
+
+
 # These run again if an expansion has to be undone.
 LOWERING_STAGES = (
     Stage(
         "simplify",
-        [partial(simplify, expand=expand_at_once)],
+        [_simplify],
         requires=_SOUND,
         ensures=(*_SOUND, conditions.constants_are_initializers),
     ),
     Stage(
         "normalize",
         [
-            *map(sweep, (expand_integer_product, normalize_signs, undo_joins, move_quantizers, gather_first)),
+            *map(sweep, (expand_integer_product, normalize_signs, undo_joins, move_quantizers)),
+            *map(sweep, (tie_embedding, gather_first)),
             keep_exposed_floats,
             find_integer_networks,
         ],
@@ -111,6 +122,7 @@ FINISHING_STAGES = (
         [
             *map(sweep, (split_projection, fuse_residual, merge_gate, merge_projections)),
             sweep(share_quantization),  # After the merges, which leave fewer readers.
+            sweep(fuse_rotation),
             *map(sweep, (cancel_transposes, fuse_layout, fuse_static_attention, join_inputs, join_phases)),
         ],
         requires=(*_SOUND, conditions.nothing_is_temporary, conditions.one_draft_each),

@@ -25,7 +25,7 @@ def _reason(node: ir.Node, in_float_model: bool) -> Reason | None:
     if recorded := REASON[node]:
         return recorded
     if node.domain == DOMAIN:
-        multiplies_activations = node.op_type in {"Attention", "MatMul"}
+        multiplies_activations = node.op_type in {"Attention", "CachedAttention", "MatMul"}
         return Reason("it is computed in float", Remedy.NO_WEIGHT) if multiplies_activations else _NOT_QUANTIZED
     if in_float_model and node.op_type in {"Conv", "ConvTranspose", "Gemm", "MatMul"}:
         return _NOT_QUANTIZED

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial, wraps
+from importlib.abc import MetaPathFinder
 from typing import Any, Self
 
 import onnxruntime as ort
@@ -18,6 +19,8 @@ from octavo.runtime.settings import Settings
 _log = logging.getLogger("octavo.patch")
 _lock = threading.Lock()
 _active: list[Patch] = []  # The latest one's settings apply.
+_GENAI = "onnxruntime_genai"
+_OUT_OF_REACH = "patch() cannot reach onnxruntime-genai's models; give it the result of 'octavo optimize FOLDER OUT'"
 
 
 def _announce(message: str) -> None:
@@ -26,6 +29,17 @@ def _announce(message: str) -> None:
         _log.info("%s", message)
     elif _log.isEnabledFor(logging.INFO):
         print(f"octavo: {message}", file=sys.stderr)
+
+
+class _GenaiWatch(MetaPathFinder):
+    """Finds no module. It only notices that genai is imported, which makes its sessions in C++."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == _GENAI:
+            _announce(_OUT_OF_REACH)
+
+
+_genai_watch = _GenaiWatch()
 
 
 def _wrap(original: Callable[..., None]) -> Callable[..., None]:
@@ -58,6 +72,7 @@ class Patch:
                 if not _active:
                     wrapper = ort.InferenceSession._create_inference_session
                     ort.InferenceSession._create_inference_session = wrapper.__wrapped__
+                    sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not _genai_watch]
 
     def __enter__(self) -> Self:
         return self
@@ -79,5 +94,8 @@ def patch(*, strict: bool = False, quantize: bool = False, skip_padding: bool = 
     with _lock:
         if not _active:
             ort.InferenceSession._create_inference_session = _wrap(ort.InferenceSession._create_inference_session)
+            sys.meta_path.insert(0, _genai_watch)
         _active.append(made)
+    if _GENAI in sys.modules:
+        _announce(_OUT_OF_REACH)
     return made

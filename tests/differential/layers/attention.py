@@ -206,14 +206,8 @@ def score_bias(g, x, heads):
 def contrib(g, x):
     require(len(g.shape(x)) == 3 and g.shape(x)[1] <= 24)
     heads, each, depth = g.pick(1, 2, 3), g.pick(4, 8, 16), g.shape(x)[2]
-    width, kind = heads * each, g.pick("Attention", "QAttention", "MultiHeadAttention", "MultiHeadAttention", "grouped")
+    width, kind = heads * each, g.pick("Attention", "QAttention", "MultiHeadAttention", "MultiHeadAttention")
     attributes = {"num_heads": heads, "scale": g.rarely(0.2), "domain": MS}
-    if kind == "grouped":
-        q, k, v = projections(g, x, 2 * width, width, width)
-        length = g.Cast(size(g, x, 1), to=TensorProto.INT32)
-        lengths = g.Expand(g.Sub(length, np.int32(1)), size(g, x, 0))
-        attributes |= {"num_heads": 2 * heads, "kv_num_heads": heads, "outputs": 3}
-        return g.GroupQueryAttention(q, k, v, "", "", lengths, g.with_axes("Squeeze", length, [0]), **attributes)[0]
     attributes |= {"unidirectional": g.pick(None, 1), "mask_filter_value": g.rarely(-3.0, -1e9)}
     bias, length = g.normal(3 * width) / 2, g.pick(None, None, None, 0, 3)
     past = [] if length is None else [cache(g, x, heads, each, length) for _ in "kv"]
@@ -236,3 +230,60 @@ def contrib(g, x):
         return made
     g.expose(made[1], 0.7)
     return made[0]
+
+
+def normed_heads(g, x, each):
+    by_head = g.Reshape(x, ints(0, -1, each))
+    normed = g.SimplifiedLayerNormalization(g.expose(by_head), g.spread(each).astype(float), epsilon=g.pick(1e-6, 0.1))
+    return g.Reshape(normed, ints(0, -1, g.shape(x)[-1]))
+
+
+def spelled_rotation(g, x, heads, tables, places):
+    x, each = split_heads(g, x, heads), g.shape(x)[-1] // heads
+    cos, sin = (g.with_axes("Unsqueeze", g.Gather(g.Concat(t, t, axis=1), places), [1]) for t in tables)
+    first, second = (g.Slice(x, ints(a), ints(b), ints(-1)) for a, b in ((0, each // 2), (each // 2, 999)))
+    turned = g.Concat(*g.rarely((first, g.Neg(second)), otherwise=(g.Neg(second), first)), axis=-1)
+    return join_heads(g, g.Add(*g.shuffled(g.Mul(x, cos), g.Mul(g.expose(turned), sin))))
+
+
+def grouped(g, x):
+    """GroupQueryAttention. onnxruntime runs several tokens after a cache only for a batch of one."""
+    require(len(g.shape(x)) == 3 and g.shape(x)[1] <= 24)
+    kv_heads, each, past = g.pick(1, 2), g.pick(16, 16, 32), g.pick(None, 0, *[3] * (1 in g.shape(x)[:2]) * 2)
+    heads, rotation = kv_heads * g.pick(1, 2, 3), g.pick(None, "inside", "inside", "contrib", "standard", "spelled")
+    widths, interleaved = (heads * each, kv_heads * each, kv_heads * each), g.pick(None, 1)
+    angles = g.rng.uniform(-3, 3, (64, each // 2))
+    tables = [g.name(np.cos(angles)), g.name(np.sin(angles))]
+    places = g.Expand(g.Add(positions(g, x, 1), np.int64(2)), g.Concat(size(g, x, 0), ints(1), axis=0))
+
+    def prepared(y, count, is_normed):
+        y = normed_heads(g, y, each) if is_normed else y
+        if rotation == "contrib":
+            return g.RotaryEmbedding(
+                y, g.rarely(ints(1), otherwise=places), *tables, interleaved=interleaved, domain=MS
+            )
+        if rotation == "standard" and g.opset >= 23:
+            return g.RotaryEmbedding(y, *tables, places, interleaved=interleaved, num_heads=count)
+        return spelled_rotation(g, y, count, tables, places) if rotation == "spelled" else y
+
+    if rotation in {None, "inside"} and g.chance(0.5):
+        qkv = [linear(g, x, sum(widths)), "", ""]
+    else:
+        (q, k, v), is_normed = projections(g, x, *widths), g.chance(0.4)
+        qkv = [g.expose(prepared(q, heads, is_normed)), prepared(k, kv_heads, is_normed), v]
+    total = g.Add(size(g, x, 1), ints(past or 0))
+    last = g.Expand(g.Sub(total, np.int64(1)), size(g, x, 0))
+    # onnxruntime's kernels disagree with each other on what padding sees through a window.
+    window = g.rarely(1, 3)
+    if not past and not window and g.chance(0.4):  # Every other sequence is padded to twice its length.
+        last = g.Div(last, g.Add(g.Mod(positions(g, x, 0), np.int64(2)), np.int64(1)))
+    lengths = [g.Cast(value, to=TensorProto.INT32) for value in (last, g.with_axes("Squeeze", total, [0]))]
+    cached = ["", ""] if past is None else [cache(g, x, kv_heads, each, past) for _ in "kv"]
+    more = [*tables, g.rarely(places, otherwise="")] if rotation == "inside" else [""] * 3
+    more += ["" if past else score_bias(g, x, g.pick(1, heads)), g.rarely(g.normal(heads), otherwise="")]
+    attributes = {"scale": g.rarely(0.2), "softcap": g.rarely(2.0), "local_window_size": window}
+    attributes |= {"do_rotary": int(rotation == "inside"), "rotary_interleaved": interleaved}
+    attributes |= {"num_heads": heads, "kv_num_heads": kv_heads, "smooth_softmax": g.rarely(1)}
+    y, *present = g.GroupQueryAttention(*qkv, *cached, *lengths, *more, outputs=3, domain=MS, **attributes)
+    g.expose(g.pick(*present), 0.6)
+    return y

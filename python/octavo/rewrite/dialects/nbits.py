@@ -11,7 +11,7 @@ from octavo.rewrite.dialects.spelling import Speller, Spelling
 from octavo.rewrite.match.weights import Weight, made_once
 
 
-def _unpacked(packed: Array, bits: int, rows: int, count: int) -> Array | None:
+def unpacked(packed: Array, bits: int, rows: int, count: int) -> Array | None:
     """The first `count` numbers of each row, which holds them from the low bits up."""
     if packed.dtype != np.uint8 or packed.size % rows or packed.size // rows * 8 < count * bits:
         return None
@@ -29,7 +29,7 @@ def _read_weight(node: ir.Node) -> Weight | Reason:
     if bits not in {4, 8} or order is not None or min(depth, columns, block) < 1:
         return Reason(f"it has {bits} bits, blocks of {block}, or reordered groups", Remedy.REQUANTIZE_BLOCKS)
     blocks = -(-depth // block)
-    codes = _unpacked(packed, bits, columns, depth)
+    codes = unpacked(packed, bits, columns, depth)
     if codes is None or scale.size != columns * blocks:
         return Reason("its weight does not fit its attributes", Remedy.FIX_MODEL)
     zero: Array | None = np.full((columns, blocks), 2 ** (bits - 1), np.uint8) if given_zero is None else None
@@ -37,7 +37,7 @@ def _read_weight(node: ir.Node) -> Weight | Reason:
         whole = np.array_equal(given_zero, np.rint(given_zero).clip(0, 2**bits - 1))
         zero = given_zero.reshape(columns, blocks).astype(np.uint8) if whole else None
     elif given_zero is not None:
-        zero = _unpacked(given_zero, bits, columns, blocks)
+        zero = unpacked(given_zero, bits, columns, blocks)
     if zero is None:
         return Reason("its zero points are not whole numbers", Remedy.REQUANTIZE_BLOCKS)
     return Weight(codes.T, scale.reshape(columns, blocks).T.astype(np.float32), zero.T, bits, block)

@@ -1,0 +1,86 @@
+// One step of a decoder: some new tokens of each sequence, and the cache of keys and values that they are added to.
+#pragma once
+
+#include "ops/attention/head.h"
+
+namespace octavo {
+
+// The inputs of CachedAttention.
+enum CacheInput : uint8_t {
+  kNewQ,
+  kNewK,
+  kNewV,
+  kPastKey,
+  kPastValue,
+  kLastPlaces,
+  kTotalLength,
+  kCosines,
+  kSines,
+  kPositions,
+  kScoreBias,
+  kSinks,
+  kQueryGain,
+  kKeyGain
+};
+
+// Where the rotary embedding finds each token's row of its tables.
+enum class PositionRule : uint8_t {
+  kByCache,  // At the token's place in the cache. `positions` replaces that, but in a first prompt only gives the
+             // start.
+  kAsGiven,  // At `positions`, which is one start or one for each token. Without it, the tables have a row for each.
+};
+
+struct StepSettings {
+  explicit StepSettings(Attributes& attributes);
+
+  Index heads, kv_heads;
+  Type cache_type;
+  PositionRule position_rule;
+  bool interleaved;
+  float query_epsilon, key_epsilon;
+};
+
+class CacheStep {
+ public:
+  CacheStep(Call& call, const StepSettings& settings) : call_(call), settings_(settings) {}
+
+  // Checks every input but the bias and the sinks, and makes the outputs. Unless this succeeds, nothing else is valid.
+  Status bind();
+  // Brings the cache up to date, and leaves the queries in `out`, normalized and rotated as the keys are.
+  void append() const;
+
+  // The tokens that a sequence had in the cache before this step.
+  [[nodiscard]] Index past(Index sequence) const { return is_first_ ? 0 : last_place(sequence) + 1 - tokens; }
+  // Those that it has now, less any padding.
+  [[nodiscard]] Index length(Index sequence) const { return min_of(last_place(sequence) + 1, past(sequence) + tokens); }
+  // The keys (0) or the values (1) of one head, from token `first` on.
+  [[nodiscard]] TokenMatrix cached(int which, Index sequence, Index head, Index first) const;
+  [[nodiscard]] float* query(Index sequence, Index token, Index head) const {
+    return out_ + ((sequence * tokens + token) * settings_.heads + head) * depth;
+  }
+
+  Index batch = 0, tokens = 0, depth = 0;
+
+ private:
+  Status bind_new_tokens();
+  Status bind_cache();
+  Status bind_rotation();
+  [[nodiscard]] Index last_place(Index sequence) const { return call_[kLastPlaces].as<int32_t>()[sequence]; }
+  [[nodiscard]] int64_t position(Index sequence, Index token) const;
+  [[nodiscard]] char* slot(int which, Index sequence, Index head, Index token) const;
+  void carry_over(int which, Index sequence, Index head) const;
+  void append_token(Index sequence, Index token, float* scratch) const;
+  // Returns where the result is: in `y`, or still in `x`.
+  const float* transform(const float* x, Index heads, CacheInput gain, float epsilon, Index position, float* y) const;
+
+  Call& call_;
+  const StepSettings& settings_;
+  const float* new_[3] = {};
+  Index new_strides_[3] = {};
+  float* out_ = nullptr;
+  void* present_[2] = {};
+  Index past_room_ = 0, room_ = 0, pairs_ = 0;
+  bool is_first_ = false;
+};
+
+}  // namespace octavo

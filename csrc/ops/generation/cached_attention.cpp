@@ -1,0 +1,230 @@
+// CachedAttention: a decoder's attention, which first adds its new keys and values to a cache.
+//
+// A few new tokens read the cache where it lies, in floats, once for all the heads that share it. A prompt is computed
+// like any other attention, in floats or in integers.
+#include "ops/generation/cache.h"
+
+namespace octavo {
+namespace {
+
+// What all tasks of a call share.
+struct Problem {
+  const CacheStep& step;
+  Settings settings;
+  HeadView bias;
+  const float* sinks;
+  RelativeTerm no_term;
+};
+
+class CachedAttention {
+ public:
+  static constexpr const char* kName = "CachedAttention";
+  static constexpr const char* kInputs[] = {
+      "q",   "k",   "v",         "past_key", "past_value", "last_places", "total_length",
+      "cos", "sin", "positions", "bias",     "sinks",      "q_gain",      "k_gain"};
+  static constexpr Product kProduct = Product::kFloats;
+
+  explicit CachedAttention(Attributes& attributes)
+      : step_(attributes),
+        group_(step_.heads / step_.kv_heads),
+        window_(attributes.integer("window", 0, kMaxSize, 0)),
+        scale_(attributes.real("scale", 1)),
+        cap_(attributes.real("cap", 0)),
+        causal_(attributes.flag("causal")),
+        integer_(attributes.flag("integer")) {
+    if (scale_ <= 0 || cap_ < 0) attributes.report(fail("attribute 'scale' must be positive, and 'cap' not negative"));
+    if (window_ && !causal_) attributes.report(fail("attribute 'window' needs 'causal'"));
+  }
+
+  Status run(Call& call) const {
+    CacheStep step(call, step_);
+    OCTAVO_TRY(step.bind());
+    OCTAVO_TRY(call.allow(kSinks, Type::kFloat, {step_.heads}));
+    if (call[kScoreBias]) OCTAVO_TRY(check_bias(call, step));
+    step.append();
+    if (step.batch == 0 || step.tokens == 0) return {};
+    const Problem p{step,
+                    {cap_ == 0 ? scale_ : scale_ / cap_, 0, false, false, true, false, cap_},
+                    HeadView::of(call[kScoreBias]),
+                    call[kSinks].as<float>(),
+                    {}};
+    step.tokens <= kFewQueries ? decode(call, p) : read_prompt(call, p);
+    return {};
+  }
+
+ private:
+  Status check_bias(const Call& call, const CacheStep& step) const {
+    OCTAVO_TRY(call.expect(kScoreBias, Type::kFloat));
+    const Shape& shape = call[kScoreBias].shape;
+    Index keys = shape.from_end(0);
+    for (Index sequence = 0; sequence < step.batch; ++sequence) keys = max_of(keys, step.length(sequence));
+    const Shape wanted{step.batch, step_.heads, step.tokens, keys};
+    if (shape.rank == 4 && shape[3] == keys && broadcasts_to(shape, wanted)) return {};
+    return fail("bias of shape ", shape, " does not cover the scores, of shape ", wanted);
+  }
+
+  // Over all of a sequence's keys, for its new tokens from `token` on.
+  [[nodiscard]] Causality causality(const CacheStep& step, Index sequence, Index token) const {
+    return causal_ ? Causality{step.past(sequence) + token + 1, 1, window_} : Causality{step.length(sequence), 0};
+  }
+
+  // The queries of one head, over some keys.
+  [[nodiscard]] Head head_of(const Problem& p, Index sequence, Index head, Places tokens, Places keys) const {
+    const Index depth = p.step.depth, stride = step_.heads * depth;
+    float* queries = p.step.query(sequence, tokens.start, head);
+    Causality seen = causality(p.step, sequence, tokens.start);
+    seen.first -= keys.start;
+    return {.settings = p.settings,
+            .q = {queries, stride, 1, depth},
+            .k = p.step.cached(0, sequence, head / group_, keys.start),
+            .v = p.step.cached(1, sequence, head / group_, keys.start),
+            .out = queries,
+            .out_stride = stride,
+            .queries = tokens,
+            .keys = keys,
+            .causality = seen,
+            .masks = Masks::of(p.bias, {}, sequence, head, false),
+            .by_query = p.no_term,
+            .by_key = p.no_term,
+            .sinks = p.sinks ? p.sinks + head : nullptr};
+  }
+
+  // The keys that some of these tokens see, from a multiple of `alignment` on.
+  [[nodiscard]] Places keys_of(const CacheStep& step, Index sequence, Places tokens, Index alignment) const {
+    const Causality seen = causality(step, sequence, tokens.start);
+    const Index end = min_of(step.length(sequence), seen.limit(tokens.count - 1));
+    const Index start = min_of(end, seen.start(0) / alignment * alignment);
+    return {start, end - start};
+  }
+
+  // Group `index`, of the heads that share keys, as the queries of one head. Each new token has groups of its own.
+  [[nodiscard]] Head group_of(const Problem& p, Index index) const {
+    const Index token = index % p.step.tokens, shared = index / p.step.tokens, sequence = shared / step_.kv_heads;
+    const Index first_head = shared % step_.kv_heads * group_;
+    Head head = head_of(p, sequence, first_head, {token, 1}, keys_of(p.step, sequence, {token, 1}, 1));
+    head.q.token_stride = head.out_stride = p.step.depth;
+    head.queries = {0, group_};
+    head.causality = {head.keys.count, 0};
+    head.masks = {p.bias.at<float>(sequence, first_head, token), nullptr, p.bias.strides[kHead], 0, false};
+    head.reads_in_place = true, head.sink_stride = 1;
+    return head;
+  }
+
+  // Each chunk of keys is computed by itself, so threads can share a long context, and no result depends on how.
+  void decode(Call& call, const Problem& p) const {
+    const Index groups = p.step.batch * step_.kv_heads * p.step.tokens, width = partial_width(p.step.depth);
+    Index longest = 1;
+    for (Index sequence = 0; sequence < p.step.batch; ++sequence) longest = max_of(longest, p.step.length(sequence));
+    if (window_) longest = min_of(longest, window_);
+    const Index chunks = ceil_div(longest, kKeyChunk), each = group_ * width;
+    Lease memory;
+    auto* partials = memory.take<float>(call, checked_product({groups, chunks, each}));
+    if (!partials) return;
+    __builtin_memset(partials, 0, groups * chunks * each * sizeof(float));
+    const Index grain = rows_per_task(2 * ceil_div(longest, chunks) * p.step.depth);
+    call.for_rows(groups * chunks, grain, [&](Index first, Index count) {
+      for (Index i = first; i < first + count; ++i) {
+        Head head = group_of(p, i / chunks);
+        const Index key = i % chunks * kKeyChunk;
+        if (key > 0) head.sinks = nullptr;
+        if (key < head.keys.count)
+          attend_partly(call, head, {key, min_of(kKeyChunk, head.keys.count - key)}, partials + i * each);
+      }
+    });
+    call.for_rows(groups, rows_per_task(chunks * each), [&](Index first, Index count) {
+      for (Index i = first; i < first + count; ++i) join_chunks(call, group_of(p, i), partials + i * chunks * each);
+    });
+  }
+
+  // That is attention again: a chunk's score is its greatest, and its value is its weighted values and their total.
+  void join_chunks(Call& call, const Head& head, const float* partials) const {
+    const Index chunks = ceil_div(head.keys.count, kKeyChunk), width = partial_width(head.v.depth);
+    const Index total = width - kPanel;
+    Lease memory;
+    float* arrays[2];
+    if (!take_arrays(call, memory, {chunks, width}, arrays)) return;
+    float *scores = arrays[0], *joined = arrays[1];
+    for (Index row = 0; row < group_; ++row, partials += width) {
+      for (Index i = 0; i < chunks; ++i) scores[i] = partials[i * group_ * width + total + 1];
+      float state[2];
+      SoftmaxChunk softmax{};
+      softmax.scores = scores, softmax.keys = softmax.visible = chunks, softmax.scale = 1, softmax.first = true;
+      softmax.greatest = state, softmax.total = state + 1;
+      call.kernels.softmax_chunk(softmax, 1);
+      __builtin_memset(joined, 0, width * sizeof(float));
+      call.kernels.weigh_few({scores, 0, 1, {partials, group_ * width, chunks, width, false}, 0, joined, 0});
+      head.store(call.kernels, row, 1, joined, joined + total);
+    }
+  }
+
+  // A task rounds its keys once for all of its heads, so work is cut only as far as the threads need.
+  void read_prompt(Call& call, const Problem& p) const {
+    const Index threads = call.host.threads(), groups = p.step.batch * step_.kv_heads, tokens = p.step.tokens;
+    const Index wanted = threads > 1 ? ceil_div(4 * threads, groups) : 1;
+    const Index most = round_up(ceil_div(tokens, wanted), kWordQueries), parts = ceil_div(tokens, most);
+    const Index heads = groups * parts < 2 * (threads - 1) ? 1 : group_, sets = p.step.batch * step_.heads / heads;
+    call.for_tasks(sets * parts, [&](Index task) {
+      // A set's parts are neighbours, so that any run of tasks has both the light early ones and the heavy late ones.
+      const Index head = task / parts * heads, token = (parts - 1 - task % parts) * most;
+      read_part(call, p, head / step_.heads, {head % step_.heads, heads}, {token, min_of(most, tokens - token)});
+    });
+  }
+
+  void read_part(Call& call, const Problem& p, Index sequence, Places heads, Places tokens) const {
+    const Places keys = keys_of(p.step, sequence, tokens, kKeyChunk), all{0, keys.count};
+    Head head = head_of(p, sequence, heads.start, tokens, keys);
+    Lease wide;
+    if (head.k.halves && !widen_cache(call, wide, head)) return;
+    const auto for_heads = [&](const auto& attend) {
+      for (Index i = 0; i < heads.count; ++i) {
+        const Head own = head_of(p, sequence, heads[i], tokens, keys);
+        head.q = own.q, head.out = own.out, head.masks = own.masks, head.sinks = own.sinks;
+        attend();
+      }
+    };
+    if (keys.count == 0) {
+      return for_heads([&] {
+        for (Index i = 0; i < tokens.count; ++i)
+          __builtin_memset(head.out + i * head.out_stride, 0, p.step.depth * sizeof(float));
+      });
+    }
+    // Only floats can tell whether a bias hides all of a window.
+    if (!integer_ || (window_ && head.masks.bias))
+      return for_heads([&] { attend_in_floats(call, head, 0, tokens.count, all); });
+    if (head.masks.bias) return for_heads([&] { attend_with_bias(call, head); });
+    WordHead words(call, head, all, tokens.start);
+    for_heads([&] { words.restart(), words.attend(0, tokens.count); });
+  }
+
+  [[nodiscard]] static bool widen_cache(Call& call, Lease& memory, Head& head) {
+    const Index size = head.keys.count * head.k.depth;
+    auto* wide = memory.take<float>(call, 2 * size);
+    if (!wide) return false;
+    for (TokenMatrix* tokens : {&head.k, &head.v}) {
+      call.kernels.from_float16(tokens->halves, size, wide);
+      tokens->data = wide, tokens->halves = nullptr, wide += size;
+    }
+    return true;
+  }
+
+  // All keys are kept, whatever these queries see of them, so that no result depends on how the queries were cut.
+  static void attend_with_bias(Call& call, const Head& head) {
+    Lease memory;
+    auto* scratch = memory.take<int32_t>(call, sight_scratch(head.queries.count, head.keys.count));
+    if (!scratch) return;
+    Sight sight = find_sight(head.masks, head.queries, head.keys, head.causality, scratch);
+    sight.keys = {0, head.keys.count};
+    attend_to_visible_keys(call, head, sight, sight.blind, -1, true);
+  }
+
+  StepSettings step_;
+  Index group_, window_;
+  float scale_, cap_;
+  bool causal_, integer_;
+};
+
+}  // namespace
+
+extern constinit const OperatorDefinition kCachedAttention = define_operator<CachedAttention>();
+
+}  // namespace octavo
