@@ -92,7 +92,35 @@ OCTAVO_INLINE void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
   }
 }
 
-#ifdef __wasm_relaxed_simd__
+#ifdef OCTAVO_SIGNED_DOT
+
+// Engines on Arm take both sides of the relaxed product as signed. web/src/kernels.ts checks that before it takes this
+// unit. With OCTAVO_MODELS_DOT the product is spelled out, so that any engine can test the unit.
+OCTAVO_INLINE v128_t signed_dot(v128_t sums, v128_t a, v128_t b) {
+#ifdef OCTAVO_MODELS_DOT
+  const v128_t low = wasm_i32x4_extadd_pairwise_i16x8(wasm_i16x8_extmul_low_i8x16(a, b));
+  const v128_t high = wasm_i32x4_extadd_pairwise_i16x8(wasm_i16x8_extmul_high_i8x16(a, b));
+  return wasm_i32x4_add(
+      sums, wasm_i32x4_add(wasm_i32x4_shuffle(low, high, 0, 2, 4, 6), wasm_i32x4_shuffle(low, high, 1, 3, 5, 7)));
+#else
+  return wasm_i32x4_relaxed_dot_i8x16_i7x16_add(a, b, sums);
+#endif
+}
+
+// With its top bit flipped, a code is a signed byte that is 128 too small.
+OCTAVO_INLINE v128_t lowered_codes(v128_t codes) { return codes ^ wasm_i8x16_splat(-128); }
+// Adds the error that lowered codes make in a product with these weights, which is -128 times their sum.
+OCTAVO_INLINE I32 add_lowering_error(I32 errors, I32 weights) {
+  OCTAVO_EACH_PART(I32, signed_dot(native(errors, p), native(weights, p), wasm_i8x16_splat(-128)));
+}
+
+// Two products. kernels/gemm/wasm_rows.h needs only one, since its rows share the error.
+OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
+  sums = sums - add_lowering_error(splat_int(0), b.bytes);
+  OCTAVO_EACH_PART(I32, signed_dot(native(sums, p), native(b.bytes, p), lowered_codes(native(a.bytes, p))));
+}
+
+#elif defined(__wasm_relaxed_simd__)
 
 // The standard promises this product only for 7 bits of `a`. Engines on x86 take all 8, but saturate without VNNI.
 // web/src/kernels.ts takes this unit only where it has seen exact sums for weights as large as the model's.

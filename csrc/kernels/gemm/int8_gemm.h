@@ -4,7 +4,7 @@
 #include "kernels/gemm/int8_tiles.h"
 #ifdef OCTAVO_MULTIPLIES_BYTES
 #include "kernels/gemm/prepared_rows.h"
-#elif defined(OCTAVO_WIDENS_QUADS)
+#elif defined(OCTAVO_WIDENS_QUADS) || defined(OCTAVO_SIGNED_DOT)
 #include "kernels/gemm/wasm_rows.h"
 #endif
 
@@ -13,7 +13,7 @@ namespace {
 
 void int8_gemm(const Int8Product& product, const Epilogue& epilogue, Index rows, Index columns) {
   Area rest{0, rows, 0, columns};
-#ifdef OCTAVO_WIDENS_QUADS
+#if defined(OCTAVO_WIDENS_QUADS) || defined(OCTAVO_SIGNED_DOT)
   if (row_bytes(product.left) > 0) multiply_prepared(product, epilogue, rest);
 #endif
   if (rest.is_empty()) return;

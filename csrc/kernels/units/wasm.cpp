@@ -3,7 +3,7 @@
 #include "kernels/all.h"
 // clang-format on
 
-// Compiled twice, with and without relaxed SIMD. Each binary links one.
+// Compiled once for each binary, with its own flags.
 namespace octavo {
 extern constinit const KernelTable kWasmKernels = make_table("wasm");
 }  // namespace octavo
