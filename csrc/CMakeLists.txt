@@ -38,6 +38,7 @@ if(OCTAVO_SANITIZE)
 endif()
 
 file(GLOB operator_sources CONFIGURE_DEPENDS base/*.cpp ops/*/*.cpp)
+list(FILTER operator_sources EXCLUDE REGEX /ops/light/)  # Only web plans have these.
 add_library(octavo_ops OBJECT ${operator_sources})
 target_compile_options(octavo_ops PRIVATE -fno-exceptions)
 

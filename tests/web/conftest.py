@@ -1,4 +1,7 @@
-"""These tests need `npm ci && npm run build` in web/, and Chromium."""
+"""These tests need `npm ci && npm run build` in web/, Chromium and Firefox."""
+
+import subprocess
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -22,16 +25,38 @@ def start(tmp_path_factory):
         host.close()
 
 
+@pytest.fixture(scope="session")
+def minilm(start):
+    """The example's folder of the published model, with its plan. The first call downloads it."""
+    subprocess.run(["node", PACKAGE / "example" / "prepare.js"], check=True)
+    return PACKAGE / "example" / "models" / "Xenova" / "all-MiniLM-L6-v2"
+
+
 @pytest.fixture
 def node(start):
     return start("node")
 
 
+@pytest.fixture(params=["chromium", "firefox"])
+def browser(request):
+    return request.param
+
+
 @pytest.fixture
-def page(start):
-    return start("page")
+def page(start, browser):
+    return start(f"{browser}-page")
 
 
-@pytest.fixture(params=["node", "page", "isolated-page", "worker", "isolated-worker"])
+@pytest.fixture
+def new_page(start, browser, tmp_path):
+    """Starts a browser that has loaded nothing yet."""
+    with ExitStack() as hosts:
+        yield lambda kind: hosts.enter_context(closing(Host(f"{browser}-{kind}", tmp_path)))
+
+
+PLACES = "page", "isolated-page", "worker", "isolated-worker"
+
+
+@pytest.fixture(params=["node", *(f"{browser}-{place}" for browser in ("chromium", "firefox") for place in PLACES)])
 def host(request, start):
     return start(request.param)

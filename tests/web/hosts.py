@@ -1,4 +1,4 @@
-"""Runs the functions of web/test/scenarios.js in Node or in headless Chromium."""
+"""Runs the functions of web/test/scenarios.js in Node or in a headless browser."""
 
 import base64
 import json
@@ -38,7 +38,7 @@ class Host:
     def call(self, scenario, **argument):
         """Arrays pass both ways as tensors."""
         print(json.dumps([scenario, argument], default=_encode), file=self.process.stdin, flush=True)
-        watchdog = threading.Timer(PATIENCE, self.process.kill)
+        watchdog = threading.Timer(PATIENCE, self.process.terminate)  # Killed, it would leave its browser running.
         watchdog.start()
         line = self.process.stdout.readline()
         watchdog.cancel()

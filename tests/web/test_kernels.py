@@ -1,6 +1,7 @@
-"""Both binaries against NumPy's integers and against the native kernels, and the choice between them."""
+"""The binaries against NumPy's integers and against the native kernels, and the choice between them."""
 
 import platform
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,34 @@ from support import every_operator
 from support.checks import STEP, SUM
 from support.graphs import MS, Graph
 from support.references import codes, convolve
-from web.hosts import RejectedError
+from web.hosts import PACKAGE, RejectedError
 from web.models import SevenBitGraph, assert_agree, convolutions, layer, native
 
 NO_VNNI = "--no-enable-avx-vnni"
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 takes the relaxed binary")
-both = pytest.mark.parametrize("kernels", ["simd128", pytest.param("relaxed", marks=on_x86)])
+
+
+@pytest.fixture(params=["simd128", pytest.param("relaxed", marks=on_x86), "signed"])
+def kernels(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def modelled_binary(start):
+    folder = PACKAGE.parent / "build" / "web"
+    subprocess.run(["cmake", "--build", folder, "--target", "modelled-signed"], check=True)
+    return (folder / "modelled-signed.wasm").read_bytes()
+
+
+@pytest.fixture
+def runner(request, start, browser, kernels):
+    """A page that can run those kernels."""
+    if kernels != "signed":
+        return start(f"{browser}-page")
+    page = start(f"{browser}-signed-page")
+    if page.call("probe") != "signed":
+        page.call("pretendSigned", binary=page.put(request.getfixturevalue("modelled_binary")))
+    return page
 
 
 def has_avx_vnni():
@@ -29,15 +52,14 @@ def product(g, left, weights, zero=0):
 
 def widest_graph(page, kernels):
     """The builder whose weights are as wide as this binary can take here."""
-    return Graph if kernels == "simd128" or page.call("probe") == "all" else SevenBitGraph
+    return Graph if kernels != "relaxed" or page.call("probe") == "all" else SevenBitGraph
 
 
-@both
 @pytest.mark.parametrize(
     ("depth", "columns"), [(1, 1), (3, 15), (4, 16), (37, 17), (64, 33), (515, 70), (2100, 48), (16500, 20)]
 )
-def test_integer_sums_are_exact(page, rng, kernels, depth, columns):
-    low, high = (-128, 127) if widest_graph(page, kernels) is Graph else (-64, 64)
+def test_integer_sums_are_exact(runner, rng, kernels, depth, columns):
+    low, high = (-128, 127) if widest_graph(runner, kernels) is Graph else (-64, 64)
     weights = rng.integers(low, high + 1, (depth, columns)).astype(np.int8)
     weights[:, 0], weights[:, -1] = low, high
     g = Graph()
@@ -45,16 +67,15 @@ def test_integer_sums_are_exact(page, rng, kernels, depth, columns):
     lefts = [rng.integers(0, 256, (rows, depth), np.uint8) for rows in (*range(1, 14), 31, 150)]
     for left in lefts:
         left[-1] = 255
-    result = page.run(page.prepare(model), *({"x": left} for left in lefts), kernels=kernels)
+    result = runner.run(runner.prepare(model), *({"x": left} for left in lefts), kernels=kernels)
     assert (result["kernels"], result["crossings"]) == (kernels, 0)
     for left, (answer,) in zip(lefts, result["answers"], strict=True):
         np.testing.assert_array_equal(answer, ((left.astype(int) - 3) @ weights.astype(int)).astype(np.float32))
 
 
-@both
-def test_convolutions(page, kernels):
-    model, feed = convolutions(widest_graph(page, kernels)("convolutions"))
-    assert_agree(page.run(page.prepare(model), feed, kernels=kernels)["answers"], native(model, feed))
+def test_convolutions(runner, kernels):
+    model, feed = convolutions(widest_graph(runner, kernels)("convolutions"))
+    assert_agree(runner.run(runner.prepare(model), feed, kernels=kernels)["answers"], native(model, feed))
 
 
 @pytest.mark.parametrize(
@@ -74,32 +95,31 @@ def test_winograd_sums_are_exact(page, rng, shape, size, dilation):
         np.testing.assert_array_equal(np.moveaxis(answer, 1, 3), sums.astype(np.float32))
 
 
-@both
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("build", [every_operator.transformer, every_operator.images])
-def test_every_operator(page, kernels, build, strict):
-    g = widest_graph(page, kernels)(build.__name__)
+def test_every_operator(runner, kernels, build, strict):
+    g = widest_graph(runner, kernels)(build.__name__)
     model = g.model(build(g))
-    result = page.run(page.prepare(model, strict), g.feed, kernels=kernels)
+    result = runner.run(runner.prepare(model, strict), g.feed, kernels=kernels)
     # Averages and resizes often land halfway between two codes, where the lack of FMA can tip them by a step.
     db = STEP if (build, kernels) == (every_operator.images, "simd128") else SUM
     assert_agree(result["answers"], native(model, g.feed, strict=strict), db)
 
 
-@both
 @pytest.mark.parametrize("rows", [1, 9])
-def test_four_bit_weights(page, kernels, rows):
+def test_four_bit_weights(runner, kernels, rows):
     g = Graph()
     nibbles, scales = g.rng.integers(0, 256, (35, 3, 16), np.uint8), g.spread(35 * 3)
     sizes = {"K": 96, "N": 35, "bits": 4, "block_size": 32}
     model = g.model(g.MatMulNBits(g.input(rows, 96), nibbles, scales, domain=MS, **sizes))
-    result = page.run(page.prepare(model), g.feed, kernels=kernels)
+    result = runner.run(runner.prepare(model), g.feed, kernels=kernels)
     assert result["crossings"] == 0
     assert_agree(result["answers"], native(model, g.feed))
 
 
 @on_x86
-def test_with_vnni_any_model_takes_the_relaxed_binary(page):
+def test_with_vnni_any_model_takes_the_relaxed_binary(start):
+    page = start("chromium-page")
     if not has_avx_vnni():
         pytest.skip("V8 uses only AVX-VNNI, which this CPU lacks")
     assert page.call("probe") == "all"
@@ -109,7 +129,7 @@ def test_with_vnni_any_model_takes_the_relaxed_binary(page):
 @on_x86
 @pytest.mark.parametrize(("weight", "kernels"), [(64, "relaxed"), (-64, "relaxed"), (65, "simd128"), (-65, "simd128")])
 def test_without_vnni_the_weights_decide(start, weight, kernels):
-    page, g = start("page", NO_VNNI), Graph()
+    page, g = start("chromium-page", NO_VNNI), Graph()
     model = product(g, g.given(np.full((2, 8), 255, np.uint8)), np.full((8, 3), weight, np.int8))
     result = page.run(page.prepare(model), g.feed)
     assert (page.call("probe"), result["kernels"]) == ("seven-bit", kernels)
@@ -117,12 +137,27 @@ def test_without_vnni_the_weights_decide(start, weight, kernels):
 
 
 def test_without_vnni_a_product_of_two_inputs_does_not_saturate(start):
-    page, g = start("page", NO_VNNI), Graph()
+    page, g = start("chromium-page", NO_VNNI), Graph()
     model = product(g, g.given(np.full((2, 8), 255, np.uint8)), g.given(np.full((8, 3), 127, np.int8)))
     np.testing.assert_array_equal(page.run(page.prepare(model), g.feed)["answers"][0][0], 8 * 255 * 127)
 
 
 def test_an_inexact_binary_cannot_be_forced(start):
-    page = start("page", NO_VNNI)
+    page = start("chromium-page", NO_VNNI)
     with pytest.raises(RejectedError, match=r"wrong sums\. Use kernels: 'auto'"):
         page.run(page.prepare(layer()[0]), kernels="relaxed")
+
+
+def test_the_probe_tells_the_engines_apart(node):
+    assert node.call("probeModels") == {
+        "vpdpbusd": "all",
+        "vpmaddubsw": "seven-bit",
+        "sdot": "signed",
+        "smull and addp": "none",
+        "saturating signed": "none",
+    }
+
+
+def test_an_engine_gets_its_binary_unasked(runner, kernels):
+    model, _ = layer(widest_graph(runner, kernels)())
+    assert (runner.run(runner.prepare(model))["kernels"] == "signed") == (runner.call("probe") == "signed")

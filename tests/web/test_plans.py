@@ -9,7 +9,7 @@ import octavo
 from octavo.cli import main
 from support.checks import as_written, optimized
 from support.graphs import IN, OUT, Graph
-from web.models import assert_agree, layer, native
+from web.models import assert_agree, layer, mixed, native
 
 
 def crossings(node, model, *feeds):
@@ -46,9 +46,32 @@ def test_views_and_sizes_do_not_cross(node, view):
     assert crossings(node, model, g.feed, g.feed | {"x": g.normal(1, 1, 8)}) == 0
 
 
-def test_a_transpose_that_moves_elements_crosses(node):
+def test_light_nodes_run_on_whichever_side_saves_a_crossing(node, tmp_path):
     g = Graph()
-    assert crossings(node, g.model(g.Transpose(g.dynamic_linear(g.input(4, 8), 8, 6), perm=[1, 0])), g.feed) == 1
+    before = g.Transpose(g.dynamic_linear(g.given(g.normal(8, 8)), 8, 8))
+    between = g.Transpose(g.Sin(g.Sub(g.given(g.normal(8)), before)))
+    model = g.model(g.Transpose(g.dynamic_linear(g.Cos(between), 8, 6)))
+    assert crossings(node, model, g.feed) == 1
+    reports = octavo.optimize(model, tmp_path / "plan", target="web")
+    assert reports.crossings == [["Transpose", "Sub", "Sin", "Transpose", "Cos"]]
+
+
+def test_what_follows_from_constants_serves_both_sides(node):
+    g = Graph()
+    table = g.Transpose(g.dq_weight(8, 4, axis=1))
+    y = g.Max(g.dynamic_linear(g.Sub(table, g.given(g.normal(4, 8))), 8, 8), table)
+    y = g.Div(table, g.Add(g.dynamic_linear(y, 8, 8), np.float32(9)))
+    assert crossings(node, g.model([y, table]), g.feed, g.feed) == 1
+
+
+def test_the_command_lists_the_crossings(tmp_path, capsys):
+    for model in layer()[0], mixed():
+        onnx.save(model, tmp_path / "model.onnx")
+        assert main(["optimize", "--target", "web", str(tmp_path / "model.onnx"), str(tmp_path / "plan")]) == 0
+    printed = capsys.readouterr().out.splitlines()
+    assert printed[1] == "No crossings: the plan runs without onnxruntime-web."
+    assert printed[3] == "1 crossing: the plan needs onnxruntime-web, for these nodes."
+    assert "Sin" in printed[4]
 
 
 def test_old_opsets_give_axes_as_attributes(node):

@@ -1,13 +1,16 @@
 """Bad input rejects with a message that says what to do."""
 
+import gzip
 import re
+import shutil
 import struct
 
+import numpy as np
 import pytest
 
 from support.checks import optimized
 from support.graphs import Graph
-from web.hosts import RejectedError
+from web.hosts import PACKAGE, RejectedError
 from web.models import layer, mixed, mixed_feeds
 
 DAMAGE = {
@@ -22,6 +25,8 @@ DAMAGE = {
         "not prepared for the web. Run 'octavo optimize --target web",
     ),
     "page": (lambda plan: b"<!doctype html><title>Not found</title>", "is a web page, not a plan"),
+    "gzip": (gzip.compress, "is compressed with gzip.*Content-Encoding"),
+    "json": (lambda plan: b'\xef\xbb\xbf{\r\n  "error": "No key"}', 'is JSON, not a plan.* "error": "No key"'),
     "pointer": (lambda plan: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
 }
 
@@ -38,9 +43,11 @@ MISTAKES = {
     "array": "must be in a Float32Array, not Float64Array",
     "dims": "none negative",
     "fetch": "no output 'z'. Choose from",
-    "source": "must be a URL, a path, an ArrayBuffer or a Uint8Array",
+    "fetchByKey": "no output 'z'. Choose from",
+    "fetchAsText": "must be an array of names",
+    "source": "must be a URL, a path, an ArrayBuffer, a Uint8Array, a Blob or a Response",
     "threads": "intraOpNumThreads must be a whole number",
-    "kernels": "kernels must be 'auto', 'simd128' or 'relaxed'",
+    "kernels": "kernels must be 'auto', 'simd128', 'relaxed' or 'signed'",
     "released": "has been released",
 }
 
@@ -57,6 +64,38 @@ def test_a_missing_file(host):
         host.run("absent.octavo")
 
 
+def test_a_servers_error_is_quoted(page):
+    with pytest.raises(RejectedError, match=re.escape('the server answered 403 with {"error": "Gated"}')):
+        page.call("openResponse", body='{"error": "Gated"}', status=403)
+
+
+def test_a_page_in_place_of_the_binary(page):
+    site = page.folder / "fallback"
+    shutil.copytree(PACKAGE / "dist", site)
+    for binary in site.glob("*.wasm"):
+        binary.write_text("<!doctype html><title>Home</title>")
+    script = f"""import {{ InferenceSession }} from "./index.js";
+    document.title = await InferenceSession.create("../{page.prepare(layer()[0])}").catch(String);"""
+    (site / "page.html").write_text(f'<script type="module">{script}</script>')
+    assert re.search(
+        r"octavo-\w+\.wasm is a web page, not Octavo's", page.call("visit", page="fallback/page.html")["title"]
+    )
+
+
+@pytest.mark.parametrize(("name", "checks"), [("tokens", True), ("tokens", False), ("?", True)])
+def test_one_size_name_with_two_values(node, name, checks):
+    g = Graph()
+    x, mask = g.given(g.normal(3, 8), "x"), g.given(np.ones((1, 1), np.float32), "mask")
+    for value in g.inputs:
+        value.type.tensor_type.shape.dim[0].dim_param = name
+    plan = node.prepare(g.model(g.Mul(g.dynamic_linear(x, 8, 4), mask)))
+    if name == "?" or not checks:
+        assert node.run(plan, g.feed, checkSizeNames=checks)["answers"][0][0].shape == (3, 4)
+        return
+    with pytest.raises(RejectedError, match="'tokens' is 3 on axis 0 of 'x', but 1 on axis 0 of 'mask'"):
+        node.run(plan, g.feed)
+
+
 def test_an_operator_of_a_later_release(node):
     model = optimized(layer()[0])[0]
     model.graph.node[-1].op_type = "Later"
@@ -66,7 +105,7 @@ def test_an_operator_of_a_later_release(node):
 
 def test_mistakes_leave_the_session_usable(page):
     messages = page.call("makeMistakes", plan=page.prepare(layer()[0]))
-    assert messages.pop("none") is None
+    assert messages.pop("none") is messages.pop("runOptions") is None
     assert messages.keys() == MISTAKES.keys()
     for name, message in messages.items():
         assert MISTAKES[name] in message

@@ -5,7 +5,7 @@ import { cpus, tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
-import { launchChromium } from "../tools/chromium.js";
+import { launchChromium } from "../tools/browsers.js";
 import { serve } from "../tools/server.js";
 
 const USAGE = "usage: node bench/main.js WORKLOADS [NAME...] [--rounds 20] [--threads 1] [--v8-flags=FLAGS]";
@@ -44,10 +44,11 @@ server.prependListener("request", ({ url, socket }, response) => {
 
 /** Calls a function of page.js, in a page with an empty cache. */
 async function inNewPage(call, argument) {
-  const page = await browser.newPage();
+  const context = await browser.createBrowserContext();
+  const page = await context.newPage();
   await page.goto(`${origin}/web/tools/blank.html`);
   const evaluate = async ([call, argument]) => (await import("/web/bench/page.js"))[call](argument);
-  return page.evaluate(evaluate, [call, argument]).finally(() => page.close());
+  return page.evaluate(evaluate, [call, argument]).finally(() => context.close());
 }
 
 async function report(name) {
@@ -70,7 +71,7 @@ async function report(name) {
 
 try {
   const exact = await inNewPage("probe");
-  console.log(`${cpus()[0].model}, Chromium ${browser.version()}, ${threads} thread(s), medians of ${rounds}`);
+  console.log(`${cpus()[0].model}, ${await browser.version()}, ${threads} thread(s), medians of ${rounds}`);
   console.log(`Weights for which the relaxed dot product is exact here: ${exact}`);
   for (const name of chosen.length > 0 ? chosen : WORKLOADS) await report(name);
 } finally {

@@ -1,92 +1,93 @@
-// Names come from the user's files, so they reach the page only as text.
-import { InferenceSession } from "octavo-web";
-import * as ort from "onnxruntime-web/wasm";
-import { guessOpenSizes, inventFeed } from "./inputs.js";
+import { Tokenizer } from "@huggingface/tokenizers";
+import { InferenceSession, Tensor } from "octavo-web";
+import { PASSAGES } from "./passages.js";
 import { timeInTurns } from "./timing.js";
+import { element, find, showTimes } from "./view.js";
 
-const ROUNDS = 15;
-const find = (selector) => document.querySelector(selector);
-const form = find("form");
-const fileOf = (name) => form.elements[name].files[0];
+const FOLDER = "models/Xenova/all-MiniLM-L6-v2";
+const [MODEL, PLAN] = ["model_quantized.onnx", "model_quantized.octavo"];
+const MOST_TOKENS = 256;
+const ROUNDS = 7;
 
-let session;
-let sizeFields = new Map();
+const say = (text) => (find("#status").textContent = text);
+const dot = (a, b) => a.reduce((sum, x, i) => sum + x * b[i], 0);
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+/** Shorter texts are padded with zeros, which the mask hides. */
+function makeFeed(texts, tokenizer, Class) {
+  const rows = texts.map((text) => tokenizer.encode(text).ids.slice(0, MOST_TOKENS));
+  const length = Math.max(...rows.map((row) => row.length));
+  const fill = (pick) => {
+    const items = rows.flatMap((row) => Array.from({ length }, (_, i) => BigInt(i < row.length ? pick(row[i]) : 0)));
+    return new Class("int64", BigInt64Array.from(items), [rows.length, length]);
+  };
+  return { input_ids: fill((id) => id), attention_mask: fill(() => 1), token_type_ids: fill(() => 0) };
 }
 
-/** Locks the form while `work` runs, and shows what it returns or throws. */
-async function whileBusy(status, work) {
-  for (const control of form.elements) control.disabled = true;
-  find("#status").textContent = status;
-  find("#error").textContent = "";
-  find("table").hidden = true;
-  try {
-    find("#status").textContent = await work();
-  } catch (error) {
-    find("#status").textContent = "";
-    find("#error").textContent = error.message ?? String(error);
+/** For each text, the sum of its tokens' vectors, scaled to a length of 1. */
+async function embed(session, feed) {
+  const { data, dims } = (await session.run(feed)).last_hidden_state;
+  const [texts, tokens, width] = dims;
+  const sums = Array.from({ length: texts }, () => new Float32Array(width));
+  feed.attention_mask.data.forEach((isKept, token) => {
+    const sum = sums[Math.floor(token / tokens)];
+    for (let i = 0; isKept && i < width; i++) sum[i] += data[token * width + i];
+  });
+  const lengths = sums.map((sum) => Math.hypot(...sum));
+  return sums.map((sum, text) => sum.map((x) => x / lengths[text]));
+}
+
+async function startSearch(session, tokenizer) {
+  const vectors = await embed(session, makeFeed(PASSAGES, tokenizer, Tensor));
+  const input = find("input");
+  async function search() {
+    const [question] = await embed(session, makeFeed([input.value], tokenizer, Tensor));
+    const ranked = PASSAGES.map((text, i) => ({ text, score: dot(question, vectors[i]) }));
+    const item = ({ text, score }) => element("li", {}, text, " ", element("small", {}, score.toFixed(2)));
+    find("ol").replaceChildren(
+      ...ranked
+        .sort((a, b) => b.score - a.score)
+        .slice(0, 4)
+        .map(item),
+    );
   }
-  for (const control of form.elements) control.disabled = false;
-  find("button").disabled = !session;
+  input.addEventListener("input", search);
+  input.disabled = false;
+  await search();
 }
 
-async function openPlan() {
-  await session?.release();
-  session = undefined;
-  find("fieldset").hidden = true;
-  if (!fileOf("octavo")) return "Choose a plan.";
-  // The same number of threads for both. onnxruntime-web reads this once, when it starts.
-  const threads = crossOriginIsolated ? Math.min(4, navigator.hardwareConcurrency) : 1;
-  ort.env.wasm.numThreads = threads;
-  session = await InferenceSession.create(await fileOf("octavo").arrayBuffer(), { intraOpNumThreads: threads });
-
-  const field = (value) => element("input", { type: "number", min: 1, required: true, value });
-  sizeFields = new Map([...guessOpenSizes(session.inputMetadata)].map(([name, guess]) => [name, field(guess)]));
-  find("#sizes").replaceChildren(...[...sizeFields].map(([name, input]) => element("label", {}, name, input)));
-  find("fieldset").hidden = sizeFields.size === 0;
-  return `Ready. Inputs: ${session.inputNames.join(", ")}.`;
-}
-
-function showTimes(rows, times) {
-  const cells = ({ label, file }, time) => [
-    label,
-    file.name,
-    `${time.toFixed(2)} ms`,
-    element("meter", { max: Math.max(...times), value: time }),
-  ];
-  const line = (row, i) => element("tr", {}, ...cells(row, times[i]).map((cell) => element("td", {}, cell)));
-  find("tbody").replaceChildren(...rows.map(line));
-  find("table").hidden = false;
-}
-
-async function measure() {
-  const sizes = new Map([...sizeFields].map(([name, input]) => [name, input.valueAsNumber]));
-  const feed = inventFeed(session.inputMetadata, sizes);
-  const stockFeed = Object.fromEntries(
-    Object.entries(feed).map(([name, { type, data, dims }]) => [name, new ort.Tensor(type, data, dims)]),
+/** Only this needs onnxruntime-web. */
+async function compare(session, tokenizer) {
+  say("Downloading onnxruntime-web and the ONNX model, to compare…");
+  const ort = await import("onnxruntime-web/wasm");
+  ort.env.wasm.numThreads = session.threads;
+  const stock = await ort.InferenceSession.create(`${FOLDER}/onnx/${MODEL}`);
+  say("Measuring…");
+  const [stockFeed, feed] = [ort.Tensor, Tensor].map((Class) => makeFeed(PASSAGES, tokenizer, Class));
+  const times = await timeInTurns([() => stock.run(stockFeed), () => session.run(feed)], ROUNDS);
+  await stock.release();
+  showTimes(
+    [
+      { label: "onnxruntime-web", file: MODEL },
+      { label: "Octavo", file: PLAN },
+    ],
+    times,
   );
-  const rows = [
-    { label: "onnxruntime-web, float", file: fileOf("float") },
-    { label: "onnxruntime-web, quantized", file: fileOf("stock") },
-  ].filter(({ file }) => file);
-  const peers = [];
-  try {
-    for (const { file } of rows) peers.push(await ort.InferenceSession.create(await file.arrayBuffer()));
-    const runs = [...peers.map((peer) => () => peer.run(stockFeed)), () => session.run(feed)];
-    showTimes([...rows, { label: "Octavo", file: fileOf("octavo") }], await timeInTurns(runs, ROUNDS));
-  } finally {
-    for (const peer of peers) await peer.release();
-  }
-  const threads = `${session.threads}${crossOriginIsolated ? "" : " (the page is not cross-origin isolated)"}`;
-  return `Medians of ${ROUNDS} runs. Kernels: ${session.kernels}. Threads: ${threads}.`;
+  say(
+    `Octavo embeds the ${PASSAGES.length} texts ${(times[0] / times[1]).toFixed(1)} times as fast. ` +
+      `Medians of ${ROUNDS} runs. Kernels: ${session.kernels}. Threads: ${session.threads}.`,
+  );
 }
 
-form.elements.octavo.addEventListener("change", () => whileBusy("Loading…", openPlan));
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  whileBusy("Measuring…", measure);
-});
+try {
+  const onProgress = ({ loaded, total }) => say(`Loading… ${Math.floor((100 * loaded) / total)}%`);
+  const [session, ...settings] = await Promise.all([
+    InferenceSession.create(`${FOLDER}/onnx/${PLAN}`, { onProgress }),
+    ...["tokenizer.json", "tokenizer_config.json"].map(async (file) => (await fetch(`${FOLDER}/${file}`)).json()),
+  ]);
+  const tokenizer = new Tokenizer(...settings);
+  await startSearch(session, tokenizer);
+  await compare(session, tokenizer);
+} catch (error) {
+  say("");
+  find("#error").textContent = `${error.message} 'npm run example' prepares the files that this page needs.`;
+}

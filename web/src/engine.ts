@@ -1,11 +1,11 @@
 // One instance of a binary, with its memory and its workers. Every session that uses that binary shares it.
+import { download, explainWrongFile } from "./download.js";
 import type { Exports } from "./exports.js";
 import { binaryOf, type Kernels } from "./kernels.js";
 import { createMemory } from "./memory.js";
 import type { OperatorAction } from "./plan.js";
-import { readBytes, startWorker } from "./platform.js";
+import { Pool } from "./pool.js";
 import type { TensorType } from "./tensor.js";
-import type { WorkerStart } from "./worker.js";
 
 /** A tensor in the engine's memory. */
 export interface Slot {
@@ -24,14 +24,14 @@ const TYPE_CODES: Record<TensorType, number> = {
   float32: 1, uint8: 2, int8: 3, uint16: 4, int16: 5, int32: 6, int64: 7,
   string: 8, bool: 9, float16: 10, float64: 11, uint32: 12, uint64: 13,
 };
-const STACK_BYTES = 2 ** 20;
+const WASM_MAGIC = [0, 97, 115, 109];
 const MOST_SIZE = 2 ** 31 - 1;
 
 const engines = new Map<Kernels, Promise<Engine>>();
 
 export class Engine {
+  readonly pool: Pool;
   private readonly wasm: Exports;
-  private readonly workers: Promise<boolean>[] = [];
   private trapped = false;
 
   static shared(kernels: Kernels): Promise<Engine> {
@@ -44,34 +44,34 @@ export class Engine {
   }
 
   private static async load(kernels: Kernels): Promise<Engine> {
+    const location = binaryOf(kernels);
+    const binary = await download(location, location.href);
+    if (!WASM_MAGIC.every((byte, i) => binary[i] === byte)) {
+      const cause = explainWrongFile(binary, "Octavo's binary") ?? "is not WebAssembly.";
+      throw new Error(`${location.href} ${cause} The package's .wasm files must be served beside its modules.`);
+    }
     const memory = createMemory();
-    const { module, instance } = await WebAssembly.instantiate(await readBytes(binaryOf(kernels)), { env: { memory } });
+    const { module, instance } = await WebAssembly.instantiate(binary, { env: { memory } });
     return new Engine(kernels, module, memory, instance);
   }
 
   private constructor(
     readonly kernels: Kernels,
-    private readonly module: WebAssembly.Module,
+    module: WebAssembly.Module,
     readonly memory: WebAssembly.Memory,
     instance: WebAssembly.Instance,
   ) {
     this.wasm = instance.exports as unknown as Exports;
+    this.pool = new Pool(this, module);
   }
 
-  /** Returns how many threads there are, up to `wanted`. A page's policy may forbid workers. */
-  async growPool(wanted: number): Promise<number> {
-    while (this.workers.length < wanted - 1) {
-      const stackTop = this.allocate(STACK_BYTES) + STACK_BYTES;
-      const start: WorkerStart = {
-        module: this.module,
-        memory: this.memory,
-        stackTop,
-        number: this.workers.length + 1,
-      };
-      const started = startWorker(start).then(() => true);
-      this.workers.push(started.catch(() => false));
-    }
-    return 1 + (await Promise.all(this.workers.slice(0, wanted - 1))).filter(Boolean).length;
+  get hasTrapped(): boolean {
+    return this.trapped;
+  }
+
+  /** Workers with a higher number leave. */
+  keepWorkers(count: number): void {
+    if (!this.trapped) this.wasm.keepWorkers(count);
   }
 
   allocate(bytes: number): number {

@@ -9,5 +9,6 @@ export interface Exports {
   destroyNode(node: number): void;
   runNode(node: number, slots: number, inputs: number, outputs: number, threads: number): number;
   serveTasks(worker: number): void;
+  keepWorkers(count: number): void;
   abandonTasks(): void;
 }

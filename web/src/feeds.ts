@@ -24,6 +24,28 @@ function checkFeed(port: Port, feed: Partial<TensorLike> | null): Tensor {
   }
 }
 
+// Exporters write these for any size that has no name.
+const PLACEHOLDER = /^(|\?|\*|-1|none|null|unk|unknown|dynamic)$/i;
+
+/** Sizes of one name must be equal. Otherwise a size of 1 would be broadcast, and give a wrong answer in silence. */
+export function checkSizeNames(inputs: Port[], feeds: Map<number, Tensor>): void {
+  const seen = new Map<string, { size: number; place: string }>();
+  for (const { name, value, dims } of inputs) {
+    feeds.get(value)?.dims.forEach((size, axis) => {
+      const sizeName = dims?.[axis];
+      if (typeof sizeName !== "string" || PLACEHOLDER.test(sizeName)) return;
+      const place = `${size} on axis ${axis} of '${name}'`;
+      const first = seen.get(sizeName) ?? { size, place };
+      seen.set(sizeName, first);
+      if (first.size === size) return;
+      throw new RangeError(
+        `The size '${sizeName}' is ${first.place}, but ${place}. ` +
+          "If the model means them to differ, create the session with checkSizeNames: false.",
+      );
+    });
+  }
+}
+
 /** Returns the feeds by the numbers of their values. Those in `optional` have defaults. */
 export function checkFeeds(inputs: Port[], optional: Port[], feeds: unknown): Map<number, Tensor> {
   if (typeof feeds !== "object" || feeds === null || Array.isArray(feeds) || feeds instanceof Tensor) {
@@ -40,7 +62,17 @@ export function checkFeeds(inputs: Port[], optional: Port[], feeds: unknown): Ma
   return tensors;
 }
 
-export function checkFetches(outputs: Port[], names: readonly string[]): Port[] {
+// In place of the fetches, onnxruntime-web also takes these, which mean nothing here.
+const RUN_OPTIONS = ["logSeverityLevel", "logVerbosityLevel", "terminate", "tag", "extra"];
+
+/** `fetches` is an array of names, or an object whose keys are the names. */
+export function checkFetches(outputs: Port[], fetches: unknown): Port[] {
+  if (fetches === undefined || fetches === null) return outputs;
+  if (typeof fetches !== "object") throw new TypeError(`The fetches must be an array of names from ${list(outputs)}.`);
+  const isOption = (key: string) => RUN_OPTIONS.includes(key) && !outputs.some(({ name }) => name === key);
+  const isList = Symbol.iterator in fetches;
+  const names = isList ? [...(fetches as string[])] : Object.keys(fetches).filter((key) => !isOption(key));
+  if (!isList && names.length === 0) return outputs;
   return names.map((name) => {
     const port = outputs.find((output) => output.name === name);
     if (!port) throw new TypeError(`The model has no output '${name}'. Choose from ${list(outputs)}.`);

@@ -1,4 +1,5 @@
 // Reads the file that `octavo optimize --target web` writes. docs/web.md describes it.
+import { explainWrongFile, textOf } from "./download.js";
 import type { NumericType, TensorType } from "./tensor.js";
 
 export interface Extent {
@@ -64,8 +65,8 @@ export interface Plan {
 }
 
 const MAGIC = "OCTAVOWB";
-const VERSION = 1;
-const HEADER_BYTES = 64;
+const VERSION = 2;
+export const HEADER_BYTES = 64;
 const CHECKED_FROM = 16;
 const PREPARE = "octavo optimize --target web model.onnx model.octavo";
 
@@ -86,23 +87,38 @@ function adler32(bytes: Uint8Array): number {
   return high * 65536 + low;
 }
 
-function explainWrongFile(start: string): string {
-  if (start.trimStart().startsWith("<")) return "is a web page, not a plan. Check the address.";
-  if (start.startsWith("version https://git-lfs")) return "is a Git LFS pointer. Fetch the plan with 'git lfs pull'.";
-  return `was not prepared for the web. Run '${PREPARE}', and load the result.`;
+export const isPlan = (file: Uint8Array): boolean => textOf(file.subarray(0, MAGIC.length)) === MAGIC;
+
+function readHeader(file: Uint8Array) {
+  const header = new DataView(file.buffer, file.byteOffset, HEADER_BYTES);
+  const [version, checksum, ...lengths] = [8, 12, 16, 20, 24].map((at) => header.getUint32(at, true));
+  return { version, checksum, lengths };
+}
+
+/** The bytes of the description and of the whole file, if this is the header of a plan that can be read. */
+export function peekSizes(header: Uint8Array | undefined): { description: number; total: number } | undefined {
+  if (!header || !isPlan(header)) return undefined;
+  const { version, lengths } = readHeader(header);
+  if (version > VERSION) return undefined;
+  return { description: lengths[0], total: lengths.reduce((sum, length) => sum + length, HEADER_BYTES) };
+}
+
+export function parseDescription(json: Uint8Array): Description {
+  // The file calls the actions `steps`.
+  const { steps, ...rest } = JSON.parse(textOf(json)) as Omit<Description, "actions"> & { steps: Action[] };
+  return { ...rest, actions: steps };
 }
 
 export function parsePlan(file: Uint8Array, label: string): Plan {
-  // Copied, since TextDecoder refuses shared memory.
-  const text = (bytes: Uint8Array) => new TextDecoder().decode(new Uint8Array(bytes));
   const damaged = (how: string) =>
     new Error(`${label} is damaged: ${how}. Download it again, or make it again with '${PREPARE}'.`);
 
-  const start = text(file.subarray(0, HEADER_BYTES));
-  if (!MAGIC.startsWith(start.slice(0, MAGIC.length))) throw new Error(`${label} ${explainWrongFile(start)}`);
+  if (!MAGIC.startsWith(textOf(file.subarray(0, MAGIC.length)))) {
+    const cause = explainWrongFile(file, "a plan");
+    throw new Error(`${label} ${cause ?? `was not prepared for the web. Run '${PREPARE}', and load the result.`}`);
+  }
   if (file.length < HEADER_BYTES) throw damaged(`it has only ${file.length} bytes`);
-  const header = new DataView(file.buffer, file.byteOffset, HEADER_BYTES);
-  const [version, checksum, ...lengths] = [8, 12, 16, 20, 24].map((at) => header.getUint32(at, true));
+  const { version, checksum, lengths } = readHeader(file);
   if (version > VERSION) {
     throw new Error(`${label} is a plan of version ${version}, and this release reads ${VERSION}. Upgrade octavo-web.`);
   }
@@ -111,7 +127,5 @@ export function parsePlan(file: Uint8Array, label: string): Plan {
   const [json, weights, graphs] = lengths.map((length) => file.subarray(end, (end += length)));
   if (end !== file.length) throw damaged(`it has ${file.length} bytes, and should have ${end}`);
   if (adler32(file.subarray(CHECKED_FROM)) !== checksum) throw damaged("its checksum is wrong");
-  // The file calls the actions `steps`.
-  const { steps, ...rest } = JSON.parse(text(json)) as Omit<Description, "actions"> & { steps: Action[] };
-  return { description: { ...rest, actions: steps }, weights, graphs };
+  return { description: parseDescription(json), weights, graphs };
 }

@@ -1,6 +1,6 @@
 // Walks a plan's actions. A run keeps its values to itself, so runs may overlap while they wait for onnxruntime-web.
 import type { Engine } from "./engine.js";
-import { ForeignGraph, importOnnxruntime, type Onnxruntime } from "./foreign.js";
+import { ForeignGraph, type Onnxruntime } from "./foreign.js";
 import type { Description, Plan, Port, SizesAction, Action } from "./plan.js";
 import { Tensor } from "./tensor.js";
 import { Value } from "./value.js";
@@ -31,6 +31,9 @@ function computeSizes({ items, types, dims }: SizesAction, inputs: Value[]): Ten
   return new Tensor(types[0], types[0] === "int64" ? sizes : sizes.map(Number), dims);
 }
 
+const inputsOf = (action: Action, values: Value[]): Inputs =>
+  action.inputs.map((number) => (number === null ? undefined : values[number]));
+
 function blame(action: Action, cause: unknown): Error {
   const who = "op" in action ? `Octavo ${action.op}` : "onnxruntime-web, in the part that starts at";
   return new Error(`${who} '${action.name}': ${cause instanceof Error ? cause.message : String(cause)}`, { cause });
@@ -38,7 +41,8 @@ function blame(action: Action, cause: unknown): Error {
 
 export class Walker {
   private readonly constants: Value[] = [];
-  private readonly runners: Runner[] = [];
+  /** An action that reads only constants has run once and for all, and has no runner. */
+  private readonly runners: (Runner | undefined)[] = [];
   private readonly lastUses: number[][];
   private readonly addresses: number[] = [];
   private readonly nodes: number[] = [];
@@ -54,7 +58,6 @@ export class Walker {
 
   static async open(engine: Engine, plan: Plan, threads: number, onnxruntime?: Onnxruntime): Promise<Walker> {
     const { constants, actions } = plan.description;
-    if (actions.some(({ kind }) => kind === "graph")) onnxruntime ??= await importOnnxruntime();
     const walker = new Walker(engine, plan.description, threads);
     const weights = engine.store(plan.weights);
     walker.addresses.push(weights);
@@ -66,13 +69,23 @@ export class Walker {
       try {
         if (!budget) walker.addresses.push((budget = engine.createBudget(plan.weights.length)));
         if (action.kind === "graph") walker.graphs.push(await ForeignGraph.open(onnxruntime!, action, plan.graphs));
-        walker.runners.push(walker.runnerOf(action, weights, budget));
+        const runner = walker.runnerOf(action, weights, budget);
+        walker.runners.push(walker.fold(action, runner) ? undefined : runner);
       } catch (error) {
         await walker.release();
         throw blame(action, error);
       }
     }
     return walker;
+  }
+
+  private fold(action: Action, runner: Runner): boolean {
+    if (action.kind === "graph" || !action.inputs.every((number) => number === null || this.isConstant(number))) {
+      return false;
+    }
+    const made = runner(inputsOf(action, this.constants)) as Value[];
+    made.forEach((value, at) => (this.constants[action.outputs[at]] = value));
+    return true;
   }
 
   /** A constant that is also an input is only its default. */
@@ -126,7 +139,7 @@ export class Walker {
     try {
       for (const [i, action] of this.description.actions.entries()) {
         try {
-          const made = this.runners[i](action.inputs.map((number) => (number === null ? undefined : values[number])));
+          const made = this.runners[i]?.(inputsOf(action, values)) ?? [];
           (made instanceof Promise ? await made : made).forEach((value, at) => hold(action.outputs[at], value));
         } catch (error) {
           throw blame(action, error);
@@ -141,6 +154,7 @@ export class Walker {
 
   /** No run may be under way. */
   async release(): Promise<void> {
+    this.constants.splice(0).forEach((value) => value.release());
     for (const node of this.nodes.splice(0)) this.engine.destroyNode(node);
     for (const address of this.addresses.splice(0)) this.engine.free(address);
     for (const graph of this.graphs.splice(0)) await graph.release();

@@ -1,4 +1,4 @@
-// A thread of the pool. It makes its own instance over the shared memory, and stays inside it from then on.
+// A thread of the pool. It makes its own instance over the shared memory, and stays inside it until dismissed.
 import type { Exports } from "./exports.js";
 import { onWorkerStart } from "./platform.js";
 
@@ -15,7 +15,10 @@ void onWorkerStart(({ module, memory, stackTop, number }: WorkerStart, answer) =
   answer();
   try {
     wasm.serveTasks(number);
-  } finally {
+  } catch (error) {
     wasm.abandonTasks();
+    throw error;
+  } finally {
+    answer();
   }
 });

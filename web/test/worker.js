@@ -10,5 +10,5 @@ onmessage = ({ data: [name, argument] }) =>
     (file) => `/files/${file}`,
   ).then(
     (result) => postMessage({ result }),
-    (error) => postMessage({ error }),
+    (error) => postMessage({ error: error.message }),
   );

@@ -28,11 +28,12 @@ function(add_binary name)
   target_link_options(${name} PRIVATE
     LINKER:--import-memory,--shared-memory,--no-check-features,--initial-memory=2097152,--max-memory=2147483648
     LINKER:--stack-first,-z,stack-size=1048576,--export=__stack_pointer)
-  install(TARGETS ${name} DESTINATION .)
 endfunction()
 add_binary(octavo-simd128)
 add_binary(octavo-relaxed -mrelaxed-simd)
+add_binary(octavo-signed -mrelaxed-simd -DOCTAVO_SIGNED_DOT)
+install(TARGETS octavo-simd128 octavo-relaxed octavo-signed DESTINATION .)
 
-add_executable(probe probe.cpp)
-target_compile_options(probe PRIVATE -mrelaxed-simd)
-install(TARGETS probe DESTINATION .)
+# tests/web builds this, to check the signed binary's arithmetic on x86.
+add_binary(modelled-signed -mrelaxed-simd -DOCTAVO_SIGNED_DOT -DOCTAVO_MODELS_DOT)
+set_target_properties(modelled-signed PROPERTIES EXCLUDE_FROM_ALL ON)

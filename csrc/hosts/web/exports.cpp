@@ -42,4 +42,5 @@ bool octavo_run_node(web::Node* node, web::Slot* slots, size_t inputs, size_t ou
 }
 
 OCTAVO_EXPORT("serveTasks") void octavo_serve_tasks(int worker) { web::serve_tasks(worker); }
+OCTAVO_EXPORT("keepWorkers") void octavo_keep_workers(int count) { web::keep_workers(count); }
 OCTAVO_EXPORT("abandonTasks") void octavo_abandon_tasks() { web::abandon_tasks(); }

@@ -5,6 +5,7 @@
 
 #include "hosts/web/heap.h"
 #include "hosts/web/thread_pool.h"
+#include "ops/light/light.h"
 
 namespace octavo {
 extern const KernelTable kWasmKernels;
@@ -73,6 +74,18 @@ class SlotHost final : public Host {
   int threads_;
 };
 
+const OperatorDefinition* find_operator(const char* name) {
+  for (const OperatorDefinition* const* each = kOperators; *each; ++each) {
+    if (strcmp((*each)->name, name) == 0) return *each;
+  }
+  for (const auto* each : {light::kArithmeticOperators, light::kMovingOperators, light::kPickingOperators}) {
+    for (; each->name; ++each) {
+      if (strcmp(each->name, name) == 0) return each;
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 Budget* create_budget(Index weight_bytes) {
@@ -85,10 +98,9 @@ Budget* create_budget(Index weight_bytes) {
 
 Status create_node(const char* name, std::span<const Attribute> attributes, uint32_t constants, Budget& budget,
                    Node*& node) {
-  const OperatorDefinition* const* found = kOperators;
-  while (*found && strcmp((*found)->name, name) != 0) ++found;
-  if (!*found) return fail("this release has no such operator; upgrade octavo-web");
-  const OperatorDefinition& definition = **found;
+  const OperatorDefinition* found = find_operator(name);
+  if (!found) return fail("this release has no such operator; upgrade octavo-web");
+  const OperatorDefinition& definition = *found;
   void *memory = allocate(sizeof(Node)), *state = allocate(definition.state_bytes);
   const Status status =
       memory && state ? configure(definition, ListedAttributes(attributes), state) : fail("out of memory");

@@ -20,7 +20,7 @@ struct Loop {
 alignas(64) std::atomic<Index> unclaimed;
 alignas(64) std::atomic<Index> unfinished;
 alignas(64) std::atomic<int> generation;
-std::atomic<int> invited, sleepers;
+std::atomic<int> invited, kept, sleepers;
 std::atomic<bool> abandoned;
 
 int* address_of(std::atomic<int>& word) { return reinterpret_cast<int*>(&word); }
@@ -42,6 +42,11 @@ void sleep_through(int seen) {
   --sleepers;
 }
 
+void wake_workers() {
+  ++generation;
+  if (sleepers > 0) __builtin_wasm_memory_atomic_notify(address_of(generation), ~0U);
+}
+
 }  // namespace
 
 void run_tasks(Index tasks, Host::Task task, void* context, int threads) {
@@ -54,8 +59,7 @@ void run_tasks(Index tasks, Host::Task task, void* context, int threads) {
   invited = threads;
   unfinished = tasks;
   unclaimed = tasks;
-  ++generation;
-  if (sleepers > 0) __builtin_wasm_memory_atomic_notify(address_of(generation), ~0U);
+  wake_workers();
   take_tasks(0);
   // A page's main thread may not sleep.
   while (unfinished > 0) {
@@ -67,11 +71,17 @@ void run_tasks(Index tasks, Host::Task task, void* context, int threads) {
 void serve_tasks(int worker) {
   for (;;) {
     const int seen = generation;
+    if (worker > kept) return;
     take_tasks(worker);
     for (int spin = 0; spin < kSpins && worker < invited && generation == seen; ++spin) {
     }
     if (generation == seen) sleep_through(seen);
   }
+}
+
+void keep_workers(int count) {
+  kept = count;
+  wake_workers();
 }
 
 void abandon_tasks() { abandoned = true; }

@@ -10,7 +10,10 @@ namespace octavo::web {
 void run_tasks(Index tasks, Host::Task task, void* context, int threads);
 
 // A worker's main loop. Workers are numbered from 1.
-[[noreturn]] void serve_tasks(int worker);
+void serve_tasks(int worker);
+
+// Workers with a higher number return from `serve_tasks`.
+void keep_workers(int count);
 
 // For a worker that trapped, so that the owner does not wait for it for ever.
 void abandon_tasks();

@@ -11,6 +11,7 @@ from octavo.files.sources import source_files
 from octavo.optimizer import optimize
 from octavo.report import summarize
 from octavo.web.container import MAGIC
+from octavo.web.export import PlanReports
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,6 +52,9 @@ def run(arguments: argparse.Namespace) -> int:
     say_beside(path, f"Wrote {arguments.destination}: {summarize(reports)}.")
     if any(report.reason for report in reports):
         say_beside(path, "'octavo explain' on the original says why for each.")
+    if isinstance(reports, PlanReports):
+        for line in reports.describe_crossings():
+            say_beside(path, line)
     return 0
 
 

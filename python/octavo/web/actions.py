@@ -5,21 +5,25 @@ from typing import Any, Literal
 
 import onnx_ir as ir
 
-from octavo.graph.queries import DOMAIN, FLOAT, INT8, UINT8, attribute, is_constant, kind, operand, present, source
+from octavo.graph.queries import DOMAIN, attribute, is_constant, kind, present, source
 from octavo.graph.shapes.dims import Dim, Symbol, dims_of
 from octavo.graph.shapes.size_values import CONTENT, INTEGERS
+from octavo.web import light
+from octavo.web.container import TYPE_NAMES
 
 _VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 
 
 @dataclass(eq=False)
 class Action:
-    """An operator is ours. A view gives its input other dims. Sizes are a few integers that follow from dims."""
+    """An operator runs in WebAssembly. A view gives its input other dims. Sizes are integers that follow from dims."""
 
     kind: Literal["operator", "view", "sizes", "foreign"]
     node: ir.Node
     inputs: list[ir.Value | None]
     fields: dict[str, Any] = field(default_factory=dict)
+    runs_anywhere: bool = False  # onnxruntime-web can run the node too, from the same inputs.
+    is_fixed: bool = False  # Its results follow from constants.
 
 
 def find_actions(graph: ir.Graph) -> list[Action]:
@@ -27,49 +31,62 @@ def find_actions(graph: ir.Graph) -> list[Action]:
     sizes = _SizeSources()
     for value in graph.inputs:
         sizes.offer(value)
-    actions, after_ours, walker_holds = [], set[ir.Value](), set[ir.Value]()
+    actions = []
+    after_ours, walker_holds, foreign, fixed = (set[ir.Value]() for _ in range(4))
     for node in graph:
-        follows_ours = not after_ours.isdisjoint(present(node.inputs))
-        action = _as_operator(node, walker_holds) or sizes.compute(node, follows_ours) or _as_view(node)
+        varying = {value for value in present(node.inputs) if not is_constant(value) and value not in fixed}
+        follows_ours = not after_ours.isdisjoint(varying)
+        action = _as_ours(node) or sizes.compute(node, follows_ours) or _as_view(node) or _as_shape(node)
+        # What merely continues onnxruntime's work stays there, where it may be fused. That adds no crossing.
+        if action is None and not (varying and varying <= foreign):
+            action = _as_light(node)
         actions.append(action := action or Action("foreign", node, list(node.inputs)))
-        if follows_ours or action.kind == "operator":
+        if action.kind == "foreign":
+            foreign.update(node.outputs)
+        if not varying and (action.runs_anywhere or kind(node) == "DequantizeLinear"):
+            action.is_fixed = True
+            fixed.update(node.outputs)
+        if follows_ours or node.domain == DOMAIN:
             after_ours.update(node.outputs)
-        if action.kind == "operator" or (action.kind == "view" and action.inputs[0] in walker_holds):
+        if node.domain == DOMAIN or (action.kind == "view" and action.inputs[0] in walker_holds):
             walker_holds.update(node.outputs)
             for value in node.outputs:
                 sizes.offer(value)
     return actions
 
 
-def _as_operator(node: ir.Node, walker_holds: set[ir.Value]) -> Action | None:
-    if node.domain == DOMAIN:
-        return Action("operator", node, list(node.inputs), {"op": node.op_type, "attributes": node.attributes.values()})
-    # The rewriter leaves a model's first and last quantizer alone. Here, they could cost onnxruntime-web's download.
-    if kind(node) == "QuantizeLinear":
-        floats, codes = source(node), node.outputs[0]
-        is_beside_ours = all(use.node.domain == DOMAIN for use in codes.uses()) and floats.is_graph_input()
-    elif kind(node) == "DequantizeLinear":
-        codes, floats = source(node), node.outputs[0]
-        is_beside_ours = codes in walker_holds
-    else:
+def _as_ours(node: ir.Node) -> Action | None:
+    if node.domain != DOMAIN:
         return None
-    scale, zero = source(node, 1), operand(node, 2)
-    is_plain = dims_of(scale) == dims_of(zero) == () and {scale.dtype, floats.dtype} == {FLOAT}
-    if not (is_beside_ours and is_plain and codes.dtype in {UINT8, INT8}):
+    return Action("operator", node, list(node.inputs), {"op": node.op_type, "attributes": node.attributes.values()})
+
+
+def _as_light(node: ir.Node) -> Action | None:
+    if (found := light.spell(node)) is None:
         return None
-    fields = {"op": node.op_type.removesuffix("Linear"), "attributes": [ir.AttrInt64("format", 1)]}
-    return Action("operator", node, list(node.inputs), fields)
+    fields = {"op": found.op, "attributes": [*found.attributes, ir.AttrInt64("format", 1)]}
+    return Action("operator", node, found.inputs, fields, runs_anywhere=True)
+
+
+def _as_shape(node: ir.Node) -> Action | None:
+    if kind(node) != "Shape" or (dims := dims_of(source(node))) is None or node.outputs[0].dtype is None:
+        return None
+    axes = range(len(dims))[attribute(node, "start", 0) : attribute(node, "end")]
+    fields = {"dims": [len(axes)], "items": [{"factor": "1", "axes": [[0, axis]]} for axis in axes]}
+    return Action("sizes", node, [source(node)], fields, runs_anywhere=True)
 
 
 def _as_view(node: ir.Node) -> Action | None:
     name = kind(node)
     if not (name in _VIEWS or (name == "Transpose" and _moves_nothing(node))):
         return None
-    if is_constant(source(node)) or not isinstance(source(node).type, ir.TensorType):
+    if not isinstance(source(node).type, ir.TensorType) or source(node).dtype not in TYPE_NAMES:
+        return None
+    if source(node).dtype == ir.DataType.STRING and is_constant(source(node)):
         return None
     known = ("allowzero", "axes", "axis", "perm", "shape")
     fields = {key: attribute(node, key) for key in known if key in node.attributes}
-    return Action("view", node, list(node.inputs), {"op": name, **fields})
+    return Action("view", node, list(node.inputs), {"op": name, **fields}, runs_anywhere=True)
 
 
 def _moves_nothing(transpose: ir.Node) -> bool:

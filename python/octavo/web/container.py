@@ -5,12 +5,20 @@ import struct
 import zlib
 from typing import Any
 
+import onnx_ir as ir
+
 from octavo.errors import ModelError
 
 MAGIC = b"OCTAVOWB"
-VERSION = 1
+VERSION = 2
 ALIGNMENT = 64
 _MOST_BYTES = 2**31 - 2**24  # The module's memory ends at 2 GB, and so does an ArrayBuffer in some browsers.
+
+# The types that onnxruntime-web's Tensor has.
+TYPE_NAMES = {ir.DataType.FLOAT: "float32", ir.DataType.DOUBLE: "float64"} | {
+    ir.DataType[name.upper()]: name
+    for name in ("bool", "float16", "string", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
+}
 
 
 class Section:

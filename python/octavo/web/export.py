@@ -1,6 +1,7 @@
 """`optimize` for the web."""
 
 import dataclasses
+from collections import Counter
 
 import onnx_ir as ir
 
@@ -21,7 +22,23 @@ from octavo.web.plan import make_plan
 _IN_A_BODY = "on the web, the body of an If, Loop or Scan runs in onnxruntime-web"
 
 
-def export(source: ModelSource, strict: bool, skip_padding: bool) -> tuple[bytes, list[NodeReport]]:
+class PlanReports(list[NodeReport]):
+    def __init__(self, reports: list[NodeReport], crossings: list[list[str]]) -> None:
+        super().__init__(reports)
+        self.crossings = crossings  # For each call to onnxruntime-web, the operators of its nodes.
+
+    def describe_crossings(self) -> list[str]:
+        if not self.crossings:
+            return ["No crossings: the plan runs without onnxruntime-web."]
+        count = f"{len(self.crossings)} crossing{'s' * (len(self.crossings) > 1)}"
+        lines = (
+            "  " + ", ".join(op if n == 1 else f"{n} {op}" for op, n in Counter(operators).most_common())
+            for operators in self.crossings
+        )
+        return [f"{count}: the plan needs onnxruntime-web, for these nodes.", *lines]
+
+
+def export(source: ModelSource, strict: bool, skip_padding: bool) -> tuple[bytes, PlanReports]:
     """The plan's bytes, and what became of the heavy nodes."""
     model = model_files.load(source, strict)
     try:
@@ -30,10 +47,10 @@ def export(source: ModelSource, strict: bool, skip_padding: bool) -> tuple[bytes
         reports = describe(model) + in_bodies
         if not gained:
             _prepare(model := model_files.load(source, strict))
-        plan = make_plan(model)
+        plan, crossings = make_plan(model)
     except ModelError as error:
         raise ModelError(f"{label(source)} cannot be prepared for the web: {error}") from error
-    return plan, reports
+    return plan, PlanReports(reports, crossings)
 
 
 def _prepare(model: ir.Model) -> list[NodeReport]:

@@ -13,17 +13,12 @@ from octavo.graph.queries import DOMAIN, is_constant, present
 from octavo.graph.shapes.dims import dims_of
 from octavo.web.actions import Action, find_actions
 from octavo.web.bodies import serialize_node
-from octavo.web.container import Section, assemble
+from octavo.web.container import TYPE_NAMES, Section, assemble
 from octavo.web.schedule import ForeignGraph, schedule
 from octavo.web.seven_bits import has_seven_bit_weights
 
 Json = dict[str, Any]
 
-# The types that onnxruntime-web's Tensor has.
-_TYPE_NAMES = {ir.DataType.FLOAT: "float32", ir.DataType.DOUBLE: "float64"} | {
-    ir.DataType[name.upper()]: name
-    for name in ("bool", "float16", "string", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
-}
 _ATTRIBUTE_ITEMS = {
     ir.AttributeType.FLOAT: "<f4",
     ir.AttributeType.FLOATS: "<f4",
@@ -32,18 +27,20 @@ _ATTRIBUTE_ITEMS = {
 }
 
 
-def make_plan(model: ir.Model) -> bytes:
-    """The model's nodes must be in order, with their bodies sealed."""
+def make_plan(model: ir.Model) -> tuple[bytes, list[list[str]]]:
+    """Also returns the operators of each crossing. The model's nodes must be in order, with their bodies sealed."""
     ir.external_data.load_to_model(model)
-    return _Writer(model).write()
+    order = schedule(find_actions(model.graph), list(model.graph.outputs))
+    crossings = [[node.op_type for node in item.nodes] for item in order if isinstance(item, ForeignGraph)]
+    return _Writer(model).write(order), crossings
 
 
 def _type_name(value: ir.Value) -> str:
-    if not isinstance(value.type, ir.TensorType) or value.type.dtype not in _TYPE_NAMES:
+    if not isinstance(value.type, ir.TensorType) or value.type.dtype not in TYPE_NAMES:
         raise ModelError(
             f"{value.name!r} would pass through JavaScript, which cannot hold its type ({value.type or 'not declared'})"
         )
-    return _TYPE_NAMES[value.type.dtype]
+    return TYPE_NAMES[value.type.dtype]
 
 
 class _Writer:
@@ -53,10 +50,9 @@ class _Writer:
         self._numbers: dict[ir.Value, int] = {}
         self._constants: list[Json] = []
 
-    def write(self) -> bytes:
+    def write(self, order: list[Action | ForeignGraph]) -> bytes:
         graph = self._model.graph
         inputs = [self._port(value) for value in graph.inputs]
-        order = schedule(find_actions(graph), list(graph.outputs))
         actions = [self._graph(item) if isinstance(item, ForeignGraph) else self._action(item) for item in order]
         outputs = [self._port(value) for value in graph.outputs]
         description = {"inputs": inputs, "outputs": outputs, "constants": self._constants, "steps": actions}

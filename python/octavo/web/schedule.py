@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from octavo.graph.queries import is_constant, kind, present
+from octavo.graph.queries import is_constant, present
 from octavo.web.actions import Action
 
 
@@ -33,7 +33,8 @@ def schedule(actions: list[Action], outputs: list[ir.Value]) -> list[Action | Fo
                 read_in[value].add(turn)
 
     order: list[Action | ForeignGraph] = []
-    made_before = set[ir.Value]()
+    # No graph returns a value that the walker makes too, or that an earlier graph has returned.
+    taken = {value for turn in turns if turn % 2 == 0 for action in turns[turn] for value in action.node.outputs}
     for turn in sorted(turns, reverse=True):
         if turn % 2 == 0:
             order += reversed(turns[turn])
@@ -42,21 +43,22 @@ def schedule(actions: list[Action], outputs: list[ir.Value]) -> list[Action | Fo
         made = dict.fromkeys(value for node in nodes for value in node.outputs)
         read = dict.fromkeys(value for node in nodes for value in present(node.inputs))
         inputs = [value for value in read if value not in made and not is_constant(value)]
-        order.append(ForeignGraph(nodes, inputs, [value for value in made if value not in made_before]))
-        made_before.update(made)
+        order.append(ForeignGraph(nodes, inputs, [value for value in made if value not in taken]))
+        taken.update(made)
     return _drop_unread_outputs(order, outputs)
 
 
 def _turns_for(action: Action, readers: set[int]) -> set[int]:
     first = max(readers)
-    if action.kind == "view":
-        return {first}  # Either side can do it.
-    if action.kind != "foreign":
-        return {first + first % 2}
-    if kind(action.node) == "DequantizeLinear" and all(map(is_constant, present(action.inputs))):
-        # Each graph gets its own copy of a shared weight, since onnxruntime fuses only what it can see.
-        return {first | 1} | {reader for reader in readers if reader % 2}
-    return {first | 1}
+    if action.is_fixed:
+        # Each graph gets its own copy of a shared weight, since onnxruntime folds and fuses only what it can see.
+        graphs = {reader for reader in readers if reader % 2}
+        if graphs == readers:
+            return graphs
+        return graphs | {max(readers - graphs) + (action.kind == "foreign")}
+    if action.runs_anywhere:
+        return {first}
+    return {first | 1} if action.kind == "foreign" else {first + first % 2}
 
 
 def _drop_unread_outputs(order: list[Action | ForeignGraph], outputs: list[ir.Value]) -> list[Action | ForeignGraph]:

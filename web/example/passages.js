@@ -1,0 +1,18 @@
+export const PASSAGES = [
+  "Refunds reach your card within five working days.",
+  "Parcels leave our warehouse on the day after you order.",
+  "To reset a forgotten password, ask for a link by email.",
+  "We deliver to every country in Europe and to Canada.",
+  "If a shoe is too tight, exchange it for a larger size.",
+  "Wash wool by hand in cold water, and dry it flat.",
+  "Our shop in town opens from nine to six, except on Sundays.",
+  "Students get ten percent off with a valid card.",
+  "You can pay by card, by bank transfer or with a voucher.",
+  "The tracking number shows where your parcel is now.",
+  "Every jacket has a warranty of two years on its zips.",
+  "To stop the newsletter, follow the link at its end.",
+  "We can wrap a present and add a handwritten note.",
+  "Closing your account erases all your personal data.",
+  "Our boots keep your feet dry in rain and snow.",
+  "Call us if you would rather speak to a person.",
+];
