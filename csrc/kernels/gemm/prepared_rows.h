@@ -2,6 +2,7 @@
 // early, leaving the rest to the next:
 //
 //   way       instructions for a quad   needs
+//   single    3, or 4 by nibbles        one row
 //   screened  3                         mostly small codes, or mostly small weights
 //   centered  3, and a copy             codes that mostly lie near their zero point
 //   widened   4, and a copy             nothing
@@ -16,11 +17,11 @@
 namespace octavo {
 namespace {
 
-// Whether the prepared screen lists no risk in the first `columns` columns.
-bool are_all_safe(const Int8Product& product, Index columns) {
+// Whether the prepared screen lists no risk in the columns of an area.
+bool are_all_safe(const Int8Product& product, const Area& area) {
   if (!product.risks) return false;
   const Index stride = screen_size(row_bytes(product.left) / kQuad);
-  for (Index panel = 0; panel * kPanel < columns; ++panel) {
+  for (Index panel = area.column / kPanel; panel * kPanel < area.column + area.columns; ++panel) {
     if (product.risks[panel * stride] != 0) return false;
   }
   return true;
@@ -34,7 +35,7 @@ __attribute__((noinline)) void multiply_screened(const Int8Product& product, con
   int32_t found[kMostVecs * screen_size(kMostQuads)];
   ScreenedRows rows(product.left);
   StagedTiles tiles(product, rows, epilogue);
-  if (are_all_safe(product, rest.columns)) {
+  if (are_all_safe(product, rest)) {
     if (rest.rows <= kFewRows) multiply_few_rows(product, epilogue, rest);
     rows.adopt_safe_weights();
     if (!rest.is_empty()) tiles.cover(rest);
@@ -74,6 +75,7 @@ __attribute__((noinline)) void multiply_widened(const Int8Product& product, cons
 void multiply_prepared(const Int8Product& product, const Epilogue& epilogue, Area& rest) {
   // Centering a row takes longer than widening it, which its products with the columns must make up for.
   constexpr Index kFewestProducts = 8192, kFewestRowsToWiden = 3;
+  if (SingleRow::is(product.left, rest.rows)) multiply_single_row(product, epilogue, rest);
   if (!rest.is_empty()) multiply_screened(product, epilogue, rest);
   const bool centering_pays = (rest.columns - kLanes) * product.left.depth >= kFewestProducts;
   if (!rest.is_empty() && centering_pays) multiply_centered(product, epilogue, rest);
