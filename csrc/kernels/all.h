@@ -15,6 +15,7 @@
 #include "kernels/quantize/dynamic_codes.h"
 #include "kernels/quantize/outliers.h"
 #include "kernels/quantize/planes.h"
+#include "kernels/recurrent/cells.h"
 #include "kernels/rowwise/combine.h"
 #include "kernels/rowwise/norm.h"
 #include "kernels/rowwise/softmax.h"
@@ -78,6 +79,7 @@ consteval KernelTable make_table(const char* name) {
       .rotate_rows = rotate_rows,
       .to_float16 = to_float16,
       .from_float16 = from_float16,
+      .update_cell = update_cell,
       .divide_rows = divide_rows,
       .int8_peak = int8_peak,
       .float_peak = float_peak,

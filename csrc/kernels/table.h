@@ -6,6 +6,7 @@
 
 #include "kernels/attention/arguments.h"
 #include "kernels/epilogue/epilogue.h"
+#include "kernels/recurrent/arguments.h"
 
 namespace octavo {
 
@@ -338,6 +339,7 @@ struct KernelTable {
   // Rounds to the nearest finite value.
   void (*to_float16)(const float* x, Index count, uint16_t* y);
   void (*from_float16)(const uint16_t* x, Index count, float* y);
+  void (*update_cell)(const CellUpdate&);
   // y = x * (1 / divisor) for each row.
   void (*divide_rows)(const float* x, Index x_stride, const float* divisors, Index rows, Index width, float* y,
                       Index y_stride);

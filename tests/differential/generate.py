@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from differential.builder import TRACED, RandomGraph, bodies, described, reads
-from differential.layers import attention, elementwise, images, nesting, networks, norms, products, sizes
+from differential.layers import attention, elementwise, images, nesting, networks, norms, products, recurrent, sizes
 from differential.quantizer import quantized
 
 
@@ -42,6 +42,7 @@ ROWS = {
     products.split_projection: 2,
     products.of_two_activations: 3,
     products.of_constants: 1,
+    recurrent.stacked_product: 1.5,
     products.embedding: 2,
     norms.norm: 7,
     attention.one_head: 2,
@@ -52,7 +53,7 @@ TOKENS = {
     attention.standard: 6,
     attention.contrib: 4,
     attention.grouped: 4,
-    products.recurrent: 1,
+    recurrent.recurrent: 4,
     images.conv: 2,
 }
 IMAGES = {

@@ -90,6 +90,8 @@ class _Disturber:
         if place is not None and place < len(node.input):
             error = SOFTMAX_ERROR if kind == "QuantizeLinear" and node.input[0] in self.softmaxes else self.precision
             node.input[place] = self.disturbed(node.input[place], is_rounded, error)
+        if kind in ("LSTM", "GRU") and is_rounded:  # Errors in its state's weights stand for those in the state.
+            node.input[2] = self.disturbed(node.input[2], is_rounded, self.precision)
         if kind == "Softmax":
             self.softmaxes.add(node.output[0])
         self.nodes.append(node)

@@ -103,6 +103,28 @@ def fused_image_work(rng, batch, threads):
     yield from run("PointwiseConv", inputs, threads, depth=36, columns=[21], **prologue)
 
 
+def sequences_and_volumes(rng, batch, threads):
+    def packed(count, depth, columns):
+        return packing.pack_int8(
+            [
+                packing.Int8Matrix.of(w, np.float32(0.001), np.int32(3))
+                for w in codes(rng, np.int8, count, depth, columns)
+            ]
+        )
+
+    for name, gates, linear in ("LSTM", 4, 0), ("GRU", 3, 0), ("GRU", 3, 1):
+        x, lengths = rng.standard_normal((9, batch, 2 * gates * 70), np.float32), np.int32([9, 6][:batch])
+        inputs = [x, *packed(2 * gates, 70, 70).values(), None, lengths]
+        yield run(name, inputs, threads, units=70, direction=2, linear_before_reset=linear, y_axes=[1, 2, 0])[0]
+    x, sizes = rng.standard_normal((batch, 1, 150, 64), np.float32), {"stack": [3], "depth": 64, "columns": [70]}
+    weights = packed(3, 64, 70)
+    yield from run("StackedLinear", [x, None, None, *weights.values()], threads, **sizes, steps="gelu store")
+    inputs = [x, weights["weight"].view(np.uint8), weights["weight_scale"].reshape(15, 1, 16)]
+    yield from run("StackedBlockLinear", inputs, threads, **sizes, bits=8, block=64, step=64, steps="store")
+    inputs = [codes(rng, np.uint8, batch, 5, 12, 13, 16), *GRID, *packed(1, 27 * 16, 21).values()]
+    yield from run("Conv", inputs, threads, channels=16, columns=21, kernel=[3] * 3, pads_before=[1] * 3, **ON_GRID)
+
+
 def pools_and_resizes(rng, batch, threads):
     window = {"kernel": [3, 2], "strides": [2, 1], "pads_before": [1, 1]}
     for x in codes(rng, np.uint8, batch, 61, 50, 37), rng.standard_normal((batch, 41, 30, 37), np.float32):
@@ -139,7 +161,17 @@ def conversions(rng, batch, threads):
 
 def everything(threads, batch=2):
     rng = np.random.default_rng(1)
-    families = products, attention, generation, convolutions, fused_image_work, pools_and_resizes, norms, conversions
+    families = (
+        products,
+        attention,
+        generation,
+        convolutions,
+        fused_image_work,
+        sequences_and_volumes,
+        pools_and_resizes,
+        norms,
+        conversions,
+    )
     return [result for family in families for result in family(rng, batch, threads)]
 
 

@@ -120,10 +120,9 @@ def test_every_layer_is_accounted_for(tmp_path, out, capsys):
     onnx.save(model, source := tmp_path / "float.onnx")
     assert main(["quantize", str(source), str(out), "--exclude", "ke*", "--threads", "1"]) == 0
     assert capsys.readouterr().out.splitlines() == [
-        f"Wrote {out}: 1 of 5 layers quantized (dynamic).",
-        "Skipped, since recurrent layers are not quantized: memory",
+        f"Wrote {out}: 2 of 5 layers quantized (dynamic).",
+        "Skipped, since it has fewer than 32 units, and would gain too little: memory",
         "Skipped, since its weight is computed, and not stored: computed",
-        "Skipped, since its weight is not one matrix: stacked",
         "Skipped, since it was excluded: kept",
     ]
 

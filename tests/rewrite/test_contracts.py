@@ -29,11 +29,11 @@ def qlinear_conv(g, x, before, after, *shape):
 def test_an_expansion_that_is_not_lowered_is_undone_and_its_neighbours_are_lowered():
     g = Graph()
     x = qlinear_conv(g, g.q(g.input(1, 8, 6, 6), *IN), IN, MID, 8, 8, 1, 1)
-    x = qlinear_conv(g, g.Reshape(x, np.array([1, 8, 2, 3, 6])), MID, OUT, 8, 8, 1, 1, 1)
+    x = qlinear_conv(g, g.Reshape(x, np.array([1, 8, 2, 3, 3, 2])), MID, OUT, 8, 8, 1, 1, 1, 1)
     x = qlinear_conv(g, g.Reshape(x, np.array([1, 8, 6, 6])), OUT, MID, 8, 8, 1, 1)
     result = compare(g, x)
     assert (result.ours["Conv"], result.theirs["QLinearConv"], result.theirs["Conv"]) == (2, 1, 0)
-    assert "3 spatial axes" in result.reports[1].reason
+    assert "4 spatial axes" in result.reports[1].reason
     assert result.most_steps <= 1
     onnx.checker.check_model(result.model)
 

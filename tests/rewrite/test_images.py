@@ -283,15 +283,15 @@ def test_qoperators(op_type, dtype):
 
 
 def test_what_is_left_to_onnxruntime_is_still_fused_by_it(tmp_path):
-    """Between two of ours, and signed, a 3-D convolution must become its QLinearConv as it does in stock."""
+    """Between two of ours, and signed, a 4-D convolution must become its QLinearConv as it does in stock."""
     g = Graph()
     signed = Grid(f32(0.03), i8(-5))
     x = g.qdq(g.conv(g.qdq(g.input(2, 8, 9, 9), *signed), signed, 8, 8, 3, 3), *signed)
-    w = g.weight(4, 2, 2, 2, 2, axis=0, top=SEVEN_BITS)
-    y = g.qdq(g.Conv(g.qdq(g.Reshape(x, np.array([0, 2, 4, 7, 7])), *signed), g.dq(*w, axis=0)), *signed)
+    w = g.weight(4, 2, 2, 2, 2, 2, axis=0, top=SEVEN_BITS)
+    y = g.qdq(g.Conv(g.qdq(g.Reshape(x, np.array([0, 2, 2, 2, 7, 7])), *signed), g.dq(*w, axis=0)), *signed)
     result = compare(g, y)
     assert decibels(*result.truth, *result.answer) > STEP
-    assert "3 spatial axes" in result.reports[1].reason
+    assert "4 spatial axes" in result.reports[1].reason
     made = octavo.register(options())
     made.optimized_model_filepath = str(tmp_path / "fused.onnx")
     ort.InferenceSession(result.model.SerializeToString(), made)

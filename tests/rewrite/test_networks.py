@@ -6,7 +6,7 @@ from numpy import float32 as f32
 from numpy import uint8 as u8
 
 from support.checks import ROUNDING, STEP, compare
-from support.graphs import IN, MID, MS, OUT, Graph, Grid
+from support.graphs import IN, MID, OUT, Graph, Grid
 
 WEIGHT_ONLY = 35.0  # dB. Octavo rounds a weight-only layer's input to 8 bits, which leaves about 42.
 FLOATS = 100.0  # dB, after several float32 layers.

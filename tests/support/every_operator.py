@@ -8,7 +8,7 @@ from numpy import float32 as f32
 from numpy import int8 as i8
 
 from octavo import _native
-from support import decoders, encoders
+from support import decoders, encoders, recurrent
 from support.checks import compare
 from support.graphs import IN, MID, MS, OUT, Graph
 
@@ -73,6 +73,21 @@ def outliers(g):
     return [g.Relu(g.MatMul(g.given(x), g.dq_weight(70, 8, axis=1, unsigned=True)))]
 
 
+def sequences_and_volumes(g):
+    x = g.Tanh(g.given(g.normal(4, 2, 6)))
+    y, _, memory = recurrent.layer(g, x, 6, 5, form="dynamic", after=[g.given(np.int32([4, 2]))])
+    y = recurrent.joined(g, y)
+    gated = [recurrent.layer(g, y, 10, 3, "GRU", direction="reverse", linear_before_reset=i)[0] for i in range(2)]
+    stacked = [g.MatMul(rows, g.dq_weight(4, 6, 3, axis=2, unsigned=True)) for rows in (x, g.qdq(x, *IN))]
+    volume = g.qdq(g.given(g.normal(1, 4, 3, 4, 3)), *IN)
+    return [
+        memory,
+        *gated,
+        *stacked,
+        *(g.conv(volume, IN, 4, 4 // n, 2, 3, 2, group=n, pads=[1] * 6) for n in (1, 2, 4)),
+    ]
+
+
 def decoder(g):
     table, places = g.name(g.normal(20, 64)), g.given(np.array([[3, 19, 0]]))
     x, cos, sin = g.Gather(table, places), *(g.given(g.normal(3, 64)) for _ in range(2))
@@ -85,7 +100,7 @@ def decoder(g):
 
 
 def cases():
-    for build in padded, transformer, images, detector, softmax, outliers, decoder:
+    for build in padded, transformer, images, detector, softmax, outliers, decoder, sequences_and_volumes:
         g = Graph(build.__name__)
         yield build.__name__, g.feed, compare(g, build(g))
 

@@ -2,6 +2,7 @@
 // channels are quantized block by block, and each tap of the weights is padded to whole blocks.
 #include "ops/conv/patches.h"
 #include "ops/conv/sparse_window.h"
+#include "ops/conv/volume.h"
 #include "ops/core/node_epilogue.h"
 #include "ops/core/regions.h"
 #include "ops/linear/blocks.h"
@@ -16,7 +17,7 @@ class BlockConv {
   static constexpr Product kProduct = Product::kBlockWeights;
 
   explicit BlockConv(Attributes& attributes)
-      : epilogue_(read_epilogue(attributes)), filter_(attributes), format_(attributes) {
+      : epilogue_(read_epilogue(attributes)), filter_(attributes, /*takes_volumes=*/true), format_(attributes) {
     if (filter_.groups != 1) attributes.report(fail("this operator has no groups"));
   }
 
@@ -27,13 +28,15 @@ class BlockConv {
     Placement placed[2];
     BoundEpilogue output;
     OCTAVO_TRY(call.expect(0, Type::kFloat));
+    Volume volume;
+    OCTAVO_TRY(volume.flatten(call, window, filter_.channels, {}));
     OCTAVO_TRY(window.place(call, placed));
     const ImageShape image = ImageShape::of(call[0].shape);
     if (image.channels != filter_.channels)
       return fail("x has ", image.channels, " channels, but the weights take ", filter_.channels);
     OCTAVO_TRY(format_.check(call, filter_.group_panels(), taps * channels));
     const ImageShape result{image.batch, {placed[kHeight].count, placed[kWidth].count}, filter_.columns};
-    OCTAVO_TRY(output.bind(call, epilogue_, BlockFormat::kFirstOperand, 0, result.as_rank(call[0].shape.rank)));
+    OCTAVO_TRY(output.bind(call, epilogue_, BlockFormat::kFirstOperand, 0, volume.shape_of(result)));
     Lease gathered;
     if (image.batch == 0 || !gather_if_sparse(call, {}, window, placed, gathered)) return {};
 

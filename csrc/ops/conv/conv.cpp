@@ -1,5 +1,6 @@
-// Conv: an int8 convolution in 1-D or 2-D with channels last, on the GEMM tile or by Winograd's algorithm.
+// Conv: an int8 convolution in 1-D, 2-D or 3-D with channels last, on the GEMM tile or by Winograd's algorithm.
 #include "ops/conv/patches.h"
+#include "ops/conv/volume.h"
 #include "ops/conv/winograd.h"
 #include "ops/core/node_epilogue.h"
 #include "ops/core/regions.h"
@@ -15,7 +16,8 @@ class Conv {
   static constexpr Product kProduct = Product::kInt8Weights;
   enum Input : uint8_t { kX, kWeight = 3, kOperands = kWeight + Int8Weights::kInputCount };
 
-  explicit Conv(Attributes& attributes) : epilogue_(read_epilogue(attributes)), filter_(attributes) {}
+  explicit Conv(Attributes& attributes)
+      : epilogue_(read_epilogue(attributes)), filter_(attributes, /*takes_volumes=*/true) {}
 
   [[nodiscard]] Index most_prepared_bytes(const KernelTable& kernels) const {
     return Winograd::most_prepared_bytes(filter_, kernels);
@@ -26,11 +28,13 @@ class Conv {
     CodeImage image;
     Int8Weights weights;
     BoundEpilogue output;
+    Volume volume;
+    OCTAVO_TRY(volume.flatten(call, filter_.window, filter_.channels, call[2]));
     OCTAVO_TRY(filter_.window.place(call, placed));
     OCTAVO_TRY(image.bind(call, filter_.channels));
     OCTAVO_TRY(weights.bind(call, kWeight, filter_.groups * filter_.group_panels(), filter_.quads(), true));
     const ImageShape result{image.shape().batch, {placed[kHeight].count, placed[kWidth].count}, filter_.columns};
-    OCTAVO_TRY(output.bind(call, epilogue_, kOperands, 0, result.as_rank(call[kX].shape.rank)));
+    OCTAVO_TRY(output.bind(call, epilogue_, kOperands, 0, volume.shape_of(result)));
 
     Filter filter = filter_;
     if (result.batch == 0 || !image.find_grids(call) || !image.gather(call, filter.window, placed)) return {};

@@ -3,6 +3,7 @@
 // Each task pads the band that it needs, which then lies in its cache. A stride across is taken out in the same copy,
 // by sorting a line's pixels into phases, so that every tap reads a flat run.
 #include "ops/conv/code_image.h"
+#include "ops/conv/volume.h"
 #include "ops/core/node_epilogue.h"
 #include "ops/linear/int8_weights.h"
 #include "ops/quantize/code_matrix.h"
@@ -19,7 +20,7 @@ class DepthwiseConv {
 
   explicit DepthwiseConv(Attributes& attributes)
       : epilogue_(read_epilogue(attributes)),
-        window_(attributes),
+        window_(attributes, Window::Planes::kInLines),
         channels_(attributes.integer("channels", 1, kMaxSize / 2)) {
     if (window_.rounds_up) attributes.report(fail("a convolution has no attribute 'ceil_mode'"));
   }
@@ -29,12 +30,14 @@ class DepthwiseConv {
     CodeImage image;
     BoundEpilogue output;
     const Index taps = window_.kernel[kHeight] * window_.kernel[kWidth], wrapped = channels_ + kChannelWrap;
+    Volume volume;
+    OCTAVO_TRY(volume.flatten(call, window_, channels_, call[2]));
     OCTAVO_TRY(window_.place(call, placed));
     OCTAVO_TRY(image.bind(call, channels_, true));
     OCTAVO_TRY(call.expect(kWeight, Type::kInt8, {ceil_div(taps, kQuad), wrapped, kQuad}));
     OCTAVO_TRY(Int8Weights::check_columns(call, kWeight, wrapped, true));
     const ImageShape result{image.shape().batch, {placed[kHeight].count, placed[kWidth].count}, channels_};
-    OCTAVO_TRY(output.bind_runs(call, epilogue_, kOperands, result.as_rank(call[kX].shape.rank), result.size[kWidth]));
+    OCTAVO_TRY(output.bind_runs(call, epilogue_, kOperands, volume.shape_of(result), result.size[kWidth]));
     Window window = window_;
     if (result.batch == 0 || !image.find_grids(call) || !image.gather(call, window, placed)) return {};
 

@@ -1,9 +1,16 @@
 #include "ops/conv/patches.h"
 
 namespace octavo {
+namespace {
 
-Filter::Filter(Attributes& attributes)
-    : window(attributes),
+Window::Planes planes_for(Attributes& attributes) {
+  return attributes.integer("groups", 1, kMaxSize, 1) > 1 ? Window::Planes::kInLines : Window::Planes::kInChannels;
+}
+
+}  // namespace
+
+Filter::Filter(Attributes& attributes, bool takes_volumes)
+    : window(attributes, takes_volumes ? planes_for(attributes) : Window::Planes::kNone),
       channels(attributes.integer("channels", 1, kMaxSize)),
       columns(attributes.integer("columns", 1, kMaxSize)),
       groups(attributes.integer("groups", 1, kMaxSize, 1)),
@@ -11,6 +18,8 @@ Filter::Filter(Attributes& attributes)
   if (channels % groups != 0 || columns % groups != 0)
     attributes.report(fail("attribute 'groups' must divide 'channels' and 'columns'"));
   if (window.rounds_up) attributes.report(fail("a convolution has no attribute 'ceil_mode'"));
+  if (!window.depth.in_lines) channels *= window.depth.kernel;
+  if (channels > kMaxSize) attributes.report(fail("attribute 'channels' is too large for the window's depth"));
 }
 
 bool Patches::prepare(bool needs_sums, Index overhang) {

@@ -10,9 +10,9 @@
 
 namespace octavo {
 
-// How the weights of a convolution are laid out.
+// How the weights of a convolution are laid out. In 3-D, it describes the images that `Volume` makes.
 struct Filter {
-  explicit Filter(Attributes& attributes);
+  explicit Filter(Attributes& attributes, bool takes_volumes = false);
 
   [[nodiscard]] Index segments() const { return window.kernel[kHeight] * (joins_taps ? 1 : window.kernel[kWidth]); }
   [[nodiscard]] Index depth() const { return channels / groups * (joins_taps ? window.kernel[kWidth] : 1); }

@@ -22,10 +22,12 @@
   X(FloatLinear) \
   X(GatherColumns) \
   X(GroupNorm) \
+  X(Gru) \
   X(Interleave) \
   X(KeptTokens) \
   X(Linear) \
   X(Lookup) \
+  X(Lstm) \
   X(MatMul) \
   X(MaxPool) \
   X(Norm) \
@@ -37,6 +39,8 @@
   X(Rotate) \
   X(Slice) \
   X(Softmax) \
+  X(StackedBlockLinear) \
+  X(StackedLinear) \
   X(StaticAttention) \
   X(UnpackTokens)
 // clang-format on

@@ -1,5 +1,5 @@
 // A window that slides over images of [batch, height, width, channels], or over [batch, width, channels] as images
-// one line high.
+// one line high. A convolution's may also slide through volumes of [batch, depth, height, width, channels].
 #pragma once
 
 #include "ops/core/operator.h"
@@ -28,11 +28,19 @@ struct Placement {
 };
 
 // Reads an attribute with a number for each spatial axis. In 1-D the height gets `otherwise`, as both do if it is
-// absent.
+// absent. In 3-D the depth's number is passed over.
 void read_pair(Attributes& attributes, const char* name, int axes, Index low, Index otherwise, Index (&pair)[2]);
 
 struct Window {
-  explicit Window(Attributes& attributes);
+  // The third axis. The planes under the window become one image, which the other members then describe: their
+  // channels lie side by side in each pixel, or else their lines take turns, which leaves each group of channels whole.
+  struct Depth {
+    Index kernel = 1, stride = 1, dilation = 1, before = 0, after = 0;
+    bool in_lines = false;
+  };
+  enum class Planes : uint8_t { kNone, kInChannels, kInLines };
+
+  explicit Window(Attributes& attributes, Planes planes = Planes::kNone);
 
   [[nodiscard]] Index reach(int axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
   // The padded input that `count` positions cover.
@@ -42,6 +50,8 @@ struct Window {
   // For a pool. Like onnxruntime, it rounds towards zero when it counts the positions of a window that is larger than
   // the padded image. That leaves one partial window, or none, or is an error.
   Status place_pool(const Call& call, Placement (&placed)[2]) const;
+  // Along the depth of a volume with so many planes.
+  Status place_depth(Index size, Placement& placed) const;
 
   // Where in a padded batch the windows of `count` positions start, from position `first` on.
   void locate(const Placement (&placed)[2], const ImageShape& padded, Index first, Index count, Index* offsets) const;
@@ -50,8 +60,10 @@ struct Window {
   Index kernel[2], strides[2], dilations[2], before[2], after[2];
   Padding padding;
   bool rounds_up;  // Pooling's ceil_mode.
+  Depth depth;
 
  private:
+  void read_depth(Attributes& attributes, bool in_lines);
   Status place(const Call& call, bool may_overhang, Placement (&placed)[2]) const;
 };
 

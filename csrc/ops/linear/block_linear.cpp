@@ -13,8 +13,8 @@ class BlockLinear {
   static constexpr const char* kInputs[] = {"x", OCTAVO_BLOCK_WEIGHT_NAMES, OCTAVO_OPERAND_NAMES};
   static constexpr Product kProduct = Product::kBlockWeights;
 
-  explicit BlockLinear(Attributes& attributes)
-      : projections_(attributes),
+  explicit BlockLinear(Attributes& attributes, bool is_stacked = false)
+      : projections_(attributes, is_stacked),
         format_(attributes),
         in_float_(attributes.flag("float_activations")),
         outlier_ratio_(read_outlier_ratio(attributes)) {
@@ -78,8 +78,15 @@ class BlockLinear {
   float outlier_ratio_;
 };
 
+struct StackedBlockLinear : BlockLinear {
+  static constexpr const char* kName = "StackedBlockLinear";
+
+  explicit StackedBlockLinear(Attributes& attributes) : BlockLinear(attributes, /*is_stacked=*/true) {}
+};
+
 }  // namespace
 
+extern constinit const OperatorDefinition kStackedBlockLinear = define_operator<StackedBlockLinear>();
 extern constinit const OperatorDefinition kBlockLinear = define_operator<BlockLinear>();
 
 }  // namespace octavo

@@ -14,7 +14,8 @@ class Linear {
   static constexpr Product kProduct = Product::kInt8Weights;
   enum Input : uint8_t { kX, kWeight = 3, kOperands = kWeight + Int8Weights::kInputCount };
 
-  explicit Linear(Attributes& attributes) : projections_(attributes), outlier_ratio_(read_outlier_ratio(attributes)) {}
+  explicit Linear(Attributes& attributes, bool is_stacked = false)
+      : projections_(attributes, is_stacked), outlier_ratio_(read_outlier_ratio(attributes)) {}
 
   Status run(Call& call) const {
     const bool scaled = !projections_.stores_sums();
@@ -65,8 +66,15 @@ class Linear {
   float outlier_ratio_;
 };
 
+struct StackedLinear : Linear {
+  static constexpr const char* kName = "StackedLinear";
+
+  explicit StackedLinear(Attributes& attributes) : Linear(attributes, /*is_stacked=*/true) {}
+};
+
 }  // namespace
 
+extern constinit const OperatorDefinition kStackedLinear = define_operator<StackedLinear>();
 extern constinit const OperatorDefinition kLinear = define_operator<Linear>();
 
 }  // namespace octavo

@@ -23,10 +23,10 @@ class Window:
     pads: Sizes  # Before each axis, then after each.
     auto_pad: str = "NOTSET"
 
-    def fault(self) -> str | None:
+    def fault(self, most_axes: int = 2) -> str | None:
         axes = len(self.kernel)
-        if axes not in {1, 2}:
-            return f"it has {axes} spatial axes, and Octavo handles 1 and 2"
+        if not 1 <= axes <= most_axes:
+            return f"it has {axes} spatial axes, and Octavo handles 1 to {most_axes}"
         for name, count, low in (
             ("kernel", axes, 1),
             ("strides", axes, 1),
@@ -78,6 +78,36 @@ class Convolution:
         w = self.window
         return self.op_type == "Conv" and {self.groups, *w.kernel, *w.strides} == {1} and not any(w.pads)
 
+    @property
+    def has_planes_in_lines(self) -> bool:
+        """A 3-D convolution runs as a 2-D one, on images that hold all the planes under its window. With groups, the
+        lines of those planes take turns. Without, their channels lie side by side."""
+        return len(self.window.kernel) == 3 and (self.groups > 1 or self.op_type == "DepthwiseConv")
+
+    def fault(self) -> str | None:
+        w = self.window
+        if not self.has_planes_in_lines or w.kernel[0] == 1:
+            return None
+        if w.dilations[1] > 1 or w.kernel[0] * max(w.kernel[1], w.strides[1], *w.pads[1::3]) > MAX_WINDOW:
+            return "it has 3 spatial axes and groups, and its window is dilated or very large along the height"
+        return None
+
+    def in_tap_order(self, matrix: Int8Matrix) -> Int8Matrix:
+        """With its rows as the operators read them."""
+        if len(self.window.kernel) < 3:
+            return matrix
+        taps = matrix.codes.reshape(*self.window.kernel, -1, self.columns)
+        moved = np.moveaxis(taps, 0, 1 if self.has_planes_in_lines else 2)
+        return replace(matrix, codes=moved.reshape(matrix.shape))
+
+    @property
+    def image_kernel(self) -> Sizes:
+        """The window over those images."""
+        if len(self.window.kernel) < 3:
+            return self.window.kernel
+        depth, height, width = self.window.kernel
+        return height * depth if self.has_planes_in_lines else height, width
+
     def attributes(self) -> dict[str, object]:
         if self.op_type == "DepthwiseConv":
             return self.window.attributes() | {"channels": self.channels}
@@ -113,11 +143,11 @@ class Convolution:
 
     def pack(self, matrix: Int8Matrix, bias: Array | None) -> NamedArrays:
         """The inputs that hold the weights and the bias."""
-        matrix = matrix.signed()
+        matrix = self.in_tap_order(matrix.signed())
         if self.op_type == "DepthwiseConv":
             return self._pack_depthwise(matrix, bias)
         transposed = self.output_padding is not None
-        kernel = self.phase_kernel if transposed else self.window.kernel
+        kernel = self.phase_kernel if transposed else self.image_kernel
         joins_taps = self.groups == 1 and (transposed or self.window.dilations[-1] == 1)
         width = self.columns // self.groups
         groups = [slice(start, start + width) for start in range(0, self.columns, width)]

@@ -24,6 +24,11 @@ _SIGNATURES = {
     ),
     "BiasGelu": _Signature((0, 1), 2),
     "DequantizeLinear": _Signature((0, 1), 3, "axis"),
+    "DynamicQuantizeLSTM": _Signature(
+        (0, 1, 2, 8, 9, 10, 11),
+        12,
+        "activation_alpha activation_beta activations clip direction hidden_size input_forget",
+    ),
     "DynamicQuantizeMatMul": _Signature((0, 1, 2), 5),
     "FastGelu": _Signature((0,), 2),
     "FusedMatMul": _Signature((0, 1), 2, "alpha transA transB transBatchA transBatchB"),

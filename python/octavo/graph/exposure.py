@@ -27,6 +27,7 @@ _WITH_PARAMETERS = _MOVING - {"Concat"}
 _MAGNIFYING = {"Log", "Reciprocal", "Sqrt"}
 _LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 
+_RECURRENT = {"GRU", "LSTM"}
 _NORMS = {"LayerNormalization", "RMSNormalization", "ReduceMean", "Sqrt"}
 
 EARLY = "it is among the first layers of a deep network, which magnifies their error"
@@ -78,7 +79,7 @@ def _is_raw(value: ir.Value, main: ir.Graph) -> bool:
 def _feeds_a_layer(result: ir.Value) -> bool:
     nodes = set(result.consumers())
     for _ in range(_FARTHEST):
-        if any(kind(node) in _LAYERS for node in nodes):
+        if any(node.op_type in _LAYERS | _RECURRENT for node in nodes):
             return True
         nodes = {after for node in nodes for after in node.successors()}
     return False
@@ -102,9 +103,12 @@ def why_exposed(node: ir.Node, main: ir.Graph, weight_of: WeightOf) -> str | Non
     x = operand(node, 0)
     if x is None or not _is_raw(x, main) or (weight := weight_of(node)) is None:
         return None
-    is_product = kind(node) in {"Gemm", "MatMul"}
+    is_product = kind(node) in {"Gemm", "MatMul", *_RECURRENT}
     if not is_product and weight.ndim == 4 and weight.shape[1] * attribute(node, "group", 1) in {3, 4}:
         return None  # A picture has 8 bits to begin with.
     depth = len(weight) if is_product else math.prod(weight.shape[1:])
-    is_cheap = weight.size <= _CHEAP_WEIGHTS and (depth < _FEW_INPUTS or _feeds_a_layer(node.outputs[0]))
+    is_inner = kind(node) in _RECURRENT or _feeds_a_layer(
+        node.outputs[0]
+    )  # The recurrence follows its inputs' product.
+    is_cheap = weight.size <= _CHEAP_WEIGHTS and (depth < _FEW_INPUTS or is_inner)
     return "it reads the model's raw input" if is_cheap or (is_product and _has_uneven_inputs(weight)) else None

@@ -1,7 +1,7 @@
 """What is noted on a layer about the rounding of its activations.
 
 A mark is how Octavo's quantizer tells the rewriter what it measured a layer with, in a graph that stays standard ONNX.
-It is an entry in the metadata of a MatMulInteger or a ConvInteger, which other runtimes ignore.
+It is an entry in the metadata of a MatMulInteger, a ConvInteger, an LSTM or a GRU, which other runtimes ignore.
 """
 
 from enum import Enum

@@ -1,7 +1,7 @@
 """Finds the nodes that have weights, and says why some of them cannot be quantized."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -9,12 +9,15 @@ import onnx_ir as ir
 from octavo.format.packing import Array
 from octavo.graph.heavy_nodes import is_heavy
 from octavo.graph.queries import FLOAT, attribute, constant, is_constant, kind, operand, present, producer, source
+from octavo.graph.recurrent import read_cell
+from octavo.graph.shapes.evaluate import MOVERS
 
-OP_TYPES = ("Conv", "ConvTranspose", "Gather", "Gemm", "MatMul")
+OP_TYPES = ("Conv", "ConvTranspose", "Gather", "Gemm", "GRU", "LSTM", "MatMul")
 
 # A smaller table, such as one of positions, saves too little to be worth its error.
 _LEAST_TABLE_SIZE = 2**18
-_RECURRENT = {"GRU", "LSTM", "RNN"}
+_RECURRENT = {"GRU", "LSTM"}
+_FEWEST_UNITS = 32
 _FARTHEST_CONSTANT = 8  # Nodes between a weight and its layer.
 
 
@@ -24,6 +27,9 @@ class Layer:
     node: ir.Node
     weight: Array  # [K, N] for a product, [rows, width] for a table, and as stored for a convolution.
     identity: tuple[object, ...]  # Equal for the layers that can share one quantized weight.
+    # The leading axes of a stack of matrices, or a recurrent layer's directions. In `weight` they lie side by side.
+    stack: tuple[int, ...] = ()
+    state: "Layer | None" = None  # The product with a recurrent layer's state. The layer itself is that with its input.
 
     @property
     def is_table(self) -> bool:
@@ -32,6 +38,10 @@ class Layer:
     @property
     def is_product(self) -> bool:
         return self.node.op_type in {"Gemm", "MatMul"}
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.node.op_type in _RECURRENT
 
     @property
     def is_transposed(self) -> bool:
@@ -63,7 +73,7 @@ class Layer:
     @property
     def scale_axis(self) -> int:
         """The axis of the weight along which its scales run."""
-        return int(self.is_product or self.is_transposed)
+        return int(self.is_product or self.is_recurrent or self.is_transposed)
 
     def scaled(self, factors: Array | None) -> Array:
         """The weight, with the part that each input channel meets multiplied by that channel's factor."""
@@ -74,6 +84,12 @@ class Layer:
             return np.asarray(weight * factors.reshape(-1, *[1] * (weight.ndim - 1)))
         grouped = weight.reshape(self.groups, -1, weight.shape[1], math.prod(weight.shape[2:]))
         return np.asarray(grouped * factors.reshape(self.groups, 1, -1, 1)).reshape(weight.shape)
+
+    def as_stored(self, array: Array) -> Array:
+        """A weight of this layer's shape, or its scales, with the axes that the node takes."""
+        if not self.stack:
+            return array
+        return np.moveaxis(array.reshape(len(array), *self.stack, -1), 0, -1 if self.is_recurrent else -2)
 
     def matrices(self, weight: Array) -> Array:
         """A weight of this layer's shape, as [groups, depth, columns]. The depth runs over channels, then taps."""
@@ -108,6 +124,23 @@ def _stored(value: ir.Value | None) -> tuple[ir.Value, Array] | None:
     return value, array
 
 
+def _rearranged(value: ir.Value | None, depth: int = _FARTHEST_CONSTANT) -> Array | None:
+    """Exporters bring a recurrent layer's gates into ONNX's order with Slice and Concat."""
+    if (found := _stored(value)) is not None:
+        return found[1]
+    node = producer(value, *MOVERS)
+    if node is None or not depth:
+        return None
+    inputs = [_rearranged(x, depth - 1) for x in present(node.inputs)]
+    is_readable = kind(node) == "Concat" or all(map(is_constant, present(node.inputs[1:])))
+    if not is_readable or any(x is None for x in inputs):
+        return None
+    try:
+        return np.asarray(MOVERS[kind(node)](node, *inputs))
+    except (IndexError, ValueError):
+        return None
+
+
 def _follows_from_constants(value: ir.Value | None, depth: int = _FARTHEST_CONSTANT) -> bool:
     maker = None if value is None else value.producer()
     if maker is None or not depth:
@@ -115,11 +148,36 @@ def _follows_from_constants(value: ir.Value | None, depth: int = _FARTHEST_CONST
     return all(_follows_from_constants(x, depth - 1) for x in present(maker.inputs))
 
 
+def _side_by_side(stack: Array) -> Array:
+    return np.moveaxis(stack, -2, 0).reshape(stack.shape[-2], -1)
+
+
+def _read_recurrent(node: ir.Node) -> Layer | str | None:
+    cell = read_cell(node)
+    if isinstance(cell, str):
+        return cell
+    products = []
+    for given in operand(node, 1), operand(node, 2):
+        weight = _rearranged(given)
+        if weight is None:
+            is_quantized = producer(given, "DequantizeLinear", "Mul")
+            return None if is_quantized else "its weights are not stored as constants"
+        if weight.dtype != np.float32 or weight.shape[:-1] != (cell.directions, cell.gates * cell.units):
+            return "its weights are not float32, or do not fit its attributes"
+        if not weight.size or not np.isfinite(weight).all():
+            return "its weight is empty or not finite"
+        matrix = _side_by_side(weight.transpose(0, 2, 1))
+        products.append(Layer(node.name or "", node, matrix, (given, "recurrent"), (cell.directions,)))
+    if cell.units < _FEWEST_UNITS:
+        return f"it has fewer than {_FEWEST_UNITS} units, and would gain too little"
+    return replace(products[0], state=products[1])
+
+
 def _read(node: ir.Node) -> Layer | str | None:
     """A layer, or why the node is none. None if it has no weight worth mentioning."""
     name = kind(node)
     if name in _RECURRENT:
-        return "recurrent layers are not quantized"
+        return _read_recurrent(node)
     if name not in OP_TYPES:
         weights = (x.const_value for x in present(node.inputs) if is_constant(x))
         has_weight = is_heavy(node) and any(x and x.dtype == FLOAT and len(x.shape) > 1 for x in weights)
@@ -143,14 +201,17 @@ def _read(node: ir.Node) -> Layer | str | None:
         return None
     if weight.dtype != np.float32:
         return f"its weight is {weight.dtype}"
-    if not weight.size or (weight.ndim < 3 if name.startswith("Conv") else weight.ndim != 2):
-        return "its weight is not one matrix"
-    if weight.ndim > 4:
-        return "it has more than 2 spatial axes"
+    is_stack = name == "MatMul" and weight.ndim > 2
+    if not weight.size or (weight.ndim < 3 if name.startswith("Conv") else weight.ndim != 2 and not is_stack):
+        return "its weight is not a matrix"
+    if name.startswith("Conv") and weight.ndim - 2 > (most := 3 if name == "Conv" else 2):
+        return f"it has more than {most} spatial axes"
     if len(weight) % max(attribute(node, "group", 1), 1) or attribute(node, "group", 1) < 1:
         return "its weight does not fit its groups"
     if not np.isfinite(weight).all():
         return "its weight is not finite"
+    if is_stack:
+        return Layer(node.name or "", node, _side_by_side(weight), (given, "stack"), weight.shape[:-2])
     weight = weight.T if attribute(node, "transB") else weight
     return Layer(
         node.name or "", node, weight, (value, weight.shape, weight.strides, name in {"Gemm", "MatMul"} or name)

@@ -165,7 +165,9 @@ class _Trials:
 
     def _method(self, samples: list[Labelled], compare: search.Compare | None) -> Plan:
         settings, workshop = self._settings, self._workshop
-        candidates = [x for x in workshop.layers if x.is_convolution or (settings.static and x.is_product)]
+        candidates = [
+            x for x in workshop.layers if x.is_convolution or (settings.static and x.is_product and not x.stack)
+        ]
         candidates = [] if settings.static is False else candidates
         planner = workshop.planner_for(self._tracked(self._calibration(samples), "Calibrating"), candidates)
         if settings.bits == 4:

@@ -31,6 +31,7 @@ _UNKNOWN = _power(40)
 _EARLY_HARM = 30  # How much more an early convolution's noise counts.
 _EARLY_BUDGET = 0.15  # Of the multiply-adds.
 _FLOAT_BUDGET = 0.1  # Of the multiply-adds, and of the weights.
+_STATE_ONLY = Recipe(Form.STATE, noise=_UNKNOWN)
 _GROWTH_BUDGET = 0.085  # Of a 4-bit file, for layers with 8 bits.
 
 
@@ -58,13 +59,15 @@ def exposed(layers: list[Layer], main: ir.Graph) -> dict[str, str]:
 
 def _dynamic_form(layer: Layer) -> Form | str:
     """Or why there is none."""
-    if layer.is_product or layer.is_pointwise:
+    if layer.is_product and layer.stack:
+        return Form.WEIGHTS  # Other runtimes misread a MatMulInteger whose scales vary along a stack.
+    if layer.is_product or layer.is_pointwise or layer.is_recurrent:
         return Form.BY_ROW
     if layer.is_depthwise:
         return "a depthwise convolution does too little work to repay rounding its input as the model runs"
     if layer.is_transposed:
         return "a transposed convolution is quantized only with static ranges"
-    if layer.weight.ndim == 4 or layer.groups > 1:
+    if layer.weight.ndim >= 4 or layer.groups > 1:
         return Form.BY_SAMPLE
     # The level of a sound changes from moment to moment, so each moment needs its own scales.
     return Form.WEIGHTS if layer.channels >= _LEAST_BLOCK else "it has too few channels for a scale at each moment"
@@ -76,13 +79,18 @@ class Planner:
     activities: Mapping[str, Activity]
     block_size: int
     early: Collection[ir.Node]
+    exposed: Collection[str] = ()  # Recurrent layers whose inputs must not be rounded.
 
     def dynamic(self) -> Plan:
         forms = {layer.name: _dynamic_form(layer) for layer in self.layers if not layer.is_table}
         return self._sparing_the_fragile(self._plan(forms))
 
     def four_bits(self) -> Plan:
-        forms = {x.name: Form.FOUR_BITS if x.is_product else _dynamic_form(x) for x in self.layers if not x.is_table}
+        forms = {
+            x.name: Form.FOUR_BITS if x.is_product and not x.stack else _dynamic_form(x)
+            for x in self.layers
+            if not x.is_table
+        }
         return self._widening_the_noisiest(self._sparing_the_fragile(self._plan(forms)))
 
     def static(self, layers: list[Layer], is_free: Callable[[list[Layer]], bool]) -> dict[str, Recipe]:
@@ -97,7 +105,8 @@ class Planner:
     def _plan(self, forms: Mapping[str, Form | str]) -> Plan:
         plan = Plan({x.name: Recipe(Form.WEIGHTS, noise=_UNKNOWN) for x in self.layers if x.is_table})
         plan.skipped.update({name: why for name, why in forms.items() if isinstance(why, str)})
-        for readers in by_input([x for x in self.layers if not x.is_table and x.name not in plan.skipped]):
+        plan.recipes.update({x.name: _STATE_ONLY for x in self.layers if x.name in self.exposed})
+        for readers in by_input([x for x in self.layers if x.name not in plan.recipes and x.name not in plan.skipped]):
             plain = {x.name: self._recipe(x, form) for x in readers if isinstance(form := forms[x.name], Form)}
             if all(layer.name in self.activities for layer in readers):
                 least_gain = 1 if any(recipe.form == Form.FOUR_BITS for recipe in plain.values()) else 2
@@ -107,12 +116,12 @@ class Planner:
         return plan
 
     def _recipe(self, layer: Layer, form: Form) -> Recipe:
-        takes_outliers = form == Form.BY_ROW and layer.is_product and layer.channels >= _WIDE
+        takes_outliers = form == Form.BY_ROW and not layer.is_convolution and layer.channels >= _WIDE
         recipe = Recipe(form, takes_outliers=takes_outliers, noise=_UNKNOWN)
         if (activity := self.activities.get(layer.name)) is None:
             return recipe
         rows = activity.rows if form == Form.FOUR_BITS else None
-        steady = None if layer.is_transposed else activity.steady
+        steady = None if layer.is_transposed or (layer.stack and layer.is_product) else activity.steady
         return self._changed(layer, recipe, steady=steady, rows=rows, are_rows_real=activity.is_real)
 
     def _changed(self, layer: Layer, recipe: Recipe, **changes: object) -> Recipe:
@@ -171,9 +180,11 @@ class Planner:
                 plan.skipped[layer.name] = EARLY
         eight_bits = [name for name in costs if plan.recipes[name].form != Form.FOUR_BITS]
         fragile = [name for name in eight_bits if plan.recipes[name].noise > _FRAGILE]
-        left = _FLOAT_BUDGET
+        left, recurrent = _FLOAT_BUDGET, {layer.name for layer in seen if layer.is_recurrent}
         for name in sorted(fragile, key=lambda name: costs[name] / plan.recipes[name].noise):
-            if costs[name] <= left:
+            if name in recurrent:  # Its state would carry the error on, so no budget applies.
+                plan.recipes[name] = _STATE_ONLY
+            elif costs[name] <= left:
                 left -= costs[name]
                 decibels = -10 * np.log10(plan.recipes.pop(name).noise)
                 plan.skipped[name] = f"8 bits would leave its result only {decibels:.0f} dB above their error"

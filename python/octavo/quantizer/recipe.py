@@ -7,13 +7,14 @@ from octavo.format.packing import Array
 
 
 class Form(Enum):
-    """The weights have 8 bits and a scale for each output, except in the last form."""
+    """The weights have 8 bits and a scale for each output, except in the last two forms."""
 
     BY_ROW = "a grid for each row or pixel, found as the model runs"
     BY_SAMPLE = "a grid for each sample, found as the model runs"
     STATIC = "one grid, from the samples"
     WEIGHTS = "float in the graph, which Octavo rounds in blocks"
     FOUR_BITS = "the same, with 4-bit weights in blocks"
+    STATE = "only the weights for a recurrent layer's state, while those for its input stay in float"
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,7 +46,9 @@ class Workshop:
         found = survey(model)
         self.has_layers = bool(found.layers)
         # Why a node with weights stays in float under every plan.
-        self.skipped = found.skipped | exposed(found.layers, model.graph)
+        at_risk = exposed(found.layers, model.graph)
+        self._exposed = {x.name for x in found.layers if x.is_recurrent and x.name in at_risk}
+        self.skipped = found.skipped | {name: why for name, why in at_risk.items() if name not in self._exposed}
         excluded = _matching({node.name or "" for node in model.graph.all_nodes()}, exclude)
         for layer in found.layers:
             if layer.name in excluded:
@@ -80,7 +82,7 @@ class Workshop:
             if is_unseen and (rows := rows_from_norm(source(layer.node), layer.channels)) is not None:
                 activities[layer.name] = guess = Activity([rows], is_real=False)
                 guess.span.add(rows, 1)
-        return Planner(self.layers, activities, self._weights.block_size, self._early)
+        return Planner(self.layers, activities, self._weights.block_size, self._early, self._exposed)
 
     def static_recipes(self, planner: Planner, layers: list[Layer]) -> dict[str, Recipe]:
         seen = [layer for layer in layers if layer.name in self._seen.activities]

@@ -91,6 +91,10 @@ def quantized_copy(
     return copy
 
 
+def _mark(recipe: Recipe) -> Mark:
+    return Mark.BY_ROW_WITHOUT_OUTLIERS if recipe.takes_outliers else Mark.BY_ROW
+
+
 class _Writer:
     def __init__(
         self,
@@ -120,13 +124,31 @@ class _Writer:
 
     def replace(self, layer: Layer, recipe: Recipe) -> None:
         node, self._nodes = layer.node, []
+        if layer.state is not None:
+            return self._change_recurrent(layer, layer.state, recipe)
         old, new = node.outputs[0], self._table(layer, recipe) if layer.is_table else self._layer(layer, recipe)
         graph = node.graph
         assert graph is not None
         graph.insert_before(node, self._nodes)
         new.name, new.type, new.shape, new.doc_string = old.name, old.type, old.shape, old.doc_string
         old.replace_all_uses_with(new, replace_graph_outputs=True)
-        graph.remove(node, safe=True)
+        return graph.remove(node, safe=True)
+
+    def _change_recurrent(self, layer: Layer, state: Layer, recipe: Recipe) -> None:
+        """ONNX has no integer form of it, so the node stays, and reads dequantized weights."""
+        node = layer.node
+        inputs = {2: self._dequantized(state, Recipe(Form.WEIGHTS))}
+        if recipe.form != Form.STATE:
+            inputs |= {0: self._input(layer, recipe), 1: self._dequantized(layer, replace(recipe, form=Form.WEIGHTS))}
+            set_mark(node, _mark(recipe))
+        if (correction := self._weights.correction(layer, recipe)) is not None:
+            addend = correction.astype(np.float32).reshape(*layer.stack, -1)
+            addend, bias = np.pad(addend, [(0, 0), (0, addend.shape[1])]), operand(node, 3)
+            inputs[3] = self._constant(addend) if bias is None else self._op("Add", bias, self._constant(addend))
+        node.resize_inputs(max(len(node.inputs), max(inputs) + 1))
+        for index, value in inputs.items():
+            node.replace_input_with(index, value)
+        node.prepend(self._nodes)
 
     def _constant(self, array: Array | np.generic, dtype: ir.DataType | None = None) -> ir.Value:
         """In the main graph, where every subgraph can share it."""
@@ -234,13 +256,13 @@ class _Writer:
         op_type = "MatMulInteger" if layer.is_product else "ConvInteger"
         sums = self._op(op_type, x_codes, codes, x_zero, zero, name=layer.name, **attributes)
         if recipe.form == Form.BY_ROW:
-            set_mark(self._nodes[-1], Mark.BY_ROW_WITHOUT_OUTLIERS if recipe.takes_outliers else Mark.BY_ROW)
+            set_mark(self._nodes[-1], _mark(recipe))
         return self._op("Mul", self._op("Cast", sums, to=FLOAT), self._op("Mul", x_scale, scale))
 
     def _dequantized(self, layer: Layer, recipe: Recipe) -> ir.Value:
         codes, scale = self._eight_bits(layer, recipe)
         if recipe.form == Form.WEIGHTS:  # This spelling needs no later opset, and other runtimes fold it.
-            stored, factor = self._stored(layer, recipe, lambda: (codes, scale))
+            stored, factor = self._stored(layer, recipe, lambda: map(layer.as_stored, (codes, scale)))
             return self._op("Mul", self._op("Cast", stored, to=FLOAT), factor)
         zero = np.zeros(scale.size, np.int8)
         if self._portable:  # Unsigned, as above.

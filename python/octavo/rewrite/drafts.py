@@ -26,6 +26,9 @@ class Draft:
     steps: list[Step] = field(default_factory=list)
     store: Step = STORE
     convolution: Convolution | None = None
+    # In the place of `weight`: matrices that are packed one after another, and into which no rule folds anything.
+    matrices: tuple[Int8Matrix | BlockMatrix, ...] = ()
+    has_epilogue: bool = True
 
     @property
     def columns(self) -> int:

@@ -9,10 +9,10 @@ from differential.layers.sizes import size
 from support.graphs import MS
 
 
-def spatial_axes(g, x):
+def spatial_axes(g, x, takes_volumes=False):
     count = len(g.shape(x)) - 2
     require(1 <= count <= 3)
-    g.is_plain &= count < 3
+    g.is_plain &= count < 3 or takes_volumes
     return count
 
 
@@ -46,12 +46,13 @@ def batch_norm(g, y):
 
 def conv(g, x, outputs=None, attributes=None):
     g.is_plain = True
-    axes, channels, dialect = spatial_axes(g, x), g.shape(x)[1], g.pick(*g.dialects)
+    axes, channels, dialect = spatial_axes(g, x, takes_volumes=True), g.shape(x)[1], g.pick(*g.dialects)
     require(channels <= 128)
     groups = 1 if outputs else g.pick(1, 1, 1, channels, 2 - channels % 2)
     outputs = outputs or (groups * g.pick(1, 1, 2) if groups > 2 else groups * g.pick(1, 3, 8, 16, 20, channels))
     attributes = (attributes or window(g, axes)) | {"group": groups}
     shape = (outputs, channels // groups, *attributes["kernel_shape"])
+    g.is_plain &= axes < 3 or not attributes.get("dilations") or (groups == 1 and channels * outputs > 1)
     if g.chance(0.3):
         del attributes["kernel_shape"]
     if dialect == "qoperator":

@@ -226,18 +226,3 @@ def split_projection(g, x):
         step = g.rarely(2, otherwise=1)
         pieces = [g.Slice(y, ints(i * width), ints((i + 1) * width), ints(-1), ints(step)) for i in range(parts)]
     return g.Mul(activation(g, g.expose(pieces[0])), pieces[-1])
-
-
-def recurrent(g, x):
-    require(len(g.shape(x)) == 3)
-    kind, hidden, direction = g.pick("LSTM", "GRU", "quantized"), g.pick(4, 16), g.pick("forward", "bidirectional")
-    ways, gates, width = 1 + (direction != "forward"), hidden * (3 if kind == "GRU" else 4), g.shape(x)[-1]
-    bias, attributes = g.pick("", g.normal(ways, 2 * gates) / 2), {"hidden_size": hidden, "direction": direction}
-    if kind == "quantized":
-        w, r = (g.rng.integers(-63, 64, (ways, depth, gates)).astype(np.int8) for depth in (width, hidden))
-        grids = [np.full(ways, 0.02 / width**0.5), np.zeros(ways, np.int8)] * 2
-        y = g.DynamicQuantizeLSTM(x, w, r, bias, "", "", "", "", *grids, **attributes, domain=MS)
-    else:
-        w, r = (g.normal(ways, gates, depth) / depth**0.5 for depth in (width, hidden))
-        y = g.node(kind, x, w, r, bias, **attributes)
-    return g.Reshape(g.Transpose(y, perm=[0, 2, 1, 3]), ints(0, 0, ways * hidden))

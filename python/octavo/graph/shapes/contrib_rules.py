@@ -26,6 +26,12 @@ def infer_contrib(node: ir.Node) -> None:
         describe(result, gain.dtype, dims)
     elif name in {"Attention", "GroupQueryAttention", "MultiHeadAttention"}:
         describe(result, x.dtype, dims and (*dims[:2], Symbol()))
+    elif name == "DynamicQuantizeLSTM":
+        frames, batch = dims[:2] if dims and len(dims) == 3 else (Symbol(), Symbol())
+        directions = 2 if attribute(node, "direction") == "bidirectional" else 1
+        state = directions, batch, attribute(node, "hidden_size") or Symbol()
+        for output, shape in zip(node.outputs, ((frames, *state), state, state), strict=False):
+            describe(output, FLOAT, shape)
     elif name == "MatMulNBits":
         describe(result, x.dtype, dims and (*dims[:-1], attribute(node, "N") or Symbol()))
     elif name == "GatherBlockQuantized" and (scale := operand(node, 2)):

@@ -52,18 +52,21 @@ def _recipe(drafts: Sequence[Draft]) -> Hashable | None:
         place = item.tobytes() if item.ndim < 2 or len(item) == 1 else (item.ctypes.data, item.strides)
         return item.dtype, item.shape, place
 
+    if drafts and drafts[0].matrices:
+        return tuple(map(identify, drafts[0].matrices))
     if not drafts or drafts[0].weight is None:
         return None
     return tuple((identify(draft.weight), identify(draft.bias), draft.convolution) for draft in drafts)
 
 
 def _weight_inputs(drafts: Sequence[Draft]) -> NamedArrays:
-    first, weights = drafts[0], [draft.weight for draft in drafts]
+    first, weights = drafts[0], [*drafts[0].matrices, *(draft.weight for draft in drafts)]
     if first.convolution is not None and isinstance(first.weight, Int8Matrix):
         return first.convolution.pack(first.weight, first.bias)
     if first.convolution is not None and isinstance(first.weight, np.ndarray):
         return first.convolution.pack_floats(first.weight, first.bias)
-    bias = {"bias": packing.pack_bias([draft.bias for draft in drafts], [draft.columns for draft in drafts])}
+    weighted = [draft for draft in drafts if draft.weight is not None]
+    bias = {"bias": packing.pack_bias([draft.bias for draft in weighted], [draft.columns for draft in weighted])}
     if integers := [weight for weight in weights if isinstance(weight, Int8Matrix)]:
         return packing.pack_int8(integers) | bias
     if blocks := [weight for weight in weights if isinstance(weight, BlockMatrix)]:
@@ -73,7 +76,7 @@ def _weight_inputs(drafts: Sequence[Draft]) -> NamedArrays:
 
 def _attributes(drafts: Sequence[Draft]) -> dict[str, Any]:
     attributes: dict[str, Any] = {"format": _native.FORMAT}
-    if drafts:
+    if drafts and drafts[0].has_epilogue:
         attributes |= epilogue.encode(step for draft in drafts for step in (*draft.steps, draft.store))
     if (drafts := _weighted(drafts)) and drafts[0].weight is not None:
         sizes = {"depth": drafts[0].weight.shape[0], "columns": [draft.columns for draft in drafts]}

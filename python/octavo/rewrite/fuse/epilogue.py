@@ -32,6 +32,8 @@ from octavo.rewrite.match.tables import IDENTITY, find_tables
 def fuse_epilogue(editor: Editor, node: ir.Node) -> bool:
     if not is_new(node) or len(drafts_of(node)) != 1 or node.op_type == "GatherColumns":  # That has only a weight.
         return False
+    if not drafts_of(node)[0].has_epilogue:
+        return False
     epilogue, changed = Epilogue(editor, node), False
     while epilogue.grow():
         changed = True

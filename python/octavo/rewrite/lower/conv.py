@@ -73,17 +73,17 @@ def _why_not_weight_only(node: ir.Node, conv: Convolution) -> Reason | None:
 def _without_quantized_weight(node: ir.Node) -> Reason:
     if not follows_from_constants(source(node, 1)):
         return Reason("its weight is not constant", Remedy.STORE_CONSTANTS)
-    if (rank_of(source(node, 1)) or 0) > 4:
-        return Reason("it has more than 2 spatial axes", Remedy.NONE)
+    if (rank_of(source(node, 1)) or 0) - 2 > (most := 3 if kind(node) == "Conv" else 2):
+        return Reason(f"it has more than {most} spatial axes", Remedy.NONE)
     return Reason("its weight is not quantized", Remedy.QUANTIZE)
 
 
-def _in_taps(weight: Weight) -> BlockMatrix:
+def _in_taps(weight: Weight, conv: Convolution) -> BlockMatrix:
     """The weight of a convolution whose input is float."""
     matrix = weight.transposed([*range(2, weight.codes.ndim), 1, 0]).matrix()
     assert isinstance(matrix, Int8Matrix)
-    taps = math.prod(weight.codes.shape[2:])
-    return BlockMatrix.of(matrix.codes, matrix.scale, matrix.zero, weight.bits).in_taps(taps)
+    taps = math.prod(conv.image_kernel)
+    return BlockMatrix.of(conv.in_tap_order(matrix).codes, matrix.scale, matrix.zero, weight.bits).in_taps(taps)
 
 
 def lower_conv(editor: Editor, node: ir.Node) -> bool:
@@ -124,7 +124,7 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
     op_type = conv.op_type
     packed: Int8Matrix | BlockMatrix = matrix
     if codes is None:
-        packed = weight.derive(_in_taps)
+        packed = weight.derive(_in_taps, conv)
         op_type, inputs, attributes = "BlockConv", {"x": build.cast(moved, FLOAT)}, packed.attributes()
     elif by_channel is not None and (dequantizer := moved.producer()):
         inputs = {"x": source(dequantizer), "x_scale": np.float32(1), "x_zero": by_channel[1]}

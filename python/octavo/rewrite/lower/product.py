@@ -1,10 +1,15 @@
-"""MatMul and Gemm become Linear, BlockLinear (weight-only), FloatLinear or MatMul (two activations)."""
+"""MatMul and Gemm become Linear, BlockLinear (weight-only), FloatLinear or MatMul (two activations).
+
+A quantized weight that is a stack of matrices gets StackedLinear or StackedBlockLinear.
+"""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
+from octavo.format.block_packing import BlockMatrix
 from octavo.format.epilogue import Step
 from octavo.format.operators import MAX_EXACT_DEPTH
 from octavo.format.packing import Array, Int8Matrix
@@ -83,6 +88,9 @@ class _Product:
             return _NOT_FLOAT
         if not isinstance(left, Codes | DynamicCodes):
             return Reason("its first input is not quantized, and its second is no constant", Remedy.NO_WEIGHT)
+        if isinstance(weight, Weight) and self.is_stack(weight):
+            matrices = [part.matrix() for part in weight.stack()]
+            return self.emit_stack("StackedLinear", weight, matrices, code_inputs(self.build, left))
         if isinstance(weight, Weight) and math.prod(weight.codes.shape[:-2]) == 1 and weight.codes.ndim > 1:
             matrix = (weight.transposed() if self.transposed else weight).matrix()
             if isinstance(matrix, Reason):
@@ -108,9 +116,10 @@ class _Product:
     def lower_weight_only(self, weight: Weight) -> Reason | None:
         if self.result.dtype not in {FLOAT, FLOAT16}:
             return _NOT_FLOAT
-        if weight.codes.ndim != 2:
-            return Reason("the weight is not one matrix", Remedy.EXPORT_MATRIX)
-        matrix = (weight.transposed() if self.transposed else weight).block_matrix()
+        is_stack = self.is_stack(weight)
+        if weight.codes.ndim != 2 and not is_stack:
+            return Reason("its weight or its input is not a matrix or a stack of them", Remedy.EXPORT_MATRIX)
+        matrix = (weight.stack()[0] if is_stack else weight.transposed() if self.transposed else weight).block_matrix()
         if isinstance(matrix, Reason):
             return matrix
         attributes: dict[str, float] = {**matrix.attributes(), "float_activations": bool(KEEPS_FLOATS[self.node])}
@@ -119,6 +128,9 @@ class _Product:
         elif matrix.shape[0] >= _LEAST_DEPTH_FOR_OUTLIERS:
             attributes["outlier_ratio"] = BLOCK_OUTLIER_RATIO
         x = self.oriented(self.build.cast(self.a, FLOAT))
+        if is_stack:
+            matrices = [part.block_matrix() for part in weight.stack()]
+            return self.emit_stack("StackedBlockLinear", weight, matrices, {"x": x}, **attributes)
         self.emit("BlockLinear", {"x": x}, Draft(matrix.scaled(self.alpha)), **attributes)
         return None
 
@@ -144,6 +156,29 @@ class _Product:
             )
         refuse(self.node, Reason("it is a float product of two activations", Remedy.NO_WEIGHT))
         self.emit_matmul({"a": self.a, "b": self.b})
+        return None
+
+    def is_stack(self, weight: Weight) -> bool:
+        """A stack of one matrix counts if it gives the result more axes, or if the weight is all that is quantized."""
+        if weight.codes.ndim < 3 or not weight.codes.size or kind(self.node) == "Gemm" or not self.has_matrices():
+            return False
+        if weight.block and weight.block_axis < weight.codes.ndim - 2:
+            return False
+        return math.prod(weight.codes.shape[:-2]) > 1 or not self.keeps_rank() or read_activation(self.a) is None
+
+    def emit_stack(
+        self,
+        op_type: str,
+        weight: Weight,
+        matrices: Sequence[Int8Matrix | BlockMatrix | Reason],
+        inputs: dict[str, Operand],
+        **attributes: float,
+    ) -> Reason | None:
+        usable = tuple(matrix for matrix in matrices if not isinstance(matrix, Reason))
+        if len(usable) < len(matrices):
+            return next(matrix for matrix in matrices if isinstance(matrix, Reason))
+        *stack, depth, columns = weight.codes.shape
+        self.emit(op_type, inputs, Draft(matrices=usable), stack=stack, depth=depth, columns=[columns], **attributes)
         return None
 
     def keeps_rank(self) -> bool:
@@ -174,7 +209,7 @@ class _Product:
         draft = Draft(steps=[] if self.alpha == 1 else [Step("affine", (self.alpha, 0))])
         self.emit("MatMul", inputs | {"a": self.oriented(inputs["a"]), "b": b}, draft, transpose_b=transposed)
 
-    def emit(self, op_type: str, inputs: dict[str, Operand], draft: Draft, **attributes: float) -> None:
+    def emit(self, op_type: str, inputs: dict[str, Operand], draft: Draft, **attributes: object) -> None:
         build, node = self.build, self.node
         product = with_drafts(build.ours(op_type, inputs, [(FLOAT, dims_of(self.result))], **attributes), draft)
         product.name = node.name or product.name

@@ -57,7 +57,7 @@ def read_geometry(node: ir.Node, shape: tuple[int, ...]) -> Convolution | Reason
     """Of a Conv or a ConvTranspose whose weight has this shape."""
     groups, dims = attribute(node, "group", 1), dims_of(source(node))
     window = read_window(node, shape[2:])
-    if fault := window.fault():
+    if fault := window.fault(most_axes=3 if node.op_type == "Conv" else 2):
         return Reason(fault, Remedy.NONE)
     if (
         tuple(attribute(node, "kernel_shape") or shape[2:]) != shape[2:]
@@ -71,7 +71,8 @@ def read_geometry(node: ir.Node, shape: tuple[int, ...]) -> Convolution | Reason
     if window.auto_pad.startswith("SAME") and max(window.dilations) > 1:
         return Reason("it has both automatic padding and dilation", Remedy.EXPORT_PADS)
     if node.op_type == "Conv":
-        return Convolution(window, shape[1] * groups, shape[0], groups)
+        conv = Convolution(window, shape[1] * groups, shape[0], groups)
+        return Reason(fault, Remedy.NONE) if (fault := conv.fault()) else conv
     extra = tuple(attribute(node, "output_padding") or [0] * len(window.kernel))
     return _explicit_padding(node, Convolution(window, shape[0], shape[1] * groups, groups, extra), (dims or ())[2:])
 

@@ -62,6 +62,10 @@ class Weight:
     def block_matrix(self) -> BlockMatrix | Reason:
         return self.derive(_block_matrix)
 
+    def stack(self) -> list["Weight"]:
+        """The matrices that its last two axes hold, in order. Blocks must run along one of those axes."""
+        return self.derive(_stack)
+
 
 # The weight that a value stands for, once it has been read.
 WEIGHT = Annotation[ir.Value, Weight | Reason | None]("weight", None, holds_weights=True)
@@ -80,6 +84,16 @@ def made_once(codes: ir.Value, key: Hashable, make: Callable[[], Weight | Reason
 def _transposed(weight: Weight, perm: tuple[int, ...]) -> Weight:
     codes, scale, zero = (array.transpose(perm) for array in (weight.codes, weight.scale, weight.zero))
     return replace(weight, codes=codes, scale=scale, zero=zero, block_axis=perm.index(weight.block_axis) if perm else 0)
+
+
+def _stack(weight: Weight) -> list[Weight]:
+    leading = weight.codes.shape[:-2]
+    scale, zero = (np.broadcast_to(x, (*leading, *x.shape[-2:])) for x in (weight.scale, weight.zero))
+    block_axis = weight.block_axis - len(leading)
+    return [
+        Weight(weight.codes[at], scale[at], zero[at], weight.bits, weight.block, block_axis)
+        for at in np.ndindex(leading)
+    ]
 
 
 def _flat(weight: Weight) -> list[Array]:

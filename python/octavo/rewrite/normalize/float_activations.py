@@ -1,5 +1,6 @@
 """Finds the weight-only layers whose activations Octavo must not round: by request, or since they are exposed."""
 
+import numpy as np
 import onnx_ir as ir
 
 from octavo.format.packing import Array
@@ -15,6 +16,7 @@ _STRICT = Reason("strict keeps the activations of a weight-only model in float",
 _BY_LEVEL = Reason("its accuracy_level asks for float activations", Remedy.ALLOW_ROUNDING)
 _BY_SESSION = Reason("the session's options ask for float activations", Remedy.ALLOW_ROUNDING)
 _LAYERS = {"Conv", "Gemm", "MatMul"}
+_RECURRENT = {"GRU", "LSTM"}
 _FLOAT_LEVELS, _INT8_LEVEL = {1, 2, 3}, 4
 
 
@@ -25,13 +27,15 @@ def note_requests(model: ir.Model, by_session: bool) -> None:
         level = attribute(node, "accuracy_level", 0) if is_nbits else 0
         if level in _FLOAT_LEVELS:
             KEEPS_FLOATS[node] = _BY_LEVEL
-        elif by_session and level != _INT8_LEVEL and (is_nbits or kind(node) in _LAYERS):
+        elif by_session and level != _INT8_LEVEL and (is_nbits or kind(node) in _LAYERS | _RECURRENT):
             KEEPS_FLOATS[node] = _BY_SESSION
 
 
 def _weight_of(node: ir.Node) -> Array | None:
     weight = None if (value := operand(node, 1)) is None else read_weight(value)
     array = weight.floats() if isinstance(weight, Weight) else constant(value)
+    if array is not None and array.ndim > 2 and kind(node) == "MatMul":  # A stack, as matrices side by side.
+        array = np.moveaxis(array, -2, 0).reshape(array.shape[-2], -1) if array.size else None
     if array is None or not array.size or (array.ndim != 2) != node.op_type.startswith("Conv"):
         return None
     return array.T if attribute(node, "transB") else array
