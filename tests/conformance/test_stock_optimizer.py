@@ -9,6 +9,7 @@ from onnx import TensorProto, helper
 from conformance.agreement import GRID, assert_agrees, dequantized_input, ints, model_of
 from support.checks import compare
 from support.graphs import MS, Graph
+from support.versions import need_onnxruntime
 
 
 def convolved(g, x):
@@ -81,8 +82,8 @@ def test_sizes_come_from_a_value_whose_rank_only_the_model_declares():
 def test_a_convolution_that_stays_does_not_saturate_because_its_input_became_unsigned():
     """Only a CPU without VNNI would saturate, so the guard itself is checked too."""
     g = Graph()
-    x = g.dq(g.given(g.rng.integers(100, 128, (1, 8, 2, 2, 2), np.int8)), f32(0.01), np.int8(0))
-    y = g.Conv(x, g.dq(np.full((4, 8, 1, 1, 1), 120, np.int8), f32(0.001), np.int8(0)))
+    x = g.dq(g.given(g.rng.integers(100, 128, (1, 8, 2, 2, 2, 2), np.int8)), f32(0.01), np.int8(0))
+    y = g.Conv(x, g.dq(np.full((4, 8, 1, 1, 1, 1), 120, np.int8), f32(0.001), np.int8(0)))
     result = compare(g, g.q(y, *GRID))
     assert result.ours["Dequantize"] == 1
     assert result.most_steps <= 1
@@ -161,3 +162,48 @@ def test_a_product_of_unknown_rank_whose_activation_has_a_scale_for_each_channel
     codes = g.Squeeze(g.free(g.rng.integers(0, 256, (1, 4, 3, 8), u8), 0))
     y = g.MatMul(g.dq(codes, g.spread(4), np.full(4, 9, u8), axis=0), g.dq_weight(8, 4, axis=1, unsigned=True))
     assert compare(g, [y, g.linear(g.given(g.normal(2, 4)), 4, 4)]).db > 100
+
+
+def test_branches_of_unlike_ranks_whose_sizes_are_folded():
+    g = Graph()
+    x = g.given(g.normal(2, 8))
+
+    def branch(*more):
+        def build():
+            y = g.linear(x, 8, 4)
+            y = g.Reshape(y, g.Concat(g.Shape(y), ints(*more), axis=0))
+            return [helper.make_tensor_value_info(y, TensorProto.FLOAT, None)]
+
+        return g.body(build)
+
+    assert_agrees(model_of(g, g.If(g.given(np.array(False)), then_branch=branch(1), else_branch=branch(1, 1)), 10), g.feed)
+
+
+def test_a_relu_that_comes_to_stand_before_a_quantizer_of_four_bits():
+    need_onnxruntime(21, "lacks some operators on 4 bits")
+    g = Graph()
+    _, y = g.Split(g.Relu(dequantized_input(g, 2, 8)), ints(3, 5), axis=1, outputs=2)
+    zero = np.array(7, helper.tensor_dtype_to_np_dtype(TensorProto.UINT4))
+    assert_agrees(model_of(g, g.qdq(y, f32(0.4), zero), 21), g.feed)
+
+
+def test_activations_in_blocks_between_convolutions():
+    g = Graph()
+    y = g.Conv(dequantized_input(g, 1, 4, 3, 5), g.dq_weight(8, 4, 1, 1, axis=0))
+    y = g.qdq(y, np.full((1, 4, 3, 5), 0.3, f32), np.full((1, 4, 3, 5), 100, u8), axis=1, block_size=2)
+    assert_agrees(model_of(g, g.Conv(y, g.normal(2, 8, 1, 1)), 21), g.feed)
+
+
+def test_a_float_weight_is_not_rounded_once_a_dead_reader_is_gone():
+    g = Graph()
+    y = g.Conv(dequantized_input(g, 1, 4, 6, 6), g.normal(8, 4, 3, 3) / f32(20))
+    g.Abs(y)
+    assert_agrees(model_of(g, g.qdq(y, f32(0.05), u8(128))), g.feed)
+
+
+def test_an_output_that_declares_the_size_of_one_sample_after_two_reshapes():
+    g = Graph()
+    y = g.Unsqueeze(g.Reshape(g.linear(g.free(g.normal(5, 1, 8), 0), 8, 16), ints(0, 4, 4)), ints(-1))
+    model = model_of(g, [])
+    model.graph.output.append(helper.make_tensor_value_info(y, TensorProto.FLOAT, [2, 4, 4, 1]))
+    assert_agrees(model, g.feed)

@@ -28,11 +28,11 @@ def bodies(node):
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def owners(model):
-    """The graph, the functions, and every body in them."""
+def owners(model, but=None):
+    """The graph, the functions, and every body in them, but for those in nodes of one kind."""
     found = [model.graph, *model.functions]
     for owner in found:
-        found += [body for node in owner.node for body in bodies(node)]
+        found += [body for node in owner.node if node.op_type != but for body in bodies(node)]
     return found
 
 

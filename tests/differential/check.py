@@ -135,11 +135,18 @@ def run(session, feed):
         return session.run(None, feed)
 
 
-def count_lowered(model, left, result):
+def excused(model, strict):
+    """A layer makes its promise without seeing what the one before left it: codes of other widths, or no known rank."""
+    with tempfile.TemporaryDirectory() as folder:
+        reports = octavo.optimize(model, Path(folder, "model.onnx"), strict=strict)
+    return sum(bool(re.search("activation is .* not 8-bit|may have fewer than two axes", row.reason)) for row in reports)
+
+
+def count_lowered(model, strict, left, result):
     heavy = heavy_nodes(model)
     result.heavy, result.promised = len(heavy), sum(PROMISED in node.doc_string for node in heavy)
     result.lowered = 0 if left is None else len(heavy) - left
-    if result.lowered < result.promised:
+    if result.lowered < result.promised and result.lowered + excused(model, strict) < result.promised:
         raise Failure("not lowered", f"{result.promised} of {result.heavy} must be, but only {result.lowered} are")
 
 
@@ -170,5 +177,5 @@ def check(case, strict=True, saves=False, before_octavo=lambda: None):
                 raise Failure(fault.kind, f"{fault.detail} ({strict=}, inputs {sizes}{remark})")
             result.follows_stock = True
     result.is_vaguer = check_reports(model, session, stock, runs)
-    count_lowered(model, left, result)
+    count_lowered(model, strict, left, result)
     return result

@@ -100,7 +100,7 @@ class _Disturber:
 def disturbed(model, strict):
     copy = onnx.ModelProto.FromString(model.SerializeToString())
     disturber = _Disturber(copy, strict)
-    for owner in reversed(owners(copy)):
+    for owner in reversed(owners(copy, but="SequenceMap")):  # Its body is never rewritten.
         disturber.nodes = []
         for node in owner.node:
             disturber.visit(node)

@@ -12,15 +12,18 @@ from octavo.rewrite.finish.body_constants import copy_constants_into_bodies
 from octavo.rewrite.finish.guard import (
     guard_bad_scales,
     guard_bodies,
+    guard_clamps,
     guard_hidden_activations,
     guard_leftovers,
     guard_output_types,
     guard_reductions,
+    guard_traced_outputs,
     guard_transposes,
     guard_unusual_codes,
+    note_shared_results,
 )
 from octavo.rewrite.finish.pack import pack
-from octavo.rewrite.finish.shapes import declare_shapes
+from octavo.rewrite.finish.shapes import declare_shapes, hide_branch_shapes
 from octavo.rewrite.finish.tidy import remove_unused, tidy
 from octavo.rewrite.fuse.attention import fuse_attention
 from octavo.rewrite.fuse.epilogue import fuse_epilogue
@@ -132,7 +135,9 @@ FINISHING_STAGES = (
         "guard",
         [
             *map(sweep, (guard_bad_scales, guard_bodies, guard_leftovers, guard_reductions, guard_output_types)),
-            sweep(guard_hidden_activations, guard_unusual_codes),
+            sweep(
+                guard_hidden_activations, guard_unusual_codes, guard_clamps, guard_traced_outputs, hide_branch_shapes
+            ),
             guard_transposes,
             remove_unused,
         ],
@@ -157,6 +162,7 @@ def rewrite(model: ir.Model, strict: bool, float_activations: bool = False, skip
     make_uniform(model)
     declare_like_onnxruntime(model)
     note_requests(model, float_activations)
+    note_shared_results(model)
     originals = Originals(model)
     while True:
         editor = Editor(model, strict, skip_padding)

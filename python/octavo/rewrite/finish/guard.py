@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from octavo.graph.annotations import IS_NEW
+from octavo.graph.annotations import IS_NEW, Annotation
 from octavo.graph.editor import Editor, like
 from octavo.graph.queries import (
     FLOAT,
@@ -20,10 +20,12 @@ from octavo.graph.queries import (
     walk,
 )
 from octavo.graph.reasons import REASON, Reason
+from octavo.graph.shapes.dims import dims_of
 from octavo.rewrite.drafts import is_new
 from octavo.rewrite.emit.quantizers import hide_dequantizer, quantizer_inputs
 from octavo.rewrite.match.quantized import Grid, grid_of
 from octavo.rewrite.match.weights import Weight, read_weight
+from octavo.rewrite.normalize.move_quantizers import RESHAPING
 from octavo.rewrite.normalize.signs import SIGNED_IN_STOCK
 
 _MOVERS = {"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
@@ -33,6 +35,13 @@ _MAY_VANISH = {
     *("Pad", "Relu", "Split", "Sub", "Where"),
 }
 _LONGEST_SEARCH = 64
+
+_HAD_OTHER_READERS = Annotation[ir.Node, bool]("had other readers", False)
+
+
+def _separate(editor: Editor, node: ir.Node) -> None:
+    """Puts a node before this one that does nothing to floats, which onnxruntime does not know."""
+    editor.set_input(node, 0, editor.before(node).op("Sum", source(node)))
 
 
 def _reaches_ours(value: ir.Value) -> bool:
@@ -61,7 +70,7 @@ def guard_output_types(editor: Editor, node: ir.Node) -> bool:
     if isinstance(grid := grid_of(node), Grid) and x.dtype == FLOAT:
         editor.substitute(node, build.ours("Quantize", quantizer_inputs(x, grid, result.dtype), [like(result)]))
     elif x.dtype in {FLOAT, FLOAT16}:
-        editor.set_input(node, 0, build.op("Sum", x))  # It does nothing, and onnxruntime does not know that.
+        _separate(editor, node)
     return True
 
 
@@ -116,7 +125,7 @@ def guard_bad_scales(editor: Editor, node: ir.Node) -> bool:
 def _is_spoiled_by_fusion(weight: ir.Value) -> bool:
     """onnxruntime would round a float weight. Without VNNI, it saturates on a signed one of more than 7 bits."""
     found = read_weight(weight)
-    if not isinstance(found, Weight):
+    if not isinstance(found, Weight) or producer(weight, "Mul"):  # It folds a Mul to floats.
         return producer(weight, "DequantizeLinear") is None
     return found.codes.dtype == np.int8 and (found.codes.min(initial=0) < -64 or found.codes.max(initial=0) > 64)
 
@@ -124,6 +133,12 @@ def _is_spoiled_by_fusion(weight: ir.Value) -> bool:
 def _has_constant_scale(value: ir.Value | None) -> bool:
     dequantizer = producer(value, "DequantizeLinear")
     return dequantizer is None or follows_from_constants(source(dequantizer, 1))
+
+
+def note_shared_results(model: ir.Model) -> None:
+    """Before any reader is removed. onnxruntime fuses a node with its quantizer only if that is its one reader."""
+    for node in walk(model.graph):
+        _HAD_OTHER_READERS[node] = len(node.successors()) > 1
 
 
 def guard_leftovers(editor: Editor, node: ir.Node) -> bool:
@@ -143,7 +158,7 @@ def guard_leftovers(editor: Editor, node: ir.Node) -> bool:
     neighbours = [producer(x, "DequantizeLinear") for x in node.inputs[: 1 if is_conv else 2]]
     neighbours += [reader for reader in readers if kind(reader) == "QuantizeLinear"]
     quantizers = [x for x in neighbours if x is not None]
-    is_our_doing = any(IS_NEW[x] or SIGNED_IN_STOCK[x] for x in quantizers)
+    is_our_doing = _HAD_OTHER_READERS[node] or any(IS_NEW[x] or SIGNED_IN_STOCK[x] for x in quantizers)
     may_do_harm = not is_conv or _is_spoiled_by_fusion(source(node, 1))
     return is_our_doing and may_do_harm and hide_dequantizer(editor, source(node))
 
@@ -175,7 +190,29 @@ def guard_unusual_codes(editor: Editor, node: ir.Node) -> bool:
     dequantizer = producer(source(node), "DequantizeLinear") if kind(node) == "Transpose" and IS_NEW[node] else None
     if dequantizer is None or not (_has_four_bits(source(dequantizer)) or _has_blocks(dequantizer)):
         return False
-    editor.set_input(node, 0, editor.before(node).op("Sum", source(node)))
+    _separate(editor, node)
+    return True
+
+
+def guard_clamps(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime drops a Relu before a quantizer of 4 bits, even where that has codes for negative values."""
+    clamp = producer(source(node), "Clip", "Relu") if kind(node) == "QuantizeLinear" else None
+    if clamp is None or not _has_four_bits(node.outputs[0]):
+        return False
+    _separate(editor, node)
+    return True
+
+
+def guard_traced_outputs(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime merges a run of reshapes into one to the declared shape, which may be that of only one sample."""
+    result = node.outputs[0] if kind(node) in RESHAPING else None
+    if result is None or not result.is_graph_output() or result.dtype not in {FLOAT, FLOAT16}:
+        return False
+    sizes = zip(result.shape or (), dims_of(result) or (), strict=False)
+    is_traced = any(isinstance(declared, int) and declared != known for declared, known in sizes)
+    if not is_traced or not producer(source(node), *RESHAPING):
+        return False
+    _separate(editor, node)
     return True
 
 

@@ -2,9 +2,11 @@
 
 import onnx_ir as ir
 
+from octavo.format.operators import MAX_RANK
 from octavo.graph.editor import Editor
-from octavo.graph.queries import MICROSOFT, kind, subgraphs, walk
-from octavo.graph.shapes.dims import dims_of, fixed_dims
+from octavo.graph.queries import MICROSOFT, is_constant, kind, opset, present, source, subgraphs, walk
+from octavo.graph.shapes.dims import dims_of, fixed_dims, rank_of
+from octavo.graph.shapes.image_rules import RULES as IMAGE_RULES
 from octavo.rewrite.drafts import is_new
 
 _UNKNOWN = ir.SymbolicDim(None)
@@ -17,16 +19,43 @@ def declare_shapes(editor: Editor) -> None:
     for value in (value for node in nodes if node.domain in {"", MICROSOFT} for value in node.outputs):
         if not value.is_graph_output():
             value.shape = None
-    if editor.opset < 11 and any(map(_has_unlike_branches, nodes)):
-        return  # Back then they had to be alike, so the model opens only as long as onnxruntime cannot tell.
+    if any(map(_misleads_inference, nodes)):
+        return  # The less onnxruntime knows of such a node's input, the less it gets wrong.
     for value in (value for node in filter(is_new, nodes) for value in node.outputs):
         _declare_shape(value)
     for graph in editor.model.graphs():
         _declare_outputs(graph)
 
 
+def _misleads_inference(node: ir.Node) -> bool:
+    """Whether ONNX's inference refuses this node, or may give it other sizes than its kernel does."""
+    if kind(node) == "PRelu":
+        return (rank_of(source(node, 1)) or 0) > (rank_of(source(node)) or MAX_RANK)
+    if kind(node) in IMAGE_RULES and fixed_dims(source(node)) is not None:
+        return fixed_dims(node.outputs[0]) is None and all(map(is_constant, present(node.inputs[1:])))
+    return _has_unlike_branches(node)
+
+
 def _has_unlike_branches(node: ir.Node) -> bool:
-    return kind(node) == "If" and len({tuple(map(dims_of, branch.outputs)) for branch in subgraphs(node)}) > 1
+    """Before opset 11 they had to be alike, so the model opens only as long as onnxruntime cannot tell."""
+    is_old = kind(node) == "If" and opset(node) < 11
+    return is_old and len({tuple(map(dims_of, branch.outputs)) for branch in subgraphs(node)}) > 1
+
+
+def hide_branch_shapes(editor: Editor, node: ir.Node) -> bool:
+    """Rules fold sizes, from which it could tell. It cannot infer how many sizes a Compress leaves."""
+    if not _has_unlike_branches(node) or editor.opset < 9:
+        return False
+    for branch in subgraphs(node):
+        for index, value in enumerate(branch.outputs):
+            if isinstance(value.type, ir.TensorType) and rank_of(value) and value.producer() is not None:
+                branch.append(last := ir.node("Identity", [value], name=editor.fresh_name("Identity")))
+                build = editor.before(last)
+                sizes = build.op("Shape", value)
+                hidden = build.op("Reshape", value, build.op("Compress", sizes, build.op("Equal", sizes, sizes)))
+                branch.outputs[index] = hidden
+                branch.remove(last, safe=True)
+    return True
 
 
 def _declare_shape(value: ir.Value) -> None:
