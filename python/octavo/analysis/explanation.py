@@ -4,12 +4,14 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 
 import onnx_ir as ir
 
 from octavo.analysis.lineage import counterparts
 from octavo.analysis.profiling import Kernel, profile
+from octavo.analysis.repetition import repeated_layers
 from octavo.errors import ModelError
 from octavo.files import model_files
 from octavo.files.feeds import Feed
@@ -24,6 +26,7 @@ from octavo.rewrite.finish.tidy import tidy
 from octavo.rewrite.normalize.uniform import make_uniform
 from octavo.rewrite.reporting import describe
 from octavo.runtime.opening import is_worth_rewriting
+from octavo.text import squeezed
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Explanation:
     milliseconds: float | None = None
     stock_other: dict[str, float] = field(default_factory=dict)  # The share of each light operator.
     other: dict[str, float] = field(default_factory=dict)
+    light_nodes: list[NodeReport] = field(default_factory=list)  # With `nodes`, they account for all of Octavo's time.
+    repeated: list[list[str]] = field(default_factory=list)  # The names of heavy nodes that are one layer, repeated.
 
 
 def _arithmetic(kernels: list[Kernel]) -> str:
@@ -62,6 +67,17 @@ def _measured(node: NodeReport, covers: list[str], ours: list[Kernel], stock: li
     )
 
 
+def _name_apart(model: ir.Model) -> None:
+    """The branches of an If often repeat each other's names, and time is credited to a name."""
+    nodes = list(model.graph.all_nodes())
+    given, taken = {node.name for node in nodes}, set[str | None]()
+    for node in nodes:
+        if node.name in taken:
+            node.name = next(name for n in count(2) if (name := f"{node.name}_{n}") not in given)
+            given.add(node.name)
+        taken.add(node.name)
+
+
 def explain_model(
     model: ir.Model,
     name: str,
@@ -80,16 +96,23 @@ def explain_model(
         notes.append("This CPU has only the portable kernels, so a session would leave the model alone.")
     if feed is None:
         rewrite_named(model, name, strict, skip_padding)
-        return Explanation(file_name, describe(model), notes)
+        _name_apart(model)
+        nodes = describe(model)
+        return Explanation(file_name, nodes, notes, repeated=repeated_layers(model, nodes))
 
     try:
         make_uniform(model)
     except ModelError as error:
         raise named_refusal(error, name) from error
     tidy(model)
-    original = model.clone()
-    stock = None if was_optimized else profile(original, name, feed, threads, off_disk)
+    _name_apart(model)
+    original, stock = model.clone(), None
+    try:
+        stock = None if was_optimized else profile(original, file_name, feed, threads, off_disk)
+    except ValueError as error:  # If the fault is the model's or the feed's, Octavo meets it too.
+        notes.append(f"Stock onnxruntime cannot run this model: {squeezed(error.__cause__ or error)[-200:]}")
     lowered = rewrite_named(model, name, strict, skip_padding)
+    _name_apart(model)
     ours = profile(model, name, feed, threads, off_disk) if lowered or stock is None else stock
 
     became = counterparts(original, model)
@@ -111,6 +134,8 @@ def explain_model(
         milliseconds=ours.milliseconds,
         stock_other=stock.other if stock else {},
         other=ours.other,
+        light_nodes=ours.light,
+        repeated=repeated_layers(model, nodes),
     )
 
 
@@ -121,13 +146,16 @@ def explain(
     skip_padding: bool = False,
     measure: bool = False,
     inputs: Mapping[str, Array] | None = None,
+    light: bool = False,
 ) -> list[NodeReport]:
     """Each heavy node: how it computes under Octavo, and if it is not in integers, why.
 
     With `measure` or `inputs`, the model is also run and profiled, in stock onnxruntime and under Octavo. That gives
     each node's share of the time and what stock makes of it. Inputs that are not given are invented.
+    `light` measures too, and adds all the other nodes that ran, so that the shares add up to 1.
     """
     model = model_files.load(source, strict)
-    feed = make_feed(model, given=inputs) if measure or inputs is not None else None
+    feed = make_feed(model, given=inputs) if measure or light or inputs is not None else None
     off_disk = not isinstance(source, str | os.PathLike)
-    return explain_model(model, label(source), strict, feed, off_disk=off_disk, skip_padding=skip_padding).nodes
+    explanation = explain_model(model, label(source), strict, feed, off_disk=off_disk, skip_padding=skip_padding)
+    return explanation.nodes + explanation.light_nodes if light else explanation.nodes

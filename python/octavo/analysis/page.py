@@ -46,20 +46,16 @@ def _add_chart(body: Element, explanation: Explanation) -> None:
         _add(_add(legend, "span", label), "span", kind=f"key {kind}")
 
 
-def _add_table(body: Element, explanation: Explanation) -> None:
-    _add(body, "h2", "Heavy nodes")
+def _add_table(body: Element, rows: list[summary.Row]) -> None:
     table = _add(body, "table")
     head = _add(table, "tr")
     for heading in summary.HEADINGS:
         _add(head, "th", heading)
-    largest = max((share or 0 for node in explanation.nodes for share in (node.share, node.stock_share)), default=0)
-    for node in summary.by_time(explanation.nodes):
-        row = _add(table, "tr")
-        cells = [_add(row, "td", text) for text in summary.cells(node)]
-        for cell, kind, share in (
-            (cells[2], node.stock_arithmetic, node.stock_share),
-            (cells[4], node.arithmetic, node.share),
-        ):
+    largest = max((share or 0 for row in rows for share in (row.share, row.stock_share)), default=0)
+    for row in rows:
+        line = _add(table, "tr")
+        cells = [_add(line, "td", text) for text in row.cells()]
+        for cell, kind, share in (cells[2], row.stock_kind, row.stock_share), (cells[4], row.kind, row.share):
             if share:
                 cell.set("class", "time")
                 _add_bar(cell, {kind: share / largest})
@@ -82,7 +78,12 @@ def render(explanation: Explanation) -> str:
         for why, advice in findings:
             _add(entries, "dt", why)
             _add(entries, "dd", advice)
-    _add_table(body, explanation)
+    _add(body, "h2", "Nodes")
+    _add_table(body, summary.rows(explanation, grouped=True))
+    if explanation.repeated:
+        details = _add(body, "details")
+        _add(details, "summary", "Each repeated layer by itself")
+        _add_table(details, summary.rows(explanation, grouped=False))
     return _DOCTYPE + tostring(page, encoding="unicode", method="html")
 
 

@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import tempfile
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from statistics import median_low
 
 import onnx
 import onnx_ir as ir
@@ -19,10 +22,11 @@ from octavo.files import mending
 from octavo.files.feeds import Feed
 from octavo.files.staging import staging_folder
 from octavo.graph.heavy_nodes import computes_in_integers, is_heavy
+from octavo.graph.queries import DOMAIN, subgraphs
 from octavo.library import opening, register
+from octavo.report import NodeReport
 
 _RUNS = 3
-_CONTAINERS = {"If", "Loop", "Scan"}  # The nodes inside are in the profile too.
 
 
 @dataclass(frozen=True)
@@ -38,21 +42,42 @@ class Kernel:
 @dataclass(frozen=True)
 class Profile:
     kernels: list[Kernel]
-    other: dict[str, float]  # The share of each remaining operator, largest first.
+    light: list[NodeReport]  # All the other nodes that ran.
     milliseconds: float  # All kernels of one run. The profiler adds a little to each.
 
+    @property
+    def other(self) -> dict[str, float]:
+        """The share of each light operator, largest first."""
+        shares: defaultdict[str, float] = defaultdict(float)
+        for node in self.light:
+            shares[node.operator] += node.share or 0
+        return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
-def _microseconds(trace: str) -> Counter[tuple[str, str]]:
-    """By node name and operator, without the first run, which allocates."""
+
+def _microseconds(trace: str, containers: Container[str]) -> Counter[tuple[str, str]]:
+    """By node name and operator, without the first run, which allocates.
+
+    A container is a node with bodies. It gets the time that is left by the nodes inside and by the profiler's work on
+    them, which is taken to be the usual pause between two nodes.
+    """
     events = json.loads(trace, strict=False)
     warm = min(event["ts"] + event["dur"] for event in events if event["name"] == "model_run")
+    kernels = [event for event in events if event["ts"] >= warm and event["name"].endswith("_kernel_time")]
+    kernels.sort(key=lambda event: (event["ts"], -event["dur"]))
+    pauses = [gap for a, b in pairwise(kernels) if (gap := b["ts"] - a["ts"] - a["dur"]) >= 0]
+    pause = median_low(pauses or [0])
     spent: Counter[tuple[str, str]] = Counter()
-    for event in events:
-        if event["ts"] >= warm and event["name"].endswith("_kernel_time"):
-            operator = event["args"]["op_name"]
-            if operator not in _CONTAINERS:
-                spent[event["name"].removesuffix("_kernel_time"), operator] += event["dur"]
-    return spent
+    running: list[tuple[int, tuple[str, str]]] = []  # The containers that have started, and when each ends.
+    for event in kernels:
+        key = event["name"].removesuffix("_kernel_time"), event["args"]["op_name"]
+        while running and running[-1][0] <= event["ts"]:
+            running.pop()
+        if running:
+            spent[running[-1][1]] -= event["dur"] + pause
+        spent[key] += event["dur"]
+        if key[0] in containers:
+            running.append((event["ts"] + event["dur"], key))
+    return Counter({key: max(duration, 0) for key, duration in spent.items()})
 
 
 def profile(model: ir.Model, name: str, feed: Feed, threads: int, off_disk: bool) -> Profile:
@@ -77,10 +102,13 @@ def profile(model: ir.Model, name: str, feed: Feed, threads: int, off_disk: bool
         if (origin := origins.get(node.name or "")) is not None:
             share = spent.pop((node.name or "", node.op_type), 0) / total
             kernels.append(Kernel(real[origin], node.op_type, computes_in_integers(node), share))
-    other: Counter[str] = Counter()
-    for (_, operator), duration in spent.items():
-        other[operator] += duration
-    return Profile(kernels, {operator: time / total for operator, time in other.most_common()}, total / _RUNS / 1e3)
+    ours, light = {node.name for node in graph.graph.all_nodes() if node.domain == DOMAIN}, []
+    for (alias, operator), duration in spent.items():
+        # onnxruntime adds to the names of the nodes that it fuses or inlines, and invents those of new ones.
+        restored = re.sub(r"(?<![A-Za-z0-9])n\d+(?!\d)", lambda found: real.get(found[0], found[0]), alias)
+        runs_in = "octavo" if alias in ours else "onnxruntime"
+        light.append(NodeReport(restored, operator, runs_in, "", "", "", share=duration / total))
+    return Profile(kernels, light, total / _RUNS / 1e3)
 
 
 @contextmanager
@@ -110,7 +138,8 @@ def _run(
             for _ in range(1 + _RUNS):
                 engines.run(session, feed, name)
             session.end_profiling()
-            spent = _microseconds(trace.read())
+            events = trace.read()
         graph = onnx.load(optimized, "protobuf", load_external_data=False)
     mending.hide_map_types(graph)
-    return ir.from_proto(graph), spent
+    ran = ir.from_proto(graph)
+    return ran, _microseconds(events, {node.name or "" for node in ran.graph.all_nodes() if subgraphs(node)})

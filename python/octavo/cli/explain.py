@@ -24,12 +24,12 @@ from octavo.files import destinations, model_files
 from octavo.files.lookup import find_model
 from octavo.files.sources import source_files
 
-_SHORT_TABLE = 10
+_SHORT_TABLE = 12
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("--all", action="store_true", help=f"list every heavy node, not the {_SHORT_TABLE} slowest")
+    parser.add_argument("--all", action="store_true", help="list every heavy node by itself, and every light operator")
     parser.add_argument("--no-run", action="store_true", help="only read the graph: no times, and nothing on stock")
     parser.add_argument(
         "--html", nargs="?", const="-", metavar="FILE", help="write one self-contained page (default: standard output)"
@@ -45,16 +45,16 @@ def _print(explanation: Explanation, everything: bool) -> None:
     measured = explanation.milliseconds is not None
     if measured:
         say(f"Inputs: {format_shapes(explanation.shapes)}")
-    nodes = summary.by_time(explanation.nodes)
-    shown = nodes if everything else nodes[:_SHORT_TABLE]
+    every = summary.rows(explanation, grouped=False)
+    shown = every if everything else summary.shortened(summary.rows(explanation, grouped=True), _SHORT_TABLE)
     if shown:
         say()
         columns = range(len(summary.HEADINGS)) if measured else (0, 3)
-        rows = [[summary.cells(node)[column] for column in columns] for node in shown]
+        rows = [[row.cells()[column] for column in columns] for row in shown]
         print_table([summary.HEADINGS[column] for column in columns], rows, ("stock time", "Octavo time"))
-    if len(shown) < len(nodes):
-        say(f"and {len(nodes) - len(shown)} more; --all lists them")
-    if findings := summary.findings(nodes):
+    if len(shown) < len(every):
+        say("--all lists every heavy node by itself")
+    if findings := summary.findings(explanation.nodes):
         say()
         say("Not in Octavo's integers:")
     for why, advice in findings:
