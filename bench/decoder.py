@@ -1,89 +1,133 @@
-"""Tokens a second for prompts and for decoding, and what integer activations cost a language model."""
+"""SmolLM2-135M in onnxruntime-genai: tokens a second, beside llama.cpp if llama-bench is on the PATH; or perplexity."""
 
 import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
+import onnxruntime_genai as og
 from scipy.special import log_softmax
 
-from bench.harness import engines, tables
-from bench.harness.engines import Engine, Feed
-from bench.models.exporting import built, tokens
-from bench.models.language import SMOLLM2, gpt2_decoder, gpt2_vocabulary, smollm2_4bit
+import octavo
+from bench.harness import tables
+from bench.models.language import smollm2_genai, smollm2_genai_in_float, smollm2_gguf
 
-_PROMPT, _STEPS = 128, 16
-# English prose that every Python has.
-_PASSAGES = ("objects", "execmodel", "exceptions", "import", "calls", "assignment", "comparisons", "try")
+_LENGTHS, _STEPS = (128, 1024), 24
+_COLUMNS = [f"{phase} {length}" for phase in ("prompt of", "decoding at") for length in _LENGTHS]
+_CONTEXT, _DECODED = 2048, 128
 
-
-def _feed(example: Feed, ids: np.ndarray, cache: list[np.ndarray] | None = None) -> Feed:
-    names = list(example)[1:]
-    return {"ids": ids} | dict(zip(names, cache or [example[name][:, :, :0] for name in names], strict=True))
+Rates = dict[str, float]
 
 
-def _decode(decoder: Engine, head: Engine | None, example: Feed, cache: list[np.ndarray]) -> None:
-    token = np.array([[13]])
-    for _ in range(_STEPS):
-        result, *cache = decoder(_feed(example, token, cache))
-        token = (head({"hidden": result})[0] if head else result).argmax(-1)
+def _open(folder: Path, threads: int) -> og.Model:
+    config = og.Config(str(folder))
+    config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": threads}}}}))
+    return og.Model(config)
 
 
-def _print_rates(name: str, count: int, seconds: dict[str, float]) -> None:
-    rates = (f"{count / seconds[engine]:.1f}" for engine in ("stock", "octavo"))
-    tables.row(name, *rates, f"{seconds['stock'] / seconds['octavo']:.2f}")
+def _generator(model: og.Model, length: int) -> og.Generator:
+    params = og.GeneratorParams(model)
+    params.set_search_options(do_sample=False, min_length=length, max_length=length)
+    return og.Generator(model, params)
 
 
-def speed(threads: int) -> None:
-    (folder, example), (body, body_example), (head, _) = map(built, (smollm2_4bit, gpt2_decoder, gpt2_vocabulary))
-    opens = {"stock": partial(engines.stock, threads=threads), "octavo": partial(engines.ours, threads=threads)}
-    tables.header("tokens a second", "onnxruntime", "Octavo", "lead")
-
-    running = {name: open_model(folder / "model.onnx") for name, open_model in opens.items()}
-    prompt = _feed(example, tokens(SMOLLM2, _PROMPT))
-    seconds = engines.median_seconds({name: partial(run, prompt) for name, run in running.items()})
-    _print_rates(f"SmolLM2-135M, 4-bit: a prompt of {_PROMPT}", _PROMPT, seconds)
-    steps = {name: partial(_decode, run, None, example, run(prompt)[1:]) for name, run in running.items()}
-    _print_rates("SmolLM2-135M, 4-bit: decoding after it", _STEPS, engines.median_seconds(steps))
-
-    prompt, steps = _feed(body_example, tokens("distilbert/distilgpt2", 32)), {}
-    for name, open_model in opens.items():
-        run = open_model(body / "model.onnx")
-        steps[name] = partial(_decode, run, open_model(head / "model.onnx"), body_example, run(prompt)[1:])
-    _print_rates("DistilGPT2, dynamic int8, vocabulary apart: decoding", _STEPS, engines.median_seconds(steps))
+def _genai_rates(model: og.Model) -> Rates:
+    rates = {}
+    for length in _LENGTHS:
+        generator, start = _generator(model, max(_LENGTHS) + 2 * _STEPS), time.perf_counter()
+        generator.append_tokens(np.random.default_rng(0).integers(100, 20000, length, np.int32))
+        generator.generate_next_token()
+        middle = time.perf_counter()
+        for _ in range(_STEPS):
+            generator.generate_next_token()
+        rates[f"prompt of {length}"] = length / (middle - start)
+        rates[f"decoding at {length}"] = _STEPS / (time.perf_counter() - middle)
+    return rates
 
 
-def quality() -> None:
-    folder, example = built(smollm2_4bit)
-    passages = [tokens(SMOLLM2, 512, " ".join(topics[topic].split())) for topic in _PASSAGES]
-    rows = [
-        ("the 4-bit weights, computed in float", engines.stock, "exact.onnx"),
-        ("onnxruntime, accuracy_level 4", engines.stock, "model.onnx"),
-        ("Octavo", engines.ours, "model.onnx"),
-        ("the float model", engines.stock, "float.onnx"),
-    ]
-    tables.header(f"{sum(ids.size - 1 for ids in passages)} tokens", "perplexity", "same top token as the first")
+def _llama_rates(model: Path, threads: int) -> Rates:
+    command, lengths, rates = ["llama-bench", "-m", str(model)], ",".join(map(str, _LENGTHS)), {}
+    for test in f"-p {lengths} -n 0", f"-p 0 -n {_STEPS} -d {lengths}":
+        options = f"-t {threads} -r 1 -fa 1 -o json --no-warmup {test}".split()
+        for row in json.loads(subprocess.check_output(command + options, stderr=subprocess.DEVNULL)):
+            rates[f"prompt of {row['n_prompt']}" if row["n_prompt"] else f"decoding at {row['n_depth']}"] = row[
+                "avg_ts"
+            ]
+    return rates
+
+
+def _saved_by(command: str, source: Path, out: Path) -> Path:
+    """Put together by hand, since an earlier release may not take a folder."""
+    shutil.copytree(source, out, ignore=shutil.ignore_patterns("model.onnx*"))
+    subprocess.run([command, "optimize", source / "model.onnx", out / "model.onnx"], check=True, capture_output=True)
+    shutil.copy(subprocess.check_output([command, "info", "--library"], text=True).strip(), out / "baseline.so")
+    config = json.loads((out / "genai_config.json").read_text())
+    config["model"]["decoder"]["session_options"]["custom_ops_library"] = "baseline.so"
+    (out / "genai_config.json").write_text(json.dumps(config))
+    return out
+
+
+def speed(work: Path, threads: int, rounds: int, baseline: str | None) -> None:
+    folders = {"stock": smollm2_genai(), "Octavo": work / "octavo"}
+    octavo.optimize(folders["stock"], folders["Octavo"])
+    if baseline:
+        folders["baseline"] = _saved_by(baseline, folders["stock"], work / "baseline")
+    engines: dict[str, Callable[[], Rates]] = {}
+    for name, folder in folders.items():
+        model = _open(folder, threads)
+        _generator(model, 64).append_tokens(np.arange(32, dtype=np.int32))  # The weights are read from disk.
+        engines[f"genai, {name}"] = partial(_genai_rates, model)
+    if shutil.which("llama-bench"):
+        engines["llama.cpp, Q4_0"] = partial(_llama_rates, smollm2_gguf(), threads)
+    turns = [{name: measure() for name, measure in engines.items()} for _ in range(rounds)]
+    tables.header("tokens a second", *_COLUMNS)
+    for name in engines:
+        tables.row(name, *(f"{statistics.median(turn[name][column] for turn in turns):.0f}" for column in _COLUMNS))
+
+
+def quality(work: Path, threads: int) -> None:
+    """The last tokens are fed one by one, so that both phases are judged."""
+    stock = smollm2_genai(all_logits=True)
+    octavo.optimize(stock, work / "octavo")
+    folders = {"the same weights, in float": smollm2_genai_in_float(), "genai, stock": stock}
+    tables.header(f"{_CONTEXT} tokens", "perplexity", f"of the last {_DECODED}", "same top token as the first")
     reference = None
-    for label, open_model, file in rows:
-        run, losses, choices = open_model(folder / file, 0), [], []
-        for ids in passages:
-            logits = run(_feed(example, ids))[0][0, :-1]
-            losses.append(-log_softmax(logits, axis=-1)[np.arange(len(logits)), ids[0, 1:]])
-            choices.append(logits.argmax(-1))
-        top = np.concatenate(choices)
-        reference = top if reference is None else reference
-        tables.row(label, f"{np.exp(np.concatenate(losses).mean()):.2f}", f"{np.mean(top == reference):.1%}")
+    for name, folder in (folders | {"genai, Octavo": work / "octavo"}).items():
+        model = _open(folder, threads)
+        # English prose that every Python has.
+        ids = og.Tokenizer(model).encode(" ".join(topics["types"].split()))[: _CONTEXT + 1]
+        generator, losses, choices = _generator(model, _CONTEXT + 1), [], []
+        for places in np.split(np.arange(_CONTEXT), range(_CONTEXT - _DECODED, _CONTEXT)):
+            generator.append_tokens(ids[places])
+            logits = generator.get_output("logits")[0]
+            losses += list(-log_softmax(logits, axis=-1)[np.arange(len(places)), ids[places + 1]])
+            choices += list(logits.argmax(-1))
+        reference = reference or choices
+        perplexities = (f"{np.exp(np.mean(part)):.2f}" for part in (losses, losses[-_DECODED:]))
+        tables.row(name, *perplexities, f"{np.mean(np.equal(choices, reference)):.1%}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--quality", action="store_true", help="perplexity rather than speed")
+    parser.add_argument("--baseline", default=os.environ.get("OCTAVO_BASELINE"), help="another release's command")
     arguments = parser.parse_args()
-    if arguments.quality:
-        quality()
-    else:
-        speed(arguments.threads)
+    with tempfile.TemporaryDirectory() as work:
+        if arguments.quality:
+            quality(Path(work), arguments.threads)
+        else:
+            speed(Path(work), arguments.threads, arguments.rounds, arguments.baseline)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ Quantized models come from their publisher or from onnxruntime's quantizer, neve
 """
 
 import logging
-import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -20,10 +19,10 @@ from skimage import data, transform
 from tokenizers import Tokenizer
 
 from bench.harness.engines import Feed
+from bench.models.folder import FOLDER
 
 Recipe = Callable[[Path], Feed]
 
-FOLDER = Path(os.environ.get("OCTAVO_BENCH_FOLDER", "~/.cache/octavo-workloads")).expanduser()
 _PHOTOS = ("chelsea", "astronaut", "coffee", "rocket", "hubble_deep_field", "retina")
 TEXT = (
     "The ferry left the harbour before dawn, carrying mail, two tractors and a crate of young apple trees. "

@@ -1,63 +1,113 @@
-"""Decoders with a key-value cache, exported from transformers and quantized by onnxruntime."""
+"""A chat model and a speech recognizer, in the forms that people publish: from genai's builder, and from Optimum."""
 
+import json
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import onnx
-import torch
-import transformers
-from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from huggingface_hub import snapshot_download
+from onnxruntime.quantization import QuantType, quantize_dynamic
 
-from bench.harness.engines import Feed
-from bench.models.exporting import export, noise, quantize_dynamic
+from bench.models.folder import FOLDER
 
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM2, WHISPER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"
 
 
-class _WithCache(torch.nn.Module):
-    """Takes tokens and each layer's keys and values, and gives the longer cache after its result."""
-
-    def __init__(self, model: transformers.PreTrainedModel) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        cache = transformers.DynamicCache()
-        for layer, (keys, values) in enumerate(zip(inputs[1::2], inputs[2::2], strict=True)):
-            cache.update(keys, values, layer)
-        result = self.model(input_ids=inputs[0], past_key_values=cache, use_cache=True)[0]
-        return result, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
+def _once(name: str, build: Callable[[Path], object]) -> Path:
+    path, unfinished = FOLDER / name, FOLDER / f"unfinished-{name}"
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(unfinished, ignore_errors=True)
+        build(unfinished)
+        unfinished.rename(path)
+    return path
 
 
-def _export_with_cache(model: transformers.PreTrainedModel, out: Path, heads: int, depth: int) -> Feed:
-    names = [f"{kind}{layer}" for layer in range(model.config.num_hidden_layers) for kind in ("keys", "values")]
-    feed = {"ids": np.array([[5, 6, 7]])} | {name: noise(1, heads, 11, depth) for name in names}
-    export(_WithCache(model), feed, out, {"ids": {1: "tokens"}} | {name: {2: "past"} for name in names}, dynamo=True)
-    return feed
+def _smollm2_weights() -> Path:
+    return Path(snapshot_download(SMOLLM2, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
 
 
-def smollm2_4bit(out: Path) -> Feed:
-    """model.onnx asks for int8 activations (accuracy_level 4), and exact.onnx computes the same weights in float."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
-    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())  # A tied one would stay in float.
-    feed = _export_with_cache(model, out, model.config.num_key_value_heads, model.config.head_dim)
-    for name, level in ("model.onnx", 4), ("exact.onnx", 1):
-        quantizer = MatMulNBitsQuantizer(onnx.load(out / "float.onnx"), block_size=32, accuracy_level=level)
-        quantizer.process()
-        onnx.save(quantizer.model.model, out / name)
-    return feed
+def smollm2_genai(all_logits: bool = False) -> Path:
+    """In 4 bits. Perplexity needs the logits of every token, and chat only those of the last."""
+
+    def build(out: Path) -> None:
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu"]
+        builder += ["-i", _smollm2_weights(), "-o", out, "-c", FOLDER / "builder-cache", "--extra_options"]
+        subprocess.run([*builder, "hf_token=false", f"prune_lm_head={not all_logits}".lower()], check=True)
+
+    return _once("smollm2-genai" + "-all-logits" * all_logits, build)
 
 
-def gpt2_decoder(out: Path) -> Feed:
-    model = transformers.AutoModel.from_pretrained("distilbert/distilgpt2")
-    feed = _export_with_cache(model, out, model.config.n_head, model.config.n_embd // model.config.n_head)
-    quantize_dynamic(out, signed=True, op_types_to_quantize=["MatMul", "Gemm"])
-    return feed
+def smollm2_genai_in_float() -> Path:
+    """The same 4-bit weights, with every logit, multiplied by activations that are not rounded."""
+
+    def build(out: Path) -> None:
+        shutil.copytree(smollm2_genai(all_logits=True), out)
+        model = onnx.load(out / "model.onnx", load_external_data=False)
+        for attribute in (a for node in model.graph.node for a in node.attribute if a.name == "accuracy_level"):
+            attribute.i = 1
+        onnx.save(model, out / "model.onnx")
+
+    return _once("smollm2-genai-in-float", build)
 
 
-def gpt2_vocabulary(out: Path) -> Feed:
-    feed = {"hidden": noise(1, 1, 768)}
-    head = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").lm_head
-    export(head, feed, out, {"hidden": {1: "tokens"}})
-    quantize_dynamic(out, signed=True)
-    return feed
+def smollm2_gguf() -> Path:
+    """Q4_0 for every matrix, as in the ONNX model. Only for timing: it has no tokenizer, and Q and K are unpermuted."""
+
+    def build(out: Path) -> None:
+        import gguf
+        from safetensors.torch import load_file
+
+        source, kind = _smollm2_weights(), gguf.GGMLQuantizationType.Q4_0
+        config, writer = json.loads((source / "config.json").read_text()), gguf.GGUFWriter(out, "llama")
+        writer.add_context_length(config["max_position_embeddings"])
+        writer.add_embedding_length(config["hidden_size"])
+        writer.add_feed_forward_length(config["intermediate_size"])
+        writer.add_block_count(config["num_hidden_layers"])
+        writer.add_head_count(config["num_attention_heads"])
+        writer.add_head_count_kv(config["num_key_value_heads"])
+        writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+        writer.add_rope_freq_base(config["rope_theta"])
+        writer.add_vocab_size(config["vocab_size"])
+        writer.add_tokenizer_model("none")
+        names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+        for name, tensor in load_file(source / "model.safetensors").items():
+            values, own_name = tensor.float().numpy(), names.get_name(name, try_suffixes=(".weight",))
+            if values.ndim == 2:
+                writer.add_tensor(own_name, gguf.quantize(values, kind), raw_dtype=kind)
+            else:
+                writer.add_tensor(own_name, values)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+
+    return _once("smollm2-q4_0.gguf", build)
+
+
+def whisper_optimum() -> Path:
+    """Optimum's export, after onnxruntime's dynamic quantization."""
+
+    def build(out: Path) -> None:
+        from optimum.exporters.onnx import main_export
+
+        main_export(WHISPER, out, task="automatic-speech-recognition-with-past", do_validation=False)
+        for unmerged in "decoder_model.onnx", "decoder_with_past_model.onnx":
+            (out / unmerged).unlink(missing_ok=True)
+        for file in list(out.glob("*.onnx")):
+            # onnxruntime's ConvInteger has long wanted unsigned weights, so published encoders have them.
+            weights = QuantType.QUInt8 if "encoder" in file.name else QuantType.QInt8
+            quantize_dynamic(file, file, weight_type=weights, extra_options={"EnableSubgraph": True})
+
+    return _once("whisper-optimum", build)
+
+
+def whisper_ctranslate2() -> Path:
+    from ctranslate2.converters import TransformersConverter
+
+    return _once(
+        "whisper-ctranslate2", lambda out: TransformersConverter(WHISPER).convert(str(out), quantization="int8")
+    )

@@ -13,7 +13,7 @@ from octavo.files.feeds import Feed
 from octavo.files.staging import staging_folder
 from octavo.library import RUNTIME_ERRORS, StockSession
 from octavo.session import InferenceSession
-from octavo.text import squeezed
+from octavo.text import format_shapes, squeezed
 
 
 def quiet_options(threads: int) -> ort.SessionOptions:
@@ -36,8 +36,15 @@ def open_octavo(
 
 def bare_call(session: ort.InferenceSession, feed: Feed) -> Callable[[], list[Any]]:
     """A run with nothing around it. Of the feed, the session gets what it takes."""
-    taken = {entry.name for entry in (*session.get_inputs(), *session.get_overridable_initializers())}
-    return partial(session.run, None, {key: value for key, value in feed.items() if key in taken})
+    types = {entry.name: entry.type for entry in (*session.get_inputs(), *session.get_overridable_initializers())}
+    taken = {key: value for key, value in feed.items() if key in types}
+    # The saved form of a decoder may have a narrower cache than its original.
+    narrowed = {
+        key: x.astype("float16")
+        for key, x in taken.items()
+        if (types[key], x.dtype.name) == ("tensor(float16)", "float32")
+    }
+    return partial(session.run, None, taken | narrowed)
 
 
 def run(session: ort.InferenceSession, feed: Feed, name: str) -> dict[str, Any]:
@@ -45,7 +52,7 @@ def run(session: ort.InferenceSession, feed: Feed, name: str) -> dict[str, Any]:
     try:
         results = bare_call(session, feed)()
     except RUNTIME_ERRORS as error:
-        shapes = ", ".join(f"{key}={'x'.join(map(str, value.shape))}" for key, value in feed.items())
+        shapes = format_shapes({key: value.shape for key, value in feed.items()})
         cause = squeezed(error)[-300:]
         raise ValueError(f"{name} does not run on {shapes}; give --shape or --inputs that suit it: {cause}") from error
     return dict(zip((entry.name for entry in session.get_outputs()), results, strict=True))

@@ -2,19 +2,22 @@
 
 import argparse
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from octavo import _native
+from octavo.analysis import cached_step
 from octavo.analysis.benchmark import Score, benchmark
 from octavo.cli import verdict
 from octavo.cli.arguments import add_inputs, add_json, add_model, add_strict, add_threads, positive
 from octavo.cli.feed import feed_for
 from octavo.cli.lineup import line_up
-from octavo.cli.output import format_cosine, format_decibels, format_shapes, format_share, print_json, say, say_wrapped
+from octavo.cli.output import format_cosine, format_decibels, format_share, print_json, say, say_wrapped
 from octavo.cli.tables import print_table
 from octavo.graph.noise import draws_noise
 from octavo.runtime.opening import is_worth_rewriting
 from octavo.runtime.settings import Settings
+from octavo.text import format_shapes
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -64,9 +67,11 @@ def report(arguments: argparse.Namespace, advises: bool) -> None:
     lineup = line_up(arguments)
     feed, threads = feed_for(lineup.graph, arguments), arguments.threads
     settings, is_noisy = Settings(arguments.strict, arguments.quantize), draws_noise(lineup.graph)
-    result = benchmark(
-        lineup.paths, feed, settings, threads=threads, rounds=arguments.rounds, judges_accuracy=not is_noisy
-    )
+    measure = partial(benchmark, lineup.paths, settings=settings, threads=threads, rounds=arguments.rounds)
+    result = measure(feed, judges_accuracy=not is_noisy)
+    later_feed = cached_step.feed_after(lineup.graph, lineup.paths["stock"], feed, arguments.strict)
+    later = measure(later_feed, judges_accuracy=not is_noisy) if later_feed else None
+    later_shapes = {name: array.shape for name, array in (later_feed or {}).items()}
     notes = list(lineup.notes)
     if not is_worth_rewriting():
         notes.append("This CPU has only the portable kernels, so Octavo left the model alone.")
@@ -83,6 +88,9 @@ def report(arguments: argparse.Namespace, advises: bool) -> None:
         }
         scores = {engine: asdict(score) for engine, score in result.scores.items()}
         judgement = {"busy": result.timing.is_busy, "reliable": verdict.is_reliable(result), "verdict": sentences}
+        if later:
+            later_scores = {engine: asdict(score) for engine, score in later.scores.items()}
+            setting["cached_step"] = {"shapes": later_shapes, "engines": later_scores}
         print_json({**setting, "reference": next(iter(scores)), "engines": scores, **judgement, "notes": notes})
         return
     say(f"{lineup.original.argument}: {_native.isa()}, {threads} thread{'s' * (threads > 1)}")
@@ -95,6 +103,15 @@ def report(arguments: argparse.Namespace, advises: bool) -> None:
     say()
     for sentence in *notes, *sentences:
         say_wrapped(sentence)
+    if later:
+        say()
+        say(cached_step.HEADING)
+        say(f"Inputs: {format_shapes(later_shapes)}")
+        say()
+        _print_scores(later.scores)
+        say()
+        for sentence in verdict.on_speed(later):
+            say_wrapped(sentence)
     if advises:
         say()
         for line in verdict.next_step(result, lineup, settings):

@@ -4,7 +4,9 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
-from octavo.analysis import page, summary
+import onnx_ir as ir
+
+from octavo.analysis import cached_step, page, summary
 from octavo.analysis.explanation import Explanation, explain_model
 from octavo.cli.arguments import (
     add_force,
@@ -18,11 +20,13 @@ from octavo.cli.arguments import (
     first_bytes,
 )
 from octavo.cli.feed import feed_for
-from octavo.cli.output import format_shapes, print_json, say
+from octavo.cli.output import print_json, say
 from octavo.cli.tables import print_table
 from octavo.files import destinations, model_files
+from octavo.files.feeds import Feed
 from octavo.files.lookup import find_model
 from octavo.files.sources import source_files
+from octavo.text import format_shapes
 
 _SHORT_TABLE = 12
 
@@ -62,6 +66,12 @@ def _print(explanation: Explanation, everything: bool) -> None:
         say(f"  {advice}")
 
 
+def _explain(model: ir.Model, feed: Feed | None, arguments: argparse.Namespace) -> Explanation:
+    return explain_model(
+        model, arguments.model, arguments.strict, feed, arguments.threads, skip_padding=arguments.skip_padding
+    )
+
+
 def run(arguments: argparse.Namespace) -> int:
     if arguments.html == "-" and arguments.json:
         raise ValueError("expected a file name after --html, since --json takes standard output")
@@ -73,15 +83,20 @@ def run(arguments: argparse.Namespace) -> int:
         inputs = [*sources, arguments.inputs] if arguments.inputs else sources
         check_replaceable(target, inputs, arguments.force, "a page of Octavo's", lambda x: page.is_page(first_bytes(x)))
     feed = None if arguments.no_run else feed_for(model, arguments)
-    explanation = explain_model(
-        model, arguments.model, arguments.strict, feed, arguments.threads, skip_padding=arguments.skip_padding
-    )
+    later_feed = cached_step.feed_after(model, arguments.model, feed, arguments.strict) if feed else None
+    explanation = _explain(model, feed, arguments)
+    later = _explain(model_files.load(arguments.model, arguments.strict), later_feed, arguments) if later_feed else None
+    on_page = cached_step.with_note(explanation, later) if later else explanation
     if target:
-        destinations.write_bytes(target, page.render(explanation).encode(), sources)
+        destinations.write_bytes(target, page.render(on_page).encode(), sources)
     if arguments.html == "-":
-        print(page.render(explanation).encode("ascii", "xmlcharrefreplace").decode())  # Whatever the encoding.
+        print(page.render(on_page).encode("ascii", "xmlcharrefreplace").decode())  # Whatever the encoding.
     elif arguments.json:
-        print_json(asdict(explanation))
+        print_json(asdict(explanation) | ({"cached_step": asdict(later)} if later else {}))
     else:
         _print(explanation, arguments.all)
+        if later:
+            say()
+            say(cached_step.HEADING)
+            _print(later, arguments.all)
     return 0

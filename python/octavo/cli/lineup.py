@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from octavo.errors import ModelError
 from octavo.files import model_files
+from octavo.files.caches import is_cache
 from octavo.files.lookup import FoundModel, find_model
 from octavo.graph.heavy_nodes import is_optimized, is_quantized
 
@@ -38,7 +39,11 @@ def _load(found: FoundModel, strict: bool) -> _Loaded:
 
 
 def _interface(graph: ir.Model) -> tuple[dict[str | None, ir.DataType | None], set[str | None]]:
-    inputs = {value.name: value.dtype for value in graph.graph.inputs if not value.is_initializer()}
+    inputs = {
+        value.name: None if is_cache(value) else value.dtype
+        for value in graph.graph.inputs
+        if not value.is_initializer()
+    }
     return inputs, {value.name for value in graph.graph.outputs}
 
 

@@ -55,7 +55,3 @@ def format_cosine(value: float | None) -> str:
 
 def format_share(value: float | None) -> str:
     return "" if value is None else f"{value:.1%}"
-
-
-def format_shapes(shapes: dict[str, tuple[int, ...]]) -> str:
-    return ", ".join(f"{name}={'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items()) or "none"

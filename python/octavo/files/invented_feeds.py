@@ -1,12 +1,13 @@
 """Inputs for a model: the user's, and for the rest seeded inventions of the kind that their names and types suggest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from octavo.files import caches
 from octavo.files.feeds import Feed, declared_sizes, fits_declaration, format_declaration
 
 Shape = tuple[int, ...]
@@ -35,6 +36,8 @@ def _default_size(value: ir.Value, axis: int) -> int:
     is_float = value.dtype is not None and value.dtype.is_floating_point()
     if "batch" in label or (axis == 0 and "seq" not in label and (len(declared) > 1 or not is_float)):
         return 1
+    if axis == len(declared) - 1 and caches.is_cache(value) and (depth := caches.head_depth(value)):
+        return depth
     if "past" in label and "+" not in label:
         return 0  # An empty cache agrees with a mask as long as the tokens.
     if len(declared) == 4 and "seq" not in label and "mask" not in name:
@@ -87,6 +90,24 @@ def _converted(name: str, array: NDArray[Any], dtype: ir.DataType | None) -> NDA
     return array.astype(dtype.numpy(), copy=False)
 
 
+def _follow_cache(feed: Feed, invented: Mapping[str, ir.Value], inputs: Sequence[ir.Value], sized: Set[str]) -> None:
+    """A decoder's invented mask, positions and choice of a branch agree with the length of its cache."""
+    new = next((array for name, array in feed.items() if caches.is_token_input(name) and array.ndim > 1), None)
+    if new is None or not any(map(caches.is_cache, inputs)):
+        return
+    past, tokens = caches.cached_tokens(feed, inputs), new.shape[1]
+    for name, value in invented.items():
+        array, last = feed[name], (_declared(value) or [0])[-1]
+        is_free = isinstance(last, str) and not {name, last} & sized
+        if caches.covers_all_tokens(name) and array.ndim == 2 and is_free:
+            feed[name] = np.ones((len(array), past + tokens), array.dtype)
+        elif name in {"position_ids", "cache_position"} and array.ndim:
+            places = np.arange(past, past + (tokens if is_free else array.shape[-1]), dtype=array.dtype)
+            feed[name] = np.tile(places, (*array.shape[:-1], 1))
+        elif name == caches.USES_CACHE:
+            feed[name] = np.full_like(array, past > 0)
+
+
 def make_feed(
     model: ir.Model, shapes: Sequence[tuple[str, Shape]] = (), given: Mapping[str, NDArray[Any]] | None = None
 ) -> Feed:
@@ -129,4 +150,6 @@ def make_feed(
             feed[name] = np.array(_invent(value, dtype, shape, tokens, rng), dtype.numpy(), order="C")
         if feed[name].ndim == 2 and feed[name].dtype.kind == "i":
             tokens = feed[name].shape[1]
+    invented = {name: value for name, value in required.items() if name not in (given or {})}
+    _follow_cache(feed, invented, list(required.values()), {*chosen, *(label for label, _ in shapes)})
     return feed

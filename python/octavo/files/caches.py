@@ -1,0 +1,88 @@
+"""The inputs through which a decoder gets the keys and values of earlier tokens. Exporters agree on their names."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.files.feeds import Feed, declared_sizes
+from octavo.format.packing import Array
+
+USES_CACHE = "use_cache_branch"  # Optimum's merged decoders choose a branch by it.
+_AGE = re.compile(r"^(past|present)(_key_values)?")
+_HEADS = {"GroupQueryAttention": ("num_heads", "kv_num_heads"), "CachedAttention": ("heads", "kv_heads")}
+
+
+def is_cache(value: ir.Value) -> bool:
+    return (value.name or "").startswith("past") and len(declared_sizes(value) or ()) >= 3
+
+
+def is_token_input(name: str) -> bool:
+    """Whether its second axis counts a decoder's new tokens."""
+    return name.endswith(("input_ids", "inputs_embeds", "token_type_ids")) and "encoder" not in name
+
+
+def covers_all_tokens(name: str) -> bool:
+    """Whether it is the mask over the cached tokens and the new ones."""
+    return name.endswith("attention_mask") and "encoder" not in name
+
+
+def _width(value: ir.Value | None, budget: int = 3) -> int | None:
+    """The last size of a projection's result, to which a bias may have been added."""
+    if value is None:
+        return None
+    if isinstance(size := (declared_sizes(value) or [""])[-1], int):
+        return size
+    if not budget or (node := value.producer()) is None:
+        return None
+    if node.op_type == "MatMulNBits":
+        return node.attributes.get_int("N")
+    operands = {"MatMul": node.inputs[1:], "Add": node.inputs, "Cast": node.inputs}.get(node.op_type, ())
+    return next(filter(None, (_width(operand, budget - 1) for operand in operands)), None)
+
+
+def head_depth(cache: ir.Value) -> int | None:
+    """onnxruntime-genai's builder leaves this last size of a cache free."""
+    for node in cache.consumers():
+        if node.op_type in _HEADS and len(node.inputs) > 2:
+            heads, kv_heads = (node.attributes.get_int(name) or 1 for name in _HEADS[node.op_type])
+            is_packed = node.inputs[2] is None
+            if width := _width(node.inputs[0 if is_packed else 2]):
+                return width // (heads + 2 * kv_heads if is_packed else kv_heads)
+    return None
+
+
+def cached_tokens(feed: Mapping[str, Array], inputs: Iterable[ir.Value]) -> int:
+    """How many earlier tokens a cache that grows holds in this feed."""
+    for value in filter(is_cache, inputs):
+        name = value.name or ""
+        if name in feed and "encoder" not in name and isinstance((declared_sizes(value) or [])[-2], str):
+            return int(feed[name].shape[-2])
+    return 0
+
+
+def carried_outputs(graph: ir.Graph) -> dict[str, str]:
+    """For each input of the cache, the output that it takes in the next step. Empty if that cannot be one token."""
+    tokens = [declared_sizes(value) or [] for value in graph.inputs if is_token_input(value.name or "")]
+    if not tokens or not all(len(sizes) > 1 and (isinstance(sizes[1], str) or sizes[1] == 1) for sizes in tokens):
+        return {}
+    presents = {_AGE.sub("", name): name for value in graph.outputs if (name := value.name or "").startswith("present")}
+    pasts = {value.name or "": _AGE.sub("", value.name or "") for value in filter(is_cache, graph.inputs)}
+    return {name: presents[rest] for name, rest in pasts.items() if rest in presents}
+
+
+def next_step(feed: Feed, cache: Mapping[str, Array]) -> Feed:
+    """The feed for one more token, which repeats the last."""
+    # A merged decoder that has used its cache gives out empty keys for the encoder, whose own stay as they were.
+    later = feed | {name: array for name, array in cache.items() if array.size}
+    for name, array in feed.items():
+        if is_token_input(name):
+            later[name] = array[:, -1:].copy()
+        elif covers_all_tokens(name) and array.ndim == 2:
+            later[name] = np.pad(array, ((0, 0), (0, 1)), constant_values=1)
+        elif name in {"position_ids", "cache_position"}:
+            later[name] = array[..., -1:] + 1
+        elif name == USES_CACHE:
+            later[name] = np.ones_like(array)
+    return later
