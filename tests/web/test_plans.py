@@ -7,9 +7,12 @@ from onnx import TensorProto, helper
 
 import octavo
 from octavo.cli import main
+from support import every_operator, recurrent
 from support.checks import as_written, optimized
 from support.graphs import IN, OUT, Graph
 from web.models import assert_agree, layer, mixed, native
+
+STATE = 40.0  # dB. Without FMA, a code of a recurrent layer's state may tip, and these states have few values.
 
 
 def crossings(node, model, *feeds):
@@ -161,3 +164,20 @@ def test_the_command_reads_external_data(node, tmp_path):
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
     assert main(["optimize", "--target", "web", str(tmp_path / "model.onnx"), str(node.folder / "command")]) == 0
     assert_agree(node.run("command", feed)["answers"], truth)
+
+
+def test_recurrent_layers_stacks_and_volumes(node):
+    g = Graph()
+    model = g.model(every_operator.sequences_and_volumes(g))
+    assert_agree(node.run(node.prepare(model), g.feed)["answers"], native(model, g.feed), db=STATE)
+
+
+def test_a_stream_of_single_frames(node):
+    g = Graph()
+    x, h = g.free(g.normal(1, 1, 24), 0), g.given(g.normal(1, 1, 20) / 2)
+    features = g.dynamic_linear(x, 24, 24)
+    y, last = recurrent.layer(g, features, 24, 20, "GRU", after=("", h), direction="forward", linear_before_reset=1)
+    model, feeds = g.model([g.Squeeze(y, ints(1)), last]), [g.feed, g.feed | {x: g.normal(7, 1, 24)}]
+    result = node.run(node.prepare(model), *feeds)
+    assert result["crossings"] == 0
+    assert_agree(result["answers"], native(model, *feeds), db=STATE)
