@@ -1,4 +1,4 @@
-"""The recipes of docs/integrations.md, with the real packages and published models. `.ci/integrations` runs these."""
+"""The recipes of the manual, with the real packages and published models. `.ci/integrations` runs these."""
 
 import contextlib
 import json
@@ -22,11 +22,11 @@ MINILM = "Xenova/all-MiniLM-L6-v2"
 TEXTS = ["The cat sat on the mat.", "Integers are quick to multiply."]
 
 
-def recipe(heading, caplog, patched=True):
+def recipe(heading, caplog, patched=True, page="integrations.md", **given):
     """Runs the first Python block under this heading, and returns its variables."""
-    page = (ROOT / "docs/integrations.md").read_text()
-    code = re.search(rf"## {heading}\n.*?```python\n(.*?)```", page, re.DOTALL)[1]
-    variables = {"texts": TEXTS}
+    text = (ROOT / "docs" / page).read_text()
+    code = re.search(rf"## {heading}\n.*?```python\n(.*?)```", text, re.DOTALL)[1]
+    variables = {"texts": TEXTS, **given}
     caplog.clear()
     with contextlib.ExitStack() as stack, pytest.MonkeyPatch.context() as monkeypatch:
         patch = octavo.patch
@@ -104,3 +104,17 @@ def test_dask_example(tmp_path):
     subprocess.run([sys.executable, ROOT / "examples/embed_on_dask.py", corpus, tmp_path / "out.npy"], check=True)
     truth = SentenceTransformer(MINILM, backend="onnx", model_kwargs={"file_name": "onnx/model.onnx"}).encode(texts)
     assert_same_meaning(np.load(tmp_path / "out.npy"), truth, least=0.97)
+
+
+def test_the_transcription_recipe(caplog):
+    from huggingface_hub import hf_hub_download
+    from piper import PiperVoice
+    from scipy.signal import resample_poly
+
+    file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", name) for name in (file, file + ".json")))
+    (chunk,) = voice.synthesize("The weather was cold, and most of the people stayed inside.")
+    audio = resample_poly(chunk.audio_float_array, 16000, chunk.sample_rate)
+    ours = recipe("Transcribe with Optimum", caplog, page="generation.md", audio=audio)
+    assert {"weather", "cold", "people", "inside"} <= set(re.findall(r"\w+", ours["text"].lower()))
+    assert sum("quantized and rewritten" in line for line in ours["log"]) >= 2

@@ -1,4 +1,4 @@
-"""The recipes of docs/generation.md, with the real packages and published models. `.ci/integrations` runs these."""
+"""The chat recipe of docs/generation.md, with genai itself and a published model. `.ci/integrations` runs this."""
 
 import contextlib
 import io
@@ -11,8 +11,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import octavo
-
 pytestmark = pytest.mark.skipif(not os.environ.get("OCTAVO_INTEGRATIONS"), reason="run by .ci/integrations")
 
 PAGE = Path(__file__).parents[2] / "docs/generation.md"
@@ -20,14 +18,15 @@ PAGE = Path(__file__).parents[2] / "docs/generation.md"
 SAME_LOGITS = 0.995
 
 
-def block(heading, language):
-    return re.search(rf"## {heading}\n.*?```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
+def block(language):
+    """The first on the page."""
+    return re.search(rf"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     made, path = tmp_path_factory.mktemp("chat"), f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    script = block("Chat with onnxruntime-genai", "sh")
+    script = block("sh")
     subprocess.run(["sh", "-e", "-c", script], cwd=made, env=os.environ | {"PATH": path}, check=True)
     return made
 
@@ -60,7 +59,7 @@ def assert_same_logits(truth, answer):
 
 def test_the_chat_recipe(folder):
     with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
-        exec(block("Chat with onnxruntime-genai", "python"), {})
+        exec(block("python"), {})
     assert "Paris" in printed.getvalue()
     stock, ours = ((folder / name / "model.onnx.data").stat().st_size for name in ("smollm", "smollm-fast"))
     assert ours < 1.01 * stock
@@ -102,18 +101,3 @@ def test_beam_search(models):
             running.generate_next_token()
         texts.append(running.get_next_tokens()[0])
     assert texts[0] == texts[1]
-
-
-def test_the_transcription_recipe(caplog, monkeypatch, request):
-    from huggingface_hub import hf_hub_download
-    from piper import PiperVoice
-    from scipy.signal import resample_poly
-
-    file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", name) for name in (file, file + ".json")))
-    (chunk,) = voice.synthesize("The weather was cold, and most of the people stayed inside.")
-    variables, patch = {"audio": resample_poly(chunk.audio_float_array, 16000, chunk.sample_rate)}, octavo.patch
-    monkeypatch.setattr(octavo, "patch", lambda **options: request.addfinalizer(patch(**options).undo))
-    exec(block("Transcribe with Optimum", "python"), variables)
-    assert {"weather", "cold", "people", "inside"} <= set(re.findall(r"\w+", variables["text"].lower()))
-    assert sum("quantized and rewritten" in line for line in caplog.messages) >= 2
