@@ -47,6 +47,33 @@ def test_a_volumetric_block_keeps_its_codes(g):
     assert result.db > STEP
 
 
+RESAMPLING = {
+    "max": lambda g, x: g.MaxPool(x, kernel_shape=[3, 2, 2], strides=[2, 1, 3], pads=[1, 0, 1, 1, 1, 0], ceil_mode=1),
+    "average": lambda g, x: g.AveragePool(x, kernel_shape=[3, 2, 3], strides=[2, 2, 1], pads=[1, 0, 1, 0, 1, 1]),
+    "global": lambda g, x: g.GlobalAveragePool(x),
+    "nearest": lambda g, x: g.Resize(x, "", f32([1, 1, 2, 1, 3])),
+    "linear": lambda g, x: g.Resize(x, "", "", np.array([2, 6, 12, 10, 12]), mode="linear"),
+    "corners": lambda g, x: g.Resize(
+        x, "", f32([1, 1, 2, 2, 2]), mode="linear", coordinate_transformation_mode="align_corners"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RESAMPLING)
+@pytest.mark.parametrize("in_codes", [False, True])
+def test_pools_and_resizes_of_volumes(g, name, in_codes):
+    x = g.conv(g.qdq(g.given(g.normal(2, 3, 4, 5, 6)), *IN), IN, 6, 3, 1, 1, 1)
+    result = compare(g, RESAMPLING[name](g, g.qdq(x, *MID) if in_codes else x))
+    assert not any("Pool" in op_type or op_type == "Resize" for op_type in result.theirs)
+    assert result.db > SUM
+
+
+def test_a_volume_that_is_resized_by_a_fraction_stays(g):
+    x = g.conv(g.qdq(g.input(2, 3, 4, 5, 6), *IN), IN, 6, 3, 1, 1, 1)
+    result = compare(g, g.Resize(x, "", f32([1, 1, 2.2, 2, 1])))
+    assert (result.theirs["Resize"], result.db > SUM) == (1, True)
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_dynamic_volume(g, strict):
     codes, scale, zero = g.DynamicQuantizeLinear(g.input(2, 3, 4, 5, 6), outputs=3)

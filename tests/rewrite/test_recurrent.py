@@ -158,3 +158,21 @@ def test_a_session_may_ask_for_float_activations(g):
     chosen.add_session_config_entry("session.disable_quant_qdq", "1")
     (answer,) = octavo.InferenceSession(model.SerializeToString(), chosen).run(None, g.feed)
     assert decibels(as_written(model, g.feed)[0], answer) > ROUNDING
+
+
+def test_a_cell_that_is_spelled_out_in_a_loop(g):
+    """Its body reads the outer graph's weights, one row at a time."""
+    x, described = g.free(g.normal(5, 1, 32), 0), [("i", 7, []), ("go", 9, []), ("h", 1, [1, 32])]
+    described = [helper.make_tensor_value_info(*parts) for parts in described]
+
+    def turn():
+        a, gate = g.Split(g.dynamic_linear(g.Concat(g.Gather(x, "i"), "h", axis=1), 64, 64), axis=1, outputs=2)
+        h = g.Mul(g.Tanh(a), g.Sigmoid(gate))
+        results = h, g.dynamic_linear(h, 32, 70)
+        return [described[1], *(helper.make_tensor_value_info(y, TensorProto.FLOAT, None) for y in results)]
+
+    outputs = g.Loop(np.array(5), np.array(True), np.zeros((1, 32), f32), body=g.body(turn, *described), outputs=2)
+    result = compare(g, outputs[1])
+    assert [report.fused for report in result.reports] == ["sigmoid gate tanh gated", ""]
+    assert result.db > STATE
+    assert all(report.share > 0 for report in octavo.explain(g.model(outputs[1]), inputs=g.feed))

@@ -45,6 +45,7 @@ from octavo.rewrite.lower.layout import keep_channels_last
 from octavo.rewrite.lower.product import lower_product
 from octavo.rewrite.lower.quantize_earlier import merge_transposes, quantize_earlier
 from octavo.rewrite.lower.resample import lower_resample
+from octavo.rewrite.lower.resample_volume import lower_volume_resample
 from octavo.rewrite.lower.softmax import lower_softmax
 from octavo.rewrite.lower.tied_embedding import tie_embedding
 from octavo.rewrite.normalize.declare import declare_like_onnxruntime
@@ -98,7 +99,7 @@ LOWERING_STAGES = (
         "lower",
         [
             # In one sweep, so that the layout flows from node to node.
-            sweep(lower_conv, lower_resample, keep_channels_last),
+            sweep(lower_conv, lower_resample, lower_volume_resample, keep_channels_last),
             sweep(move_quantizers),  # The changes of layout have brought quantizers together.
             sweep(lower_softmax),
             # Before the epilogues grow, so that they can take the quantizers in.

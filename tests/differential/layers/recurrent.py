@@ -47,6 +47,8 @@ def _unhandled(g, kind, ways):
 
 def recurrent(g, x):
     require(len(g.shape(x)) == 3)
+    # With no frames at all, onnxruntime's GRU crashes, and its LSTM gives a last state that it never wrote.
+    x = g.Pad(x, ints(1, 0, 0, 0, 0, 0)) if g.opset >= 11 else g.Pad(x, pads=[1, 0, 0, 0, 0, 0])
     dialect, units = g.pick("float", "dequantized", "dequantized", "dequantized", "dynamic"), g.pick(1, 4, 16, 20, 64)
     kind, direction = (
         "LSTM" if dialect == "dynamic" else g.pick("LSTM", "GRU"),

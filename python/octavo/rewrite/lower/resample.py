@@ -40,7 +40,7 @@ Plan = tuple[str, dict[str, object], ir.Value | None]
 def _plan_pool(node: ir.Node, rank: int) -> Plan | None:
     window = read_window(node, tuple(attribute(node, "kernel_shape", ())))
     ceil_mode, automatic = attribute(node, "ceil_mode", 0), window.auto_pad != "NOTSET"
-    if window.fault():
+    if window.fault(most_axes=3):
         return None
     if len(window.kernel) != rank - 2 or any(map(is_used, node.outputs[1:])):
         return None
@@ -116,6 +116,10 @@ _PLANNERS: dict[str, Callable[[ir.Node, int], Plan | None]] = {
 }
 
 
+def plan_resample(node: ir.Node, rank: int) -> Plan | None:
+    return _PLANNERS[kind(node)](node, rank) if kind(node) in _PLANNERS else None
+
+
 def lower_resample(editor: Editor, node: ir.Node) -> bool:
     if (
         kind(node) not in _PLANNERS
@@ -126,7 +130,7 @@ def lower_resample(editor: Editor, node: ir.Node) -> bool:
     # A mean or a resize of three axes is more often a transformer's than an image's.
     if not has_channels_last(x) and not (unsigned_codes(x) and (rank == 4 or "Pool" in node.op_type)):
         return False
-    plan = _PLANNERS[kind(node)](node, rank)
+    plan = plan_resample(node, rank)
     if plan is None:
         return False
     op_type, attributes, sizes = plan
