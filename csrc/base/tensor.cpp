@@ -64,15 +64,12 @@ Index broadcast_source(const Shape& from, const Shape& to, Index index) {
   return source;
 }
 
-void expand(const Tensor& tensor, const Shape& to, void* out) {
-  if (to.size() == 0) return;
-  const Index item = size_of(tensor.type), width = to.from_end(0), own_width = tensor.shape.from_end(0);
-  auto* next = static_cast<char*>(out);
-  for (Index start = 0; start < to.size(); start += width) {
-    const char* source = tensor.as<char>() + broadcast_source(tensor.shape, to, start) * item;
-    for (Index done = 0; done < width; done += own_width, next += own_width * item) {
-      __builtin_memcpy(next, source, own_width * item);
-    }
+void expand(const Tensor& tensor, const Shape& to, Index first, Index rows, void* out) {
+  const Index item = size_of(tensor.type), bytes = to.from_end(0) * item, own = tensor.shape.from_end(0) * item;
+  for (Index row = first; row < first + rows; ++row) {
+    char* line = static_cast<char*>(out) + row * bytes;
+    __builtin_memcpy(line, tensor.as<char>() + broadcast_source(tensor.shape, to, row * to.from_end(0)) * item, own);
+    for (Index done = own; done < bytes; done *= 2) __builtin_memcpy(line + done, line, min_of(done, bytes - done));
   }
 }
 

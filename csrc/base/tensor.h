@@ -68,6 +68,7 @@ bool broadcast(const Shape& a, const Shape& b, Shape& result);
 bool broadcasts_to(const Shape& from, const Shape& to);
 // Which element of a tensor of shape `from` lands at `index` when it is broadcast to `to`.
 Index broadcast_source(const Shape& from, const Shape& to, Index index);
-void expand(const Tensor& tensor, const Shape& to, void* out);
+// Writes some rows of the tensor, broadcast to `to`, to their places in `out`. `to` must not be empty.
+void expand(const Tensor& tensor, const Shape& to, Index first, Index rows, void* out);
 
 }  // namespace octavo

@@ -181,10 +181,10 @@ struct Taps {
   float first_weight, other_weight;
 };
 
-// Runs of `width` floats, or of unsigned codes.
+// Runs of `width` floats, or of unsigned codes, which start `stride` elements apart.
 struct Runs {
   const void* data;
-  Index width;
+  Index width, stride;
   bool are_codes;
   int zero;
 };

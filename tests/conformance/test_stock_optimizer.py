@@ -176,7 +176,9 @@ def test_branches_of_unlike_ranks_whose_sizes_are_folded():
 
         return g.body(build)
 
-    assert_agrees(model_of(g, g.If(g.given(np.array(False)), then_branch=branch(1), else_branch=branch(1, 1)), 10), g.feed)
+    assert_agrees(
+        model_of(g, g.If(g.given(np.array(False)), then_branch=branch(1), else_branch=branch(1, 1)), 10), g.feed
+    )
 
 
 def test_a_relu_that_comes_to_stand_before_a_quantizer_of_four_bits():

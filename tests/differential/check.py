@@ -139,7 +139,9 @@ def excused(model, strict):
     """A layer makes its promise without seeing what the one before left it: codes of other widths, or no known rank."""
     with tempfile.TemporaryDirectory() as folder:
         reports = octavo.optimize(model, Path(folder, "model.onnx"), strict=strict)
-    return sum(bool(re.search("activation is .* not 8-bit|may have fewer than two axes", row.reason)) for row in reports)
+    return sum(
+        bool(re.search("activation is .* not 8-bit|may have fewer than two axes", row.reason)) for row in reports
+    )
 
 
 def count_lowered(model, strict, left, result):

@@ -91,12 +91,14 @@ def test_the_mean_of_no_pixels(rng):
     assert agree_wherever_stock_runs(sessions, [(2, 3, 0, 4), (2, 3, 4, 0), (0, 3, 0, 0)], rng)
 
 
-@pytest.mark.parametrize(("op", "groups"), [("Conv", 1), ("Conv", 2), ("DepthwiseConv", 4), ("ConvTranspose", 1)])
+@pytest.mark.parametrize(
+    ("op", "groups"), [("Conv", 1), ("Conv", 2), ("DepthwiseConv", 4), ("ConvTranspose", 1), ("Interleave", 1)]
+)
 def test_convolving_nothing_but_padding(rng, op, groups):
     g = Graph()
     x = image_of_any_size(g, 4)
-    if op == "ConvTranspose":
-        y = g.ConvTranspose(x, g.dq_weight(4, 4, 3, 3, axis=1), g.bias(4))
+    if columns := {"ConvTranspose": 32, "Interleave": 4}.get(op):
+        y = g.ConvTranspose(x, g.dq_weight(4, columns, 3, 3, axis=1), g.bias(columns))
     else:
         y = g.conv(x, IN, 4, 4 // groups, 3, 3, pads=[2, 1, 1, 2], group=groups)
     shapes = itertools.product([0, 2], [4], [0, 1], [0, 3])

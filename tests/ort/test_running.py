@@ -9,7 +9,6 @@ import psutil
 import pytest
 
 import octavo
-from octavo import _native, kernels
 from support.checks import optimized, plain_session
 from support.graphs import IN, OUT, Graph
 
@@ -40,26 +39,26 @@ def test_eight_threads_run_one_session(encoder):
             np.testing.assert_array_equal(answer, expected[tokens])
 
 
-def test_warm_operators_allocate_nothing_and_the_pool_goes_with_them(rng):
-    gc.collect()
-    assert _native.scratch_usage() == (0, 0)
-    layer, conv = (
-        kernels.Linear(np.ones((64, 64), np.uint8), 1.0, zero_point=3),
-        kernels.Conv(np.ones((8, 64, 3), np.int8), 1.0),
-    )
+_WARM_UP_AND_DROP = """
+import numpy as np
+from octavo import _native, kernels
+rng = np.random.default_rng(0)
+layer = kernels.Linear(np.ones((64, 64), np.uint8), 1.0, zero_point=3)
+conv = kernels.Conv(np.ones((8, 64, 3), np.int8), 1.0)
+for tokens in 300, *rng.integers(3, 301, 100):
+    x = layer(rng.standard_normal((1, 1, tokens, 64), np.float32))
+    conv(kernels.attention(x, x, x)[0])
+    print(*_native.scratch_usage())
+del layer, conv
+print(*_native.scratch_usage())
+"""
 
-    def run(tokens):
-        x = layer(rng.standard_normal((1, 1, tokens, 64), np.float32))
-        conv(kernels.attention(x, x, x)[0])
 
-    run(300)
-    warm = _native.scratch_usage()
-    for tokens in rng.integers(3, 301, 100):
-        run(tokens)
-    assert _native.scratch_usage() == warm
-    assert warm[1] > 0
-    layer = conv = None
-    assert _native.scratch_usage() == (0, 0)
+def test_warm_operators_allocate_nothing_and_the_pool_goes_with_them():
+    """In a new process, since all of a process's operators share the pool."""
+    warm, *later, last = subprocess.check_output([sys.executable, "-c", _WARM_UP_AND_DROP], text=True).splitlines()
+    assert set(later) == {warm}
+    assert last == "0 0" != warm
 
 
 def resident_megabytes():

@@ -95,7 +95,7 @@ def test_conv_transpose(seed):
         g.ConvTranspose(
             g.image(groups * inputs), weight, g.bias(groups * outputs), strides=strides, group=groups, **attributes
         ),
-        "Interleave" if outputs == 17 else "ConvTranspose",
+        "Interleave" if outputs in {1, 17} else "ConvTranspose",
     )
 
 

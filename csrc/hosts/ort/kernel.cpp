@@ -147,13 +147,13 @@ class ContextHost final : public Host {
     if (!succeeded(api_, api_.KernelContext_ParallelFor(context_, count_and_run, tasks, 0, &counted)))
       pool_failed = true;
   }
-  [[nodiscard]] int threads() const override { return pool_size_.estimate(); }
+  [[nodiscard]] int threads() const override { return pool_size_.estimate(run); }
   void* lease(Index bytes) override { return pool_.lease(bytes); }
   void release(void* memory) override { ScratchPool::release(memory); }
   const void* prepare(const Preparation& preparation) override {
     // A process may run a model only once, so a first run prepares only what is small, or what that run repays.
     const bool can_wait =
-        is_first_run && std::cmp_greater(preparation.bytes, std::max(kAlwaysPrepared, bytes_of(inputs[0])));
+        run == 0 && std::cmp_greater(preparation.bytes, std::max(kAlwaysPrepared, bytes_of(inputs[0])));
     return can_wait ? nullptr : prepared_.prepare(preparation);
   }
 
@@ -162,7 +162,7 @@ class ContextHost final : public Host {
   }
 
   std::span<const Tensor> inputs;  // One that the operator has replaced by a copy is safe to overwrite.
-  bool is_first_run = false;
+  uint64_t run = 0;                // How often the node has run before.
   bool pool_failed = false;
 
  private:
@@ -208,7 +208,7 @@ Kernel::Kernel(const OperatorDefinition& definition, const Functions& api, const
   raise_if_failed(configure(definition, NodeAttributes(api, info), state_.data()));
   // onnxruntime does not tell a node its session, but each session has a logger of its own.
   const Logger* logger = nullptr;
-  session_ = SessionBudget::of(succeeded(api, api.KernelInfo_GetLogger(info, &logger)) ? logger : nullptr);
+  session_ = SessionState::of(succeeded(api, api.KernelInfo_GetLogger(info, &logger)) ? logger : nullptr);
   prepared_ = std::make_unique<PreparedData<NativePlatform>>(session_->budget,
                                                              definition.most_prepared_bytes(state_.data(), kernels_));
   find_constants(info);
@@ -230,7 +230,7 @@ void Kernel::find_constants(const KernelInfo* info) {
 }
 
 void Kernel::compute(KernelContext* context) const {
-  ContextHost host(api_, context, *pool_, pool_size_, *prepared_);
+  ContextHost host(api_, context, *pool_, session_->pool_size, *prepared_);
   Call call(definition_, kernels_, host);
   size_t count = 0;
   check(api_, api_.KernelContext_GetInputCount(context, &count));
@@ -240,7 +240,7 @@ void Kernel::compute(KernelContext* context) const {
     if (value) view(api_, value, call.inputs[i]);
   }
   host.inputs = call.inputs;
-  host.is_first_run = !has_run_.load(std::memory_order_relaxed) && !has_run_.exchange(true, std::memory_order_relaxed);
+  host.run = runs_.fetch_add(1, std::memory_order_relaxed);
   raise_if_failed(call.run(state_.data()));
   host.deliver_detours();
   if (host.pool_failed) raise_if_failed(fail("onnxruntime's thread pool refused the work"));

@@ -8,8 +8,7 @@
 
 #include "hosts/common/scratch_pool.h"
 #include "hosts/ort/abi.h"
-#include "hosts/ort/pool_size.h"
-#include "hosts/ort/session_budget.h"
+#include "hosts/ort/session_state.h"
 #include "ops/core/operator.h"
 
 namespace octavo::ort {
@@ -32,9 +31,8 @@ class Kernel {
   std::shared_ptr<ScratchPool> pool_ = ScratchPool::shared();
   std::string label_;
   std::vector<std::max_align_t> state_;
-  mutable PoolSize pool_size_;
-  mutable std::atomic<bool> has_run_ = false;
-  std::shared_ptr<SessionBudget> session_;
+  mutable std::atomic<uint64_t> runs_ = 0;
+  std::shared_ptr<SessionState> session_;
   std::unique_ptr<PreparedData<NativePlatform>> prepared_;
 };
 

@@ -6,8 +6,9 @@
 namespace octavo::ort {
 namespace {
 
-// Over half a millisecond of work, which is long enough for a sleeping thread to wake and take a task.
-constexpr Index kTasksToSettle = 64;
+// Over two milliseconds of work, which is long enough for a sleeping thread to wake and take a task.
+constexpr Index kTasksToSettle = 256;
+constexpr uint64_t kRunsBetweenSearches = 64;
 
 uint64_t next_loop_id() {
   static std::atomic<uint64_t> last = 0;
@@ -16,9 +17,10 @@ uint64_t next_loop_id() {
 
 }  // namespace
 
-int PoolSize::estimate() const {
+int PoolSize::estimate(uint64_t run) const {
   static const int hardware = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-  return tasks_since_ >= kTasksToSettle ? most_threads_.load() : std::max(hardware, most_threads_.load());
+  const bool is_settled = tasks_since_ >= kTasksToSettle && run % kRunsBetweenSearches != 0;
+  return is_settled ? most_threads_.load() : std::max(hardware, most_threads_.load());
 }
 
 PoolSize::Loop::Loop(PoolSize& pool, Index tasks) : pool_(pool), tasks_(tasks), id_(next_loop_id()) {}

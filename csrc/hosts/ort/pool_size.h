@@ -1,4 +1,4 @@
-// onnxruntime does not tell how many threads its pool has, so each node counts those that take its tasks.
+// onnxruntime does not tell how many threads its pool has, so the nodes of a session count those that take their tasks.
 // The count only decides how work is cut, which changes no result.
 #pragma once
 
@@ -11,8 +11,9 @@ namespace octavo::ort {
 
 class PoolSize {
  public:
-  // The number of hardware threads at first, and the count once that has stopped growing.
-  [[nodiscard]] int estimate() const;
+  // For a node's run of this number: the hardware's threads at first, and the count once that has stopped growing.
+  // Threads that were busy then, or for which no task was left, are looked for again now and then.
+  [[nodiscard]] int estimate(uint64_t run) const;
 
   // Counts the threads in one parallel loop.
   class Loop {

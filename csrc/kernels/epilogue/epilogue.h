@@ -29,6 +29,8 @@ enum class StepKind : uint8_t {
   kAdd,       // floats at `operand`
   kMul,       // floats at `operand`
   kAddCodes,  // codes on `grid` at `operand`
+  kAddByRow,  // one float for each row at `operand`
+  kMulByRow,  // the same
   kPRelu,     // slopes at `operand`
 };
 

@@ -99,8 +99,22 @@ OCTAVO_INLINE void with_function(const Step& step, Use use) {
     case StepKind::kAdd:
     case StepKind::kMul:
     case StepKind::kAddCodes:
+    case StepKind::kAddByRow:
+    case StepKind::kMulByRow:
     case StepKind::kPRelu:
       __builtin_unreachable();
+  }
+}
+
+void run_by_row(const Step& step, const Staged& staged, Destination to) {
+  const bool adds = step.kind == StepKind::kAddByRow;
+  for (Index row = 0; row < staged.rows; ++row) {
+    const F32 other = splat(*element(static_cast<const float*>(step.operand), step.stride, staged.row + row, 0));
+    const float* in = staged.values + row * staged.stride;
+    float* out = to.values + row * to.stride;
+    for_pieces<kLanes>(staged.columns, [&](Index at, int count) OCTAVO_ALWAYS {
+      store(out + at, adds ? load(in + at) + other : load(in + at) * other, count);
+    });
   }
 }
 
@@ -117,6 +131,9 @@ void run_step(const Step& step, const Staged& staged, Destination to) {
       return map_pairs<uint8_t>(staged, to, step, [&](F32 x, const uint8_t* y, int n) OCTAVO_ALWAYS {
         return x + levels_of(load_codes(y, n), grid.zero) * splat(grid.scale);
       });
+    case StepKind::kAddByRow:
+    case StepKind::kMulByRow:
+      return run_by_row(step, staged, to);
     case StepKind::kPRelu:
       return map_pairs<float>(staged, to, step, [&](F32 x, const float* slopes, int n) OCTAVO_ALWAYS {
         return select(x < splat(0), x * load(slopes, n), x);

@@ -35,7 +35,7 @@ class ScreenedRows {
 
   // Lists the risky quads of some rows from `first` on, and returns how many rows. 0 if the codes are too large.
   __attribute__((noinline)) Index prepare(Index first, Index rows) {
-    constexpr int kRarity = 12;  // A risky quad takes four times as long, and the others save a third.
+    constexpr int kRarity = 20;  // A risky quad costs a mispredicted branch, and the others save a third.
     rows = lesser(rows, whole_tiles(Risks::kMostLines));
     by_row_ = true;
     first_ = first;

@@ -187,6 +187,10 @@ class Attention {
     Index queries = integer_ ? kLong * 16 : kLong;
     while (threads > 1 && queries >= kLong && tasks(queries) < 8 * threads) queries /= 2;
     while (queries > kShortest && tasks(queries) < threads) queries /= 2;
+    // A few queries, as of the heads that share one of keys, are cut only if each has much to do.
+    constexpr Index kQueryWork = Index{1} << 19;
+    const bool are_heavy = p.queries <= kShortest && p.keys * (p.q.sizes[kDepth] + p.v.sizes[kDepth]) >= kQueryWork;
+    while (are_heavy && queries > 1 && tasks(queries) < threads) queries = ceil_div(min_of(queries, p.queries), 2);
     return queries;
   }
 

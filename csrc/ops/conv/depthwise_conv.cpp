@@ -69,10 +69,10 @@ class DepthwiseConv {
                 pixels = ceil_div(width, across);
     // A sliding window starts again in each band, so it takes taller ones. Threads share even a small image.
     const Index tallest = max_of(product.vertical_stride == 1 ? 16 : 0, kBandBytes / (pixels * channels_));
-    const Index shared =
-        max_of(ceil_div(height * result.batch * across, call.host.threads()), rows_per_task(pixels * channels_) / 2);
-    const Index most = max_of(2 * window.reach(kHeight), min_of(tallest, shared));
-    const Index lines = round_up(call.even_grain(height, most), slides ? 1 : 4), down = ceil_div(height, lines);
+    const Index worthwhile = rows_per_task(pixels * channels_ * ceil_div(taps, 9)) / 2;
+    const Index shared = max_of(ceil_div(height * result.batch * across, call.host.threads()), max_of(3, worthwhile));
+    const Index most = min_of(max_of(2 * window.reach(kHeight), tallest), shared);
+    const Index lines = round_up(call.even_grain(height, most), slides ? 1 : 2), down = ceil_div(height, lines);
     call.for_tasks(result.batch * down * across, [&](Index task) {
       const Index sample = task / across / down, y = task / across % down * lines, x = task % across * pixels;
       const Rectangle band{sample, y, min_of(lines, height - y), x, min_of(pixels, width - x)};

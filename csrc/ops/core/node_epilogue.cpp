@@ -168,6 +168,13 @@ Status BoundEpilogue::bind_operand(Call& call, int step, int input, const Shape&
     return fail(call.name(input), " has shape ", operand.shape, ", which does not broadcast to the result's ", shape);
   }
   const Index rows = operand.shape.rows(), width = shape.from_end(0);
+  sample_strides_[step] = 0;
+  const bool is_by_row = !flat && run_ == 1 && rows > 1 && width > 1 && operand.shape.from_end(0) == 1;
+  if (is_by_row && (reader.kind == StepKind::kAdd || reader.kind == StepKind::kMul)) {
+    OCTAVO_TRY(call.broadcast_input(input, shape.with_last(1)));
+    reader = {reader.kind == StepKind::kAdd ? StepKind::kAddByRow : StepKind::kMulByRow, 0, 0, {}, operand.data, 1};
+    return {};
+  }
   const bool by_sample = sample_rows_ > 1 && operand.shape.rank == shape.rank && rows > 1 && rows == operand.shape[0];
   const bool repeats = by_sample || (!flat && rows == 1);
   if (repeats) operand.shape = {rows, 1, operand.shape.from_end(0)};
@@ -189,7 +196,8 @@ Epilogue BoundEpilogue::at(Index row, Index column, const float* gate, Index gat
     } else if (declared_->operand[i] >= 0) {
       const Index item = step.kind == StepKind::kAddCodes ? 1 : sizeof(float);
       const Index start = sample_strides_[i] ? row / sample_rows_ * sample_strides_[i] : row * step.stride;
-      step.operand = static_cast<const char*>(step.operand) + (start + column) * item;
+      const bool is_by_row = step.kind == StepKind::kAddByRow || step.kind == StepKind::kMulByRow;
+      step.operand = static_cast<const char*>(step.operand) + (start + (is_by_row ? 0 : column)) * item;
     }
   }
   if (moved.out) moved.out = static_cast<char*>(moved.out) + (row * moved.stride + column) * size_of(declared_->type());

@@ -70,7 +70,8 @@ Status Call::broadcast_input(int index, const Shape& shape) {
     void* copy = lease(shape.size(), size_of(input.type));
     if (!copy) return fail("out of memory");
     expansions_[expansion_count_++] = copy;
-    expand(input, shape, copy);
+    for_rows(shape.size() == 0 ? 0 : shape.rows(), rows_per_task(shape.from_end(0) + 32),
+             [&](Index first, Index rows) { expand(input, shape, first, rows, copy); });
     input.data = copy;
   }
   input.shape = shape;

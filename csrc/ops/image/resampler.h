@@ -34,8 +34,17 @@ class Resampler {
   void take_greatest(uint8_t* out) const;
 
  private:
-  [[nodiscard]] Runs lines_of(Index sample) const;
-  [[nodiscard]] Index lines_per_task() const;
+  // A piece of one line of the result.
+  struct Piece {
+    Index row, x, pixels, channel, channels;
+  };
+
+  // `count` elements of each of the lines from which a row of the result is made.
+  [[nodiscard]] Runs lines_for(Index row, Index start, Index count) const;
+  // Calls down(row, start, count, line), which fills that part of a line of `item` bytes to an element, and then
+  // across(piece, line) with the whole line. repeat(row) may stand in for both if the row before has the same taps.
+  template <class Down, class Across, class Repeat>
+  void run_passes(Index item, const Down& down, const Across& across, const Repeat& repeat) const;
 
   Call& call_;
   ImageShape image_, result_;

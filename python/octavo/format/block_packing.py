@@ -11,10 +11,9 @@ from octavo.format.packing import PANEL, Array, NamedArrays, aligned, dense, joi
 
 # Activations are quantized in blocks of their own, whose size divides that of the weight's blocks.
 MIN_ACTIVATION_BLOCK = _native.LIMITS["min_activation_block"]
+MAX_ACTIVATION_BLOCK = _native.LIMITS["max_activation_block"]
 _ACTIVATION_BLOCKS = [
-    size
-    for size in range(_native.LIMITS["max_activation_block"], MIN_ACTIVATION_BLOCK - 1, -1)
-    if size.bit_count() == 1
+    size for size in range(MAX_ACTIVATION_BLOCK, MIN_ACTIVATION_BLOCK - 1, -1) if size.bit_count() == 1
 ]
 
 

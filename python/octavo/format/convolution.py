@@ -164,9 +164,15 @@ class Convolution:
         packed_bias = packing.pack_bias(biases, [self.columns // count] * count)
         return packing.pack_float(np.split(matrix, count, axis=1)) | {"bias": packed_bias}
 
+    @property
+    def has_narrow_phases(self) -> bool:
+        """Whether it is transposed, and each phase alone would leave much of its vectors empty."""
+        is_narrow = self.groups == 1 and self.columns < (4 if self.columns % PANEL else 2) * PANEL
+        return self.output_padding is not None and (is_narrow or self.channels == self.columns == self.groups)
+
     def with_joined_phases(self, matrix: Int8Matrix) -> tuple["Convolution", Int8Matrix, dict[str, Sizes]]:
-        """A transposed convolution of one group as a plain one with its phases side by side, and the attributes of the
-        Interleave that completes it."""
+        """A transposed convolution as a plain one with its phases side by side, and the attributes of the Interleave
+        that completes it. A depthwise one stays so, and needs its input's channels repeated for each phase."""
         w, ones = self.window, (1,) * len(self.window.kernel)
         crop = w.pads[: len(ones)]
         spill = [growth + before for growth, before in zip(self._growth, crop, strict=True)]
@@ -176,7 +182,9 @@ class Convolution:
         joined = Int8Matrix(*(np.hstack([getattr(x, name) for x in phases]) for name in ("codes", "scale", "zero")))
         crop_after = tuple(after[i] * w.strides[i] - spill[i] for i in range(len(ones)))
         interleave = {"phases": w.strides, "crop": crop, "crop_after": crop_after}
-        return Convolution(window, self.channels, joined.shape[1]), joined, interleave
+        columns = joined.shape[1]
+        channels, groups = (self.channels, 1) if self.groups == 1 else (columns, columns)
+        return Convolution(window, channels, columns, groups), joined, interleave
 
     def _pack_depthwise(self, matrix: Int8Matrix, bias: Array | None) -> NamedArrays:
         taps, wrap = matrix.shape[0], np.arange(self.channels + _CHANNEL_WRAP) % self.channels

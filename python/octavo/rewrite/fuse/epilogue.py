@@ -65,6 +65,14 @@ class Epilogue:
         self.editor.replace(value, self.result)
         return True
 
+    def can_read(self, other: ir.Value, beside: ir.Value) -> bool:
+        """Narrow phases are computed side by side, where only a constant row lines up with them."""
+        if self.draft.convolution and self.draft.convolution.has_narrow_phases:
+            array = float_constant(other)
+            if array is None or math.prod(array.shape[:-1]) != 1:
+                return False
+        return fits_into(other, beside)
+
     def part_bias_from_gelu(self) -> None:
         """onnxruntime's optimizer fuses the two. Apart, each is taken in."""
         gelu = sole_consumer(self.result, f"{MICROSOFT}.BiasGelu", f"{MICROSOFT}.FastGelu")
@@ -86,7 +94,11 @@ class Epilogue:
 
     def take_slopes(self) -> bool:
         consumer = sole_consumer(self.result, "PRelu")
-        if consumer is None or source(consumer) is not self.result or not fits_into(source(consumer, 1), self.result):
+        if (
+            consumer is None
+            or source(consumer) is not self.result
+            or not self.can_read(source(consumer, 1), self.result)
+        ):
             return False
         slopes = source(consumer, 1)
         array = float_constant(slopes)
@@ -112,7 +124,7 @@ class Epilogue:
             and self.draft.weight is not None
             and array.size in {1, self.draft.columns}
         )
-        if not (is_row or fits_into(other, self.result)):
+        if not (is_row or self.can_read(other, self.result)):
             return False
         if array is not None and self.take_constant(consumer, array):
             return self.give(consumer.outputs[0])
@@ -199,7 +211,7 @@ class Epilogue:
         if consumer is None or value.dtype != FLOAT or not has_room(self.node, 2 + len(activation.steps), operands=1):
             return False
         other = other_operand(consumer, activation.result)
-        if not fits_into(other, activation.result) or (kind(consumer) == "PRelu" and other is source(consumer)):
+        if not self.can_read(other, activation.result) or (kind(consumer) == "PRelu" and other is source(consumer)):
             return False
         # A product of two 8-bit tensors has no step, and is better left to an operator of its own.
         if kind(consumer) == "Mul" and float_constant(other) is None:

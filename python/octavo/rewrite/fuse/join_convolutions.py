@@ -6,13 +6,22 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from octavo.format.packing import PANEL, Int8Matrix
-from octavo.graph.editor import Editor, Operand, like
-from octavo.graph.queries import attribute, constant, is_constant, named_inputs, scalar, sole_consumer, source
+from octavo.format.operators import SCHEMAS
+from octavo.format.packing import Int8Matrix
+from octavo.graph.editor import Builder, Editor, Operand, like
+from octavo.graph.queries import (
+    FLOAT,
+    UINT8,
+    attribute,
+    constant,
+    is_constant,
+    named_inputs,
+    scalar,
+    sole_consumer,
+    source,
+)
 from octavo.graph.shapes.dims import Symbol, dims_of, rank_of
 from octavo.rewrite.drafts import Draft, drafts_of, is_new, operand_names, operands_of, with_drafts
-
-_WIDEST_PHASE = 2 * PANEL  # From here on, whole panels of one phase are written as fast by themselves.
 
 
 def _private_maker(value: ir.Value, op_type: str) -> ir.Node | None:
@@ -61,15 +70,24 @@ def _fits_before(prologue: ir.Node, conv: ir.Node) -> bool:
     return is_from_codes and has_room and store.name == "quantize" and store.constants[:2] == grid
 
 
+def _repeated(build: Builder, x: ir.Value, times: int) -> ir.Value:
+    """Its channels, one copy after another."""
+    if times == 1:
+        return x
+    names = SCHEMAS["Concat"].numbered("x")
+    copies = min(times, len(names) - 1)
+    parts = [_repeated(build, x, times // copies)] * copies
+    parts += [_repeated(build, x, times % copies)] if times % copies else []
+    return build.ours("Concat", dict(zip(names, parts, strict=False)), [(x.dtype, None)], axis=-1).outputs[0]
+
+
 def join_phases(editor: Editor, node: ir.Node) -> bool:
-    """Alone, each narrow phase of a transposed convolution would leave most of its vectors empty."""
     if not is_new(node, "ConvTranspose"):
         return False
     (draft,), result = drafts_of(node), node.outputs[0]
     conv, matrix, dims = draft.convolution, draft.weight, dims_of(result)
     assert conv is not None and isinstance(matrix, Int8Matrix) and dims is not None
-    is_wide = conv.columns >= (2 * _WIDEST_PHASE if conv.columns % PANEL else _WIDEST_PHASE)
-    if conv.groups > 1 or len(conv.window.kernel) > 2 or is_wide:
+    if not conv.has_narrow_phases or source(node).dtype not in {FLOAT, UINT8}:
         return False
     phases, inputs = math.prod(conv.window.strides), dict[str, Operand](named_inputs(node))
     readers = [step for step in (*draft.steps, draft.store) if step.reads_operand]
@@ -79,10 +97,12 @@ def join_phases(editor: Editor, node: ir.Node) -> bool:
                 return False
             inputs[name] = np.tile(np.broadcast_to(row.reshape(-1), conv.columns), phases)
     plain, joined, attributes = conv.with_joined_phases(matrix)
-    if plain.op_type != "Conv":
-        return False
     build = editor.before(node)
-    side_by_side = build.ours("Conv", inputs, [(result.dtype, [dims[0], *(Symbol() for _ in dims[2:]), plain.columns])])
+    if plain.channels > conv.channels:
+        inputs["x"] = _repeated(build, source(node), phases)
+    side_by_side = build.ours(
+        plain.op_type, inputs, [(result.dtype, [dims[0], *(Symbol() for _ in dims[2:]), plain.columns])]
+    )
     bias = None if draft.bias is None else np.tile(draft.bias, phases)
     with_drafts(side_by_side, Draft(joined, bias, draft.steps, draft.store, plain)).name = node.name
     interleave = build.ours("Interleave", {"x": side_by_side.outputs[0]}, [like(result)], **attributes)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from octavo.format.block_packing import MIN_ACTIVATION_BLOCK, BlockMatrix
+from octavo.format.block_packing import MAX_ACTIVATION_BLOCK, MIN_ACTIVATION_BLOCK, BlockMatrix
 from octavo.format.convolution import Convolution
 from octavo.format.packing import Array, Int8Matrix
 from octavo.graph.editor import Editor, Operand
@@ -123,7 +123,10 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
     attributes: Mapping[str, float] = {}
     op_type = conv.op_type
     packed: Int8Matrix | BlockMatrix = matrix
-    if codes is None:
+    if codes is None and conv.is_pointwise and conv.channels <= MAX_ACTIVATION_BLOCK and weight.bits == 8:
+        # A pixel is one block, and so has one scale anyway.
+        op_type, inputs = "Linear", {"x": build.cast(moved, FLOAT)}
+    elif codes is None:
         packed = weight.derive(_in_taps, conv)
         op_type, inputs, attributes = "BlockConv", {"x": build.cast(moved, FLOAT)}, packed.attributes()
     elif by_channel is not None and (dequantizer := moved.producer()):

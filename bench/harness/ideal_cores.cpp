@@ -1,0 +1,76 @@
+// Stands between onnxruntime and Octavo's library. It runs each parallel loop on one thread, times its tasks, and
+// records how much sooner the loop would end on cores that cost nothing to wake and share no bottleneck.
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <vector>
+
+#include "hosts/ort/abi.h"
+
+using namespace octavo::ort;
+
+namespace {
+
+constexpr int kSlots = 415, kInputCountSlot = 88, kParallelForSlot = 274;
+void* table[kSlots];
+const ApiBase* real_base = nullptr;
+Functions real;
+const char* library = nullptr;
+int cores = 1;
+bool is_counted = false;
+std::vector<double> savings;  // In seconds, for each run of one of Octavo's nodes.
+
+// A node asks this once, when it starts.
+Status* input_count(const KernelContext* context, size_t* count) {
+  savings.push_back(0);
+  return real.KernelContext_GetInputCount(context, count);
+}
+
+Status* parallel_for(const KernelContext*, void (*task)(void*, size_t), size_t tasks, size_t, void* data) {
+  std::vector<double> ends(cores);
+  double total = 0;
+  for (size_t i = 0; i < tasks; ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    if (is_counted && i > 0 && i < ends.size()) {
+      std::thread(task, data, i).join();
+    } else {
+      task(data, i);
+    }
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    *std::ranges::min_element(ends) += taken.count();
+    total += taken.count();
+  }
+  savings.back() += total - std::ranges::max(ends);
+  return nullptr;
+}
+
+const Api* get_api(uint32_t version) {
+  const Api* api = real_base->GetApi(version);
+  if (!api) return nullptr;
+  real = Functions::from(api, version);
+  std::copy_n(reinterpret_cast<void* const*>(api), version >= kNewerApiVersion ? kSlots : kParallelForSlot, table);
+  table[kInputCountSlot] = reinterpret_cast<void*>(input_count);
+  table[kParallelForSlot] = reinterpret_cast<void*>(parallel_for);
+  return reinterpret_cast<const Api*>(table);
+}
+
+}  // namespace
+
+// With `counted`, tasks run on threads of their own, one after another, so that Octavo counts that many.
+extern "C" void configure(const char* path, int count, bool counted) {
+  library = path, cores = count, is_counted = counted;
+  savings.clear();
+}
+
+extern "C" double saving(int run) { return savings.at(run); }
+
+extern "C" Status* RegisterCustomOps(SessionOptions* options, const ApiBase* base) {
+  static ApiBase ours;
+  real_base = base;
+  ours = {get_api, base->GetVersionString};
+  const auto next =
+      reinterpret_cast<decltype(&RegisterCustomOps)>(dlsym(dlopen(library, RTLD_NOW), "RegisterCustomOps"));
+  return next(options, &ours);
+}
