@@ -64,13 +64,36 @@ OCTAVO_INLINE I32 narrow(I32 a, I32 b, I32 c, I32 d, int zero) {
 
 OCTAVO_INLINE I32 max_bytes(I32 a, I32 b) { OCTAVO_EACH_PART(I32, wasm_u8x16_max(native(a, p), native(b, p))); }
 
-// Byte by byte: with registers this narrow, sixteen swizzles take more instructions.
+// Byte by byte: with registers this narrow, sixteen swizzles take more instructions. `to` may be `from`.
+#define OCTAVO_LOOKS_UP_IN_MEMORY
+OCTAVO_INLINE void look_up_bytes(const uint8_t* table, const uint8_t* from, size_t count, uint8_t* to) {
+  constexpr size_t kTogether = 16;
+  for (; count >= kTogether; count -= kTogether, from += kTogether, to += kTogether) {
+    asm("" : "+r"(from), "+r"(to));  // Hidden from loop strength reduction, so that the offsets fold into the loads.
+    OCTAVO_UNROLL for (size_t i = 0; i < kTogether; ++i) { to[i] = table[from[i]]; }
+  }
+#pragma clang loop unroll(disable) vectorize(disable)
+  for (size_t i = 0; i < count; ++i) to[i] = table[from[i]];
+}
 OCTAVO_INLINE I32 look_up(const uint8_t* table, I32 codes) {
   uint8_t bytes[64];
   store_words(bytes, codes);
-#pragma clang loop unroll_count(8) vectorize(disable)
-  for (uint8_t& byte : bytes) byte = table[byte];
+  look_up_bytes(table, bytes, sizeof bytes, bytes);
   return load_words(bytes);
+}
+
+// A partial vector would go through the stack, and many runs are shorter than one.
+#define OCTAVO_SUMS_BYTES
+OCTAVO_INLINE int32_t sum_bytes(const uint8_t* run, ptrdiff_t count) {
+  v128_t sums = wasm_i32x4_splat(0);
+  for (; count >= OCTAVO_REGISTER_BYTES; count -= OCTAVO_REGISTER_BYTES, run += OCTAVO_REGISTER_BYTES) {
+    const auto bytes = read<v128_t>(run);
+    sums = add_pairs(sums, (bytes & 0x00FF00FF) + wasm_u16x8_shr(bytes, 8), wasm_i16x8_splat(1));
+  }
+  int32_t total = sums[0] + sums[1] + sums[2] + sums[3];
+#pragma clang loop unroll(disable) vectorize(disable)
+  for (; count > 0; --count) total += *run++;
+  return total;
 }
 
 template <int At>

@@ -44,10 +44,8 @@ const ARRAYS = {
 /** @internal */
 export const sizeOf = (dims: readonly number[]): number => dims.reduce((product, dim) => product * dim, 1);
 /** @internal */
-export const bytesOf = (type: NumericType, dims: readonly number[]): number =>
-  sizeOf(dims) * ARRAYS[type].BYTES_PER_ELEMENT;
-/** @internal */
-export const arrayOver = (type: NumericType, buffer: ArrayBuffer): NumericData => new ARRAYS[type](buffer);
+export const arrayOver = (type: NumericType, buffer: ArrayBuffer, offset: number, length: number): NumericData =>
+  new ARRAYS[type](buffer, offset, length);
 
 // By name, since `instanceof` fails on arrays from another frame.
 const className = (data: unknown) => Object.prototype.toString.call(data).slice("[object ".length, -1);

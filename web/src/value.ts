@@ -1,6 +1,6 @@
-// A tensor during a run. Its elements are in JavaScript, in the engine, or both, and are copied across when first needed.
+// A tensor during a run. Elements that come from JavaScript are copied into the engine when it first needs them.
 import type { Engine, Slot } from "./engine.js";
-import { arrayOver, bytesOf, Tensor, type DataTypeMap, type NumericType, type TensorType } from "./tensor.js";
+import { arrayOver, sizeOf, Tensor, type DataTypeMap, type NumericType, type TensorType } from "./tensor.js";
 
 /** What a value shares with its views. */
 interface Storage {
@@ -41,14 +41,14 @@ export class Value {
     return { type: this.type, dims: this.dims, address: this.storage.address };
   }
 
-  /** For reading only. */
+  /** For reading only, and only until the value is released: it may lie in the engine's memory. */
   toTensor(): Tensor {
-    return new Tensor(this.type, (this.storage.data ??= this.copyData()), this.dims);
+    return new Tensor(this.type, this.elements(), this.dims);
   }
 
   /** For the caller to keep. */
   toOwnTensor(): Tensor {
-    return new Tensor(this.type, this.copyData(), this.dims);
+    return new Tensor(this.type, this.elements().slice(), this.dims);
   }
 
   /** At most once. The dims stay valid. */
@@ -58,10 +58,8 @@ export class Value {
     this.storage.data = undefined;
   }
 
-  private copyData(): DataTypeMap[TensorType] {
+  private elements(): DataTypeMap[TensorType] {
     const { data, address } = this.storage;
-    if (data) return data.slice();
-    const type = this.type as NumericType;
-    return arrayOver(type, this.engine.bytes(address, bytesOf(type, this.dims)).slice().buffer);
+    return data ?? arrayOver(this.type as NumericType, this.engine.memory.buffer, address, sizeOf(this.dims));
   }
 }

@@ -18,6 +18,9 @@ add_link_options(-nostdlib LINKER:--no-entry,--strip-all)
 
 file(GLOB operator_sources CONFIGURE_DEPENDS ../../base/*.cpp ../../ops/*/*.cpp)
 add_library(common OBJECT ${operator_sources} exports.cpp heap.cpp node.cpp thread_pool.cpp)
+# Operators mostly check their inputs and call kernels, so they are compiled for size. The light ones hold their loops.
+list(FILTER operator_sources EXCLUDE REGEX "/(base|light)/")
+set_source_files_properties(${operator_sources} PROPERTIES COMPILE_OPTIONS -Os)
 
 function(add_binary name)
   add_executable(${name} ../../kernels/units/wasm.cpp)

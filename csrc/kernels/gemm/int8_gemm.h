@@ -22,6 +22,13 @@ void int8_gemm(const Int8Product& product, const Epilogue& epilogue, Index rows,
 }
 
 void sum_rows(const CodeRows& left, Index rows, int32_t* sums) {
+#ifdef OCTAVO_SUMS_BYTES
+  for (Index row = 0; row < rows; ++row) {
+    sums[row] = 0;
+    for (Index segment = 0; segment < left.segments; ++segment)
+      sums[row] += sum_bytes(row_start(left, row) + left.segment_offsets[segment], left.depth);
+  }
+#else
   const SignedQuads ones = signed_quads(splat_byte(1));
   for (Index row = 0; row < rows; ++row) {
     I32 total = splat_int(0);
@@ -33,6 +40,7 @@ void sum_rows(const CodeRows& left, Index rows, int32_t* sums) {
     }
     sums[row] = sum_lanes(total);
   }
+#endif
 }
 
 // One vector of a panel: rows k to k + 3 of `lanes` columns, as a quad in each lane.

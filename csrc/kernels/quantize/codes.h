@@ -116,15 +116,23 @@ __attribute__((noinline)) void copy_codes(const uint8_t* from, Index from_stride
 }
 
 __attribute__((noinline)) void look_up_run(const uint8_t* from, Index total, const uint8_t* table, uint8_t* to) {
+#ifdef OCTAVO_LOOKS_UP_IN_MEMORY
+  look_up_bytes(table, from, total, to);
+#else
   for_pieces<kVectorBytes>(total, [&](Index at, int count) OCTAVO_ALWAYS {
     store_bytes(to + at, look_up(table, load_bytes(from + at, count)), count);
   });
+#endif
 }
 
 // A look-up costs far more than a copy, so short rows are looked up where they follow each other.
 __attribute__((noinline)) void look_up_codes(const uint8_t* from, Index from_stride, Index rows, Index width,
                                              const uint8_t* table, uint8_t* to, Index to_stride) {
+#ifdef OCTAVO_LOOKS_UP_IN_MEMORY
+  constexpr Index kShortRow = 7, kStaged = 4096;
+#else
   constexpr Index kShortRow = 96, kStaged = 4096;
+#endif
   if (from_stride == width && to_stride == width) return look_up_run(from, rows * width, table, to);
   if (width > kShortRow || width % kVectorBytes == 0) {
     for (Index row = 0; row < rows; ++row) look_up_run(from + row * from_stride, width, table, to + row * to_stride);
