@@ -105,13 +105,20 @@ def logic(g):
     return [g.And(a, b), g.Or(a, b), g.Xor(a, b), g.Not(a), g.Where(a, x, y)]
 
 
+def activations(g):
+    x = fed(g, some_shape(g, 1), np.float32)
+    return [g.Relu(x), g.LeakyRelu(x), g.LeakyRelu(x, alpha=0.3)]
+
+
 def ranges(g):
     dtype = g.rng.choice(NUMBERS[1:])
     numbers = *g.rng.integers(-9, 9, 2), g.rng.choice([-4, -1, 1, 3])
     return [g.Range(*(g.given(np.array(number, dtype)) for number in numbers))]
 
 
-@pytest.mark.parametrize("build", [transpose, expand, slices, split_and_concat, gathers, arithmetic, logic, ranges])
+@pytest.mark.parametrize(
+    "build", [transpose, expand, slices, split_and_concat, gathers, arithmetic, logic, activations, ranges]
+)
 def test_random_nodes(node, build):
     g = Graph(build.__name__)
     check(node, g, [output for _ in range(30) for output in build(g)])

@@ -1,4 +1,4 @@
-// Times onnxruntime-web and both of Octavo's binaries in headless Chromium. docs/web.md explains the columns.
+// Times onnxruntime-web and Octavo's binaries in headless Chromium. docs/web.md explains the columns.
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
@@ -9,11 +9,12 @@ import { launchChromium } from "../tools/browsers.js";
 import { serve } from "../tools/server.js";
 
 const USAGE = "usage: node bench/main.js WORKLOADS [NAME...] [--rounds 20] [--threads 1] [--v8-flags=FLAGS]";
-const WORKLOADS = ["encoder-dynamic", "minilm-dynamic", "matting-qdq", "mobilenetv2-qdq"];
+const WORKLOADS = ["encoder-dynamic", "minilm-dynamic", "whisper-encoder", "matting-qdq", "unet-qdq"];
 const LABELS = {
   float: "onnxruntime-web float",
   quantized: "onnxruntime-web quantized",
   relaxed: "Octavo relaxed",
+  signed: "Octavo signed",
   simd128: "Octavo SIMD128",
 };
 

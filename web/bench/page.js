@@ -48,7 +48,7 @@ export async function timeFirstAnswer({ engine, name, threads }) {
   return performance.now() - start;
 }
 
-/** Leaves out the relaxed binary where its sums would be wrong. */
+/** Times `simd128`, and the binary that a session would choose. */
 export async function compare({ name, threads, rounds }) {
   const { kernels } = await InferenceSession.create(`/prepared/${name}.octavo`, { intraOpNumThreads: 1 });
   const engines = [...new Set(["float", "quantized", kernels, "simd128"])];

@@ -47,11 +47,40 @@ void StridedLoop::run_erased(Call& call, Erased body, const void* context) const
   });
 }
 
+namespace {
+
+// For a result whose axis `across` is the one along which the source is dense. It reads a few of the source's rows at a
+// time, so that each cache line on either side is used whole.
+template <class T>
+void transpose(Call& call, const T* source, const Shape& shape, const Strides& strides, int across, T* out) {
+  static constexpr Index kRows = 16;
+  const Strides own = broadcast_strides(shape, shape.rank);
+  const Index width = shape[across], distance = own.of[across];
+  Shape rest = shape;
+  rest.dims[across] = 1;
+  StridedLoop(rest, {strides, own}).run(call, [=](const Run run) {
+    for (Index first = 0; first < run.count; first += kRows) {
+      const Index count = min_of(kRows, run.count - first);
+      for (Index column = 0; column < width; ++column) {
+        const T* from = source + run.from[0] + first * run.stride[0] + column;
+        T* to = out + run.from[1] + first * run.stride[1] + column * distance;
+        for (Index i = 0; i < count; ++i) to[i * run.stride[1]] = from[i * run.stride[0]];
+      }
+    }
+  });
+}
+
+}  // namespace
+
 Status output_strided(Call& call, int output, const Tensor& source, Index first, const Shape& shape,
                       const Strides& strides) {
   void* out = nullptr;
   OCTAVO_TRY(call.output(output, source.type, shape, out));
+  int across = 0;
+  while (across < shape.rank && strides.of[across] != 1) ++across;
+  const bool is_transposed = across < shape.rank && shape.span(across + 1, shape.rank) > 1;
   with_width(source.type, [&]<class T>(T) {
+    if (is_transposed) return transpose(call, source.as<T>() + first, shape, strides, across, static_cast<T*>(out));
     StridedLoop(shape, {strides}).run(call, [&](const Run& run) {
       const T* __restrict from = source.as<T>() + first + run.from[0];
       T* __restrict to = static_cast<T*>(out) + run.at;

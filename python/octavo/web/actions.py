@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import onnx_ir as ir
 
+from octavo import _native
 from octavo.graph.queries import DOMAIN, attribute, is_constant, kind, present, source
 from octavo.graph.shapes.dims import Dim, Symbol, dims_of
 from octavo.graph.shapes.size_values import CONTENT, INTEGERS
@@ -38,7 +39,8 @@ def find_actions(graph: ir.Graph) -> list[Action]:
         follows_ours = not after_ours.isdisjoint(varying)
         action = _as_ours(node) or sizes.compute(node, follows_ours) or _as_view(node) or _as_shape(node)
         # What merely continues onnxruntime's work stays there, where it may be fused. That adds no crossing.
-        if action is None and not (varying and varying <= foreign):
+        continues = varying <= foreign and any(len(value.uses()) == 1 for value in varying)
+        if action is None and not continues:
             action = _as_light(node)
         actions.append(action := action or Action("foreign", node, list(node.inputs)))
         if action.kind == "foreign":
@@ -64,7 +66,7 @@ def _as_ours(node: ir.Node) -> Action | None:
 def _as_light(node: ir.Node) -> Action | None:
     if (found := light.spell(node)) is None:
         return None
-    fields = {"op": found.op, "attributes": [*found.attributes, ir.AttrInt64("format", 1)]}
+    fields = {"op": found.op, "attributes": [*found.attributes, ir.AttrInt64("format", _native.FORMAT)]}
     return Action("operator", node, found.inputs, fields, runs_anywhere=True)
 
 

@@ -1,11 +1,13 @@
 """Spells an ONNX node as one of the light operators in csrc/ops/light, which save the download of onnxruntime-web."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
+from octavo.format import epilogue
 from octavo.graph.queries import FLOAT, INT8, UINT8, attribute, kind, present, source
 from octavo.graph.shapes.dims import dims_of
 from octavo.graph.shapes.size_values import INTEGERS
@@ -63,6 +65,14 @@ def _quantizer(node: ir.Node) -> Spelling | None:
     return Spelling(node.op_type.removesuffix("Linear"), list(node.inputs), axis)
 
 
+def _activation(step: str, node: ir.Node) -> Spelling | None:
+    if not dims_of(source(node)):
+        return None
+    slope = (attribute(node, "alpha", 0.01),) if step == "leaky_relu" else ()
+    attributes = epilogue.encode([epilogue.Step(step, slope), epilogue.STORE])
+    return Spelling("Elementwise", [source(node)], list(ir.convenience.convert_attributes(attributes)))
+
+
 class _Rule(NamedTuple):
     types: Collection[ir.DataType]  # Of the first input.
     attributes: Collection[str] = ()
@@ -80,8 +90,10 @@ _RULES = {
     "Expand": _Rule(_ANY),
     "Gather": _Rule(_ANY, {"axis"}),
     "GatherND": _Rule(_ANY),
+    "LeakyRelu": _Rule({FLOAT}, {"alpha"}, partial(_activation, "leaky_relu")),
     "Not": _Rule({_BOOL}, (), lambda node: Spelling("onnx.Xor", [source(node), _constant(True)], [])),
     "Range": _Rule(INTEGERS),
+    "Relu": _Rule({FLOAT}, (), partial(_activation, "relu")),
     "Slice": _Rule(_ANY, {"starts", "ends", "axes"}, lambda n: _with_lists_as_inputs(n, "starts", "ends", "axes")),
     "Split": _Rule(_ANY, {"axis", "num_outputs", "split"}, _split),
     "Transpose": _Rule(_ANY, {"perm"}),
