@@ -24,7 +24,7 @@ OCTAVO_INLINE FloatRegister widen(const Half* from) {
 #else
   const UintRegister half = __builtin_convertvector(read<HalfRegister>(from), UintRegister);
   const UintRegister moved = (half & 0x7FFF) << 13, rebiased = moved + (112 << 23);
-  const UintRegister subnormal = UintRegister(FloatRegister(rebiased + (1 << 23)) - 0x1p-14F);
+  const auto subnormal = UintRegister(FloatRegister(rebiased + (1 << 23)) - 0x1p-14F);
   const UintRegister finite = moved < (1 << 23) ? subnormal : rebiased;
   return FloatRegister((moved >= (31 << 23) ? moved | (255 << 23) : finite) | (half & 0x8000) << 16);
 #endif
@@ -36,7 +36,7 @@ OCTAVO_INLINE HalfRegister to_halves(FloatRegister x) {
   const UintRegister size = UintRegister(x) & INT32_MAX, held = size < kLargest ? size : kLargest + UintRegister{};
   const UintRegister normal = (held - (112 << 23) + 0xFFF + (held >> 13 & 1)) >> 13;
   // Beside a half, a float's last place is that of a subnormal float16.
-  const UintRegister subnormal = UintRegister(FloatRegister(held) + 0.5F) - (126 << 23);
+  const auto subnormal = UintRegister(FloatRegister(held) + 0.5F) - (126 << 23);
   const UintRegister finite = held < kLeastNormal ? subnormal : normal;
   return __builtin_convertvector(
       (size > kInfinite ? 0x7E00 + UintRegister{} : finite) | (UintRegister(x) >> 16 & 0x8000), HalfRegister);

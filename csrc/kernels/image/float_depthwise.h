@@ -40,7 +40,7 @@ __attribute__((noinline)) void depthwise_pixels(const FloatDepthwise& product, c
 void float_depthwise(const FloatDepthwise& product, const Epilogue& epilogue, Index pixels, Index channels) {
   constexpr int kPixels = lesser(kTileSums, kMostRows), kHalf = greater(1, kPixels / 2), kMostChannels = 256;
   alignas(64) float values[kPixels * kMostChannels];
-  const Index stride = lesser<Index>(kMostChannels, (channels + kLanes - 1) / kLanes * kLanes);
+  const auto stride = lesser<Index>(kMostChannels, (channels + kLanes - 1) / kLanes * kLanes);
   const Index together = kMostChannels / stride * kPixels;
   for (Index pixel = 0; pixel < pixels; pixel += together) {
     for (Index channel = 0; channel < channels; channel += stride) {
