@@ -1,6 +1,7 @@
 """A bound on what more cores can gain: each task is timed on one thread, and laid on the first idle ideal core.
 
-Nodes that stay in onnxruntime count as serial. Waking a thread and sharing the memory's bandwidth count as free.
+A node that stays in onnxruntime is serial, and counts with the node of Octavo's before it. Waking a thread and
+sharing the memory's bandwidth are free.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime as ort
 
@@ -35,31 +37,39 @@ def _compile(folder: Path) -> Path:
     return result
 
 
-def _seconds(model: Path, feed: Feed, shim: Path, cores: int) -> dict[str, float]:
-    """For each operator. A node counts with its best run."""
-    control, options = ctypes.CDLL(str(shim)), quiet_options(1)
-    control.saving.restype = ctypes.c_double
-    control.configure(_LIBRARY, cores, True)
-    options.register_custom_ops_library(str(shim))
-    options.enable_profiling, options.profile_file_prefix = True, str(shim.with_name("profile"))
-    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
-    for run in range(_WARMING_RUNS + _TIMED_RUNS):
-        if run == _WARMING_RUNS:
-            control.configure(_LIBRARY, cores, False)
-        session.run(None, feed)
+def _open(model: Path, library: Path, profiles: bool = False) -> ort.InferenceSession:
+    options = quiet_options(1)
+    options.register_custom_ops_library(str(library))
+    options.enable_profiling, options.profile_file_prefix = profiles, str(model.with_name("profile"))
+    return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def _nodes_in_order(model: Path, feed: Feed) -> list[onnx.NodeProto]:
+    """Octavo's. The profiler would slow the timed runs, so it gets one of its own."""
+    nodes = onnx.load(model, load_external_data=False).graph.node
+    ours = {f"{node.name}_kernel_time": node for node in nodes if node.domain == "ai.octavo"}
+    session = _open(model, Path(octavo.library_path()), profiles=True)
+    session.run(None, feed)
     events = json.loads(Path(session.end_profiling()).read_text())
-    nodes = [event for event in events if event["name"].endswith("_kernel_time")]
-    ours = {node.name for node in onnx.load(model, load_external_data=False).graph.node if node.domain == "ai.octavo"}
-    best: dict[tuple[str, str], float] = {}
-    savings = map(control.saving, range(len(nodes)))
-    for event in nodes[len(nodes) // (_WARMING_RUNS + _TIMED_RUNS) * _WARMING_RUNS :]:
-        name, operator = event["name"].removesuffix("_kernel_time"), event["args"]["op_name"]
-        key = operator if name in ours else f"onnxruntime's {operator}", name
-        best[key] = min(best.get(key, float("inf")), event["dur"] / 1e6 - (next(savings) if name in ours else 0))
-    totals: dict[str, float] = defaultdict(float)
-    for (operator, _), seconds in best.items():
-        totals[operator] += seconds
-    return totals
+    return [ours[event["name"]] for event in events if event["name"] in ours]
+
+
+def _best_seconds(model: Path, feed: Feed, shim: Path, counts: tuple[int, ...]) -> np.ndarray:
+    """For each count of cores, the time before Octavo's first node, and from each of its nodes to the next."""
+    control, sessions = ctypes.CDLL(str(shim)), []
+    control.seconds.restype = ctypes.c_double
+
+    def run(session: ort.InferenceSession, cores: int, is_counted: bool) -> list[float]:
+        control.start_run(_LIBRARY, cores, is_counted)
+        session.run(None, feed)
+        return list(map(control.seconds, range(control.end_run())))
+
+    control.start_run(_LIBRARY, 1, False)
+    for cores in counts:
+        sessions.append((_open(model, shim), cores))
+        for _ in range(_WARMING_RUNS):
+            run(*sessions[-1], is_counted=True)
+    return np.min([[run(*each, is_counted=False) for each in sessions] for _ in range(_TIMED_RUNS)], axis=0)
 
 
 def main() -> None:
@@ -76,10 +86,13 @@ def main() -> None:
                 octavo.quantize(folder / "float.onnx", model)
             else:
                 octavo.optimize(folder / "model.onnx", model)
-            one, many = (_seconds(model, feed, shim, cores) for cores in (1, arguments.cores))
-            losses = {name: (many[name] - one[name] / arguments.cores) / sum(many.values()) for name in many}
+            one, many = _best_seconds(model, feed, shim, (1, arguments.cores))
+            operators = ["the start", *(node.op_type for node in _nodes_in_order(model, feed))]
+            losses: dict[str, float] = defaultdict(float)
+            for operator, lost in zip(operators, many - one / arguments.cores, strict=True):
+                losses[operator] += lost / many.sum()
             worst = sorted(losses, key=losses.__getitem__, reverse=True)[:3]
-            gains.append(sum(one.values()) / sum(many.values()))
+            gains.append(one.sum() / many.sum())
             tables.row(name_of(recipe), f"{gains[-1]:.1f}", ", ".join(f"{name} {losses[name]:.0%}" for name in worst))
     tables.row("geometric mean", f"{statistics.geometric_mean(gains):.1f}", "")
 

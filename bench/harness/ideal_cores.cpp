@@ -20,11 +20,14 @@ Functions real;
 const char* library = nullptr;
 int cores = 1;
 bool is_counted = false;
-std::vector<double> savings;  // In seconds, for each run of one of Octavo's nodes.
+double saved = 0;            // Seconds, in the loops so far.
+std::vector<double> starts;  // When each of Octavo's nodes would start.
+
+double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 // A node asks this once, when it starts.
 Status* input_count(const KernelContext* context, size_t* count) {
-  savings.push_back(0);
+  starts.push_back(now() - saved);
   return real.KernelContext_GetInputCount(context, count);
 }
 
@@ -32,17 +35,17 @@ Status* parallel_for(const KernelContext*, void (*task)(void*, size_t), size_t t
   std::vector<double> ends(cores);
   double total = 0;
   for (size_t i = 0; i < tasks; ++i) {
-    const auto start = std::chrono::steady_clock::now();
+    const double start = now();
     if (is_counted && i > 0 && i < ends.size()) {
       std::thread(task, data, i).join();
     } else {
       task(data, i);
     }
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    *std::ranges::min_element(ends) += taken.count();
-    total += taken.count();
+    const double taken = now() - start;
+    *std::ranges::min_element(ends) += taken;
+    total += taken;
   }
-  savings.back() += total - std::ranges::max(ends);
+  saved += total - std::ranges::max(ends);
   return nullptr;
 }
 
@@ -59,12 +62,18 @@ const Api* get_api(uint32_t version) {
 }  // namespace
 
 // With `counted`, tasks run on threads of their own, one after another, so that Octavo counts that many.
-extern "C" void configure(const char* path, int count, bool counted) {
+extern "C" void start_run(const char* path, int count, bool counted) {
   library = path, cores = count, is_counted = counted;
-  savings.clear();
+  starts = {now() - saved};
 }
 
-extern "C" double saving(int run) { return savings.at(run); }
+// Returns the number of intervals.
+extern "C" int end_run() {
+  starts.push_back(now() - saved);
+  return static_cast<int>(starts.size()) - 1;
+}
+
+extern "C" double seconds(int interval) { return starts.at(interval + 1) - starts.at(interval); }
 
 extern "C" Status* RegisterCustomOps(SessionOptions* options, const ApiBase* base) {
   static ApiBase ours;

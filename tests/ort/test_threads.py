@@ -31,6 +31,18 @@ def pooled(g, kind, *shape, **attributes):
     return g.qdq(g.node(kind, x, **attributes), *OUT)
 
 
+def convolved(g, height):
+    return g.qdq(g.conv(image(g, 1, 4, height, 90), IN, 24, 4, 1, 1), *OUT)
+
+
+def cropped(g):
+    return g.qdq(g.Slice(convolved(g, 150), np.array([7]), np.array([-2]), np.array([2])), *IN)
+
+
+def stacked(g):
+    return g.qdq(g.Concat(convolved(g, 3), convolved(g, 100), convolved(g, 41), axis=2), *IN)
+
+
 def masked_linear(g):
     y = g.MatMul(image(g, 4, 64, 96), g.dq_weight(96, 200, axis=1))
     return g.Mul(g.Add(y, g.given(g.normal(4, 64, 1))), g.given(g.normal(4, 64, 1)))
@@ -50,6 +62,8 @@ CASES = {
     "global pool": ("AveragePool", lambda g: pooled(g, "GlobalAveragePool", 96, 92, 120), STEP),
     "pool of one line": ("MaxPool", lambda g: pooled(g, "MaxPool", 64, 2, 6000, kernel_shape=[2, 3]), STEP),
     "small image, wide window": ("DepthwiseConv", lambda g: depthwise(g, 384, 7), STEP),
+    "a slice that is one run": ("Slice", cropped, STEP),
+    "parts that are one run each": ("Concat", stacked, STEP),
     "an operand for each row": ("Linear", masked_linear, SUM),
     "depthwise and transposed": ("Interleave", wide_depthwise_transposed, STEP),
     "one query and one key head": ("Attention", one_key_head, SUM),

@@ -62,28 +62,42 @@ class DepthwiseConv {
       product.channel_sums = sums;
     }
 
-    // Adjacent bands both copy the lines between them, so a band is tall enough to make those a small part.
-    constexpr Index kBandBytes = Index{64} * 1024, kLineBytes = Index{16} * 1024;
     const Index height = result.size[kHeight], width = result.size[kWidth];
-    const Index across = ceil_div(width, max_of(4 * window.reach(kWidth), kLineBytes / channels_)),
-                pixels = ceil_div(width, across);
-    // A sliding window starts again in each band, so it takes taller ones. Threads share even a small image.
-    const Index tallest = max_of(product.vertical_stride == 1 ? 16 : 0, kBandBytes / (pixels * channels_));
-    const Index worthwhile = rows_per_task(pixels * channels_ * ceil_div(taps, 9)) / 2;
-    const Index shared = max_of(ceil_div(height * result.batch * across, call.host.threads()), max_of(3, worthwhile));
-    const Index most = min_of(max_of(2 * window.reach(kHeight), tallest), shared);
-    const Index lines = round_up(call.even_grain(height, most), slides ? 1 : 2), down = ceil_div(height, lines);
+    const Bands bands = choose_bands(call, window, result, slides);
+    const Index lines = bands.lines, down = ceil_div(height, lines), pixels = bands.pixels,
+                across = ceil_div(width, pixels);
     call.for_tasks(result.batch * down * across, [&](Index task) {
       const Index sample = task / across / down, y = task / across % down * lines, x = task % across * pixels;
       const Rectangle band{sample, y, min_of(lines, height - y), x, min_of(pixels, width - x)};
-      if (band.width > 0)
-        run_band(call, image, window, placed, band, product,
-                 output.spaced((sample * height + y) * width + x, 0, width));
+      run_band(call, image, window, placed, band, product, output.spaced((sample * height + y) * width + x, 0, width));
     });
     return {};
   }
 
  private:
+  struct Bands {
+    Index lines, pixels;
+  };
+
+  // Adjacent bands both copy the lines between them, so a band is tall enough to make those a small part.
+  [[nodiscard]] Bands choose_bands(const Call& call, const Window& window, const ImageShape& result,
+                                   bool slides) const {
+    constexpr Index kBandBytes = Index{64} * 1024, kLineBytes = Index{16} * 1024, kLeastSide = 3;
+    const Index height = result.size[kHeight], width = result.size[kWidth], threads = call.host.threads();
+    const Index across = ceil_div(width, max_of(4 * window.reach(kWidth), kLineBytes / channels_));
+    const Index pixels = ceil_div(width, across);
+    const Index pixel_work = channels_ * ceil_div(window.kernel[kHeight] * window.kernel[kWidth], 9);
+    // A sliding window starts again in each band, so it takes taller ones. Threads share even a small image.
+    const Index tallest = max_of(slides && window.strides[kHeight] == 1 ? 16 : 0, kBandBytes / (pixels * channels_));
+    const Index worthwhile = max_of(kLeastSide, rows_per_task(pixels * pixel_work) / 2);
+    const Index shared = max_of(ceil_div(height * result.batch * across, threads), worthwhile);
+    const Index most = min_of(max_of(2 * window.reach(kHeight), tallest), shared);
+    const Index lines = round_up(max_of(call.even_grain(height, most), min_of(most, kLeastSide)), slides ? 1 : 2);
+    const Index idle = threads / (result.batch * ceil_div(height, lines) * across);
+    const Index narrowest = max_of(kLeastSide, rows_per_task(lines * pixel_work * kFinerCut));
+    return {lines, ceil_div(pixels, max_of(1, min_of(idle, ceil_div(pixels, narrowest))))};
+  }
+
   void run_band(Call& call, const CodeImage& image, const Window& w, const Placement (&placed)[2],
                 const Rectangle& band, DepthwiseProduct product, const Epilogue& epilogue) const {
     const Rectangle input{band.sample, band.top * w.strides[kHeight] - placed[kHeight].before,

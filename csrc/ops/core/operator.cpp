@@ -53,7 +53,8 @@ Status Call::expect_rank(int index, int least, int most) const {
 Index Call::even_grain(Index total, Index most) const {
   if (total <= most) return max_of(total, 1);
   const Index tasks = ceil_div(total, most), threads = host.threads();
-  return ceil_div(total, tasks > threads ? round_up(tasks, threads) : tasks);
+  return ceil_div(
+      total, tasks > threads ? round_up(tasks, threads) : min_of(threads, ceil_div(total, ceil_div(most, kFinerCut))));
 }
 
 void* Call::lease(Index count, Index item_bytes) {

@@ -121,6 +121,16 @@ class Call {
   void for_rows(Index rows, Index grain, const Body& body) {
     for_ranges(rows, rows - grain < grain / 2 ? 2 * grain : even_grain(rows, grain), body);
   }
+  // Calls body(row, rows, column, columns) on about `grain` rows, or on pieces of at most `widest` of a wider row.
+  template <class Body>
+  void for_areas(Index rows, Index grain, Index width, Index widest, const Body& body) {
+    if (width <= widest) return for_rows(rows, grain, [&](Index row, Index count) { body(row, count, 0, width); });
+    const Index columns = round_up(even_grain(width, widest), 64), pieces = ceil_div(width, columns);
+    for_tasks(rows * pieces, [&](Index task) {
+      const Index column = task % pieces * columns;
+      body(task / pieces, 1, column, min_of(columns, width - column));
+    });
+  }
   // At most `most`, and such that the threads get equal shares of `total`.
   [[nodiscard]] Index even_grain(Index total, Index most) const;
 
@@ -178,6 +188,9 @@ constexpr Index kOneSegment[] = {0};
 
 // Elements of a pass over memory that make a task worth handing to another thread: about 10 microseconds.
 constexpr Index kTaskElements = 32768;
+// Starting a parallel loop costs more than one more task in it, so tasks may be this much shorter if threads would
+// idle.
+constexpr Index kFinerCut = 4;
 constexpr Index rows_per_task(Index width) { return ceil_div(kTaskElements, max_of(width, 1)); }
 
 }  // namespace octavo

@@ -18,8 +18,8 @@ Index column_work(const ProductSize& size, Index rows) { return max_of(rows, 8) 
 // layer before, from its own cache, but it has to read all of the weights. So this compares two amounts of traffic:
 // the weights, depth x columns, and the thread's inputs and results, rows x (depth + columns).
 bool divides_rows(const ProductSize& size, Index threads) {
-  constexpr Index kCostOfAnotherCoresByte =
-      8;  // In bytes of weights, which are never written and so are cheap to share.
+  // In bytes of weights, which are never written and so are cheap to share.
+  constexpr Index kCostOfAnotherCoresByte = 8;
   const Index rows = size.rows / threads;
   const Index rows_as_large_as_weights = size.depth_bytes * size.columns / (size.depth_bytes + size.columns);
   return size.count == 1 && rows >= kRowUnit && rows_as_large_as_weights / kCostOfAnotherCoresByte <= rows;
@@ -58,7 +58,7 @@ Index widened_columns(const ProductSize& size, const RegionSize& region, Index t
 // Whether the threads would idle for more than an eighth of the time.
 bool is_uneven(const ProductSize& size, const RegionSize& region, Index threads) {
   const Index tasks = size.count * ceil_div(size.rows, region.rows) * ceil_div(size.columns, region.columns);
-  if (tasks >= 4 * threads) return false;
+  if (tasks >= 7 * threads) return false;
   const Index busiest = ceil_div(tasks, threads) * region.rows * min_of(region.columns, size.columns);
   return 7 * busiest * threads > 8 * size.count * size.rows * size.columns;
 }
@@ -66,14 +66,17 @@ bool is_uneven(const ProductSize& size, const RegionSize& region, Index threads)
 }  // namespace
 
 RegionSize choose_regions(const Call& call, const ProductSize& size) {
-  if (size.rows <= kMostRegionRows && size.columns < kTaskWork / column_work(size, size.rows))
-    return {size.rows,
-            round_up(size.columns, kColumnUnit)};  // One task, and so short that the divisions below would slow it.
+  // Without VNNI, the same work takes longer.
+  const Index task_work = size.is_int8 && call.kernels.prepares_rows ? kTaskWork / 2 : kTaskWork;
+  // One task, and so short that the divisions below would slow it.
+  if (size.rows <= kMostRegionRows && size.columns < task_work / column_work(size, size.rows))
+    return {size.rows, round_up(size.columns, kColumnUnit)};
   const Index threads = call.host.threads(), tile_rows = call.kernels.tile_rows;
   RegionSize region = size.by_rows ? whole_rows(size, tile_rows) : by_size(size, threads);
   if (size.is_int8 && call.kernels.prepares_rows) region.columns = widened_columns(size, region, threads);
   // Columns are cut first, since threads that share columns each fetch their weights.
-  while (threads > 1 && min_of(region.columns, size.columns) * column_work(size, region.rows) >= kTaskWork &&
+  while (threads > 1 &&
+         min_of(region.columns, size.columns) * column_work(size, region.rows) >= 2 * task_work / kFinerCut &&
          is_uneven(size, region, threads)) {
     if (region.columns > kColumnUnit) {
       region.columns = round_up(region.columns / 2, kColumnUnit);

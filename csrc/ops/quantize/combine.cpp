@@ -51,7 +51,7 @@ class Combine {
         static_cast<int>(min_of(uniform_axes(a, shape, inner, down[0]), uniform_axes(b, shape, inner, down[1])));
     const Index columns = shape.span(shape.rank - inner, shape.rank),
                 rows = shape.span(shape.rank - outer, shape.rank - inner);
-    const Index height = rows_per_task(columns), row_groups = ceil_div(rows, height),
+    const Index height = call.even_grain(rows, rows_per_task(columns)), row_groups = ceil_div(rows, height),
                 pieces = ceil_div(columns, 2 * kTaskElements);
     call.for_tasks(shape.size() / (rows * columns) * row_groups * pieces, [&](Index task) {
       const Index row = task / pieces % row_groups * height, column = task % pieces * 2 * kTaskElements;

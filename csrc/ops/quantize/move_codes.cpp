@@ -58,10 +58,11 @@ class Slice {
     OCTAVO_TRY(call.output(0, Type::kUint8, shape, out));
     if (shape.size() == 0) return {};
     const Index width = shape[axis] * inner;
-    call.for_rows(shape.span(0, axis), ceil_div(kTaskBytes, width + 64), [&](Index row, Index rows) {
-      move_rows(call, call[0], call[1], (row * size + clamp(start_)) * inner, size * inner, rows, width,
-                out + row * width, width);
-    });
+    const auto move = [&](Index row, Index rows, Index column, Index columns) {
+      move_rows(call, call[0], call[1], (row * size + clamp(start_)) * inner + column, size * inner, rows, columns,
+                out + row * width + column, width);
+    };
+    call.for_areas(shape.span(0, axis), ceil_div(kTaskBytes, width + 64), width, kTaskBytes, move);
     return {};
   }
 
@@ -106,17 +107,20 @@ class Concat {
     // A few rows of the result at a time, so that they stay in L1 while the parts fill them in.
     const Index inner = shape.span(axis + 1, shape.rank), stride = total * inner, item = size_of(type);
     const Index together = ceil_div(kTaskBytes / 8, stride * item);
-    call.for_rows(shape.span(0, axis), 4 * together, [&](Index first, Index count) {
+    const auto move = [&](Index first, Index count, Index column, Index columns) {
       for (Index row = first; row < first + count; row += together) {
-        uint8_t* to = out + row * stride * item;
-        for (int i = 0; i < parts; ++i) {
-          const Index width = call[2 * i].shape[axis] * inner;
-          move_rows(call, call[2 * i], call[2 * i + 1], row * width, width, min_of(together, first + count - row),
-                    width, to, stride);
-          to += width * item;
+        for (Index i = 0, start = 0; i < 2 * Index{parts}; i += 2) {
+          const Tensor &part = call.inputs[i], &table = call.inputs[i + 1];
+          const Index width = part.shape[axis] * inner;
+          const Index from = max_of(column, start), to = min_of(column + columns, start + width);
+          if (from < to)
+            move_rows(call, part, table, row * width + from - start, width, min_of(together, first + count - row),
+                      to - from, out + (row * stride + from) * item, stride);
+          start += width;
         }
       }
-    });
+    };
+    call.for_areas(shape.span(0, axis), 4 * together, stride, kTaskBytes / item, move);
     return {};
   }
 
