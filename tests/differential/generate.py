@@ -68,6 +68,8 @@ IMAGES = {
     networks.pyramid: 1,
     networks.pre_activation: 1,
     networks.mobile: 2,
+    networks.padded: 2,
+    networks.tokens_and_back: 2,
     networks.detector_head: 1,
     norms.group_norm: 3,
 }

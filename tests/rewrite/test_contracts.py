@@ -160,7 +160,7 @@ def fed_weight(g):
 
 
 def einsum(g):
-    return g.Einsum(g.input(2, 8), g.dq_weight(8, 8, axis=1), equation="ab,bc->ac")
+    return g.Einsum(g.input(2, 8), g.dq_weight(8, 8, axis=1), equation="ab,bb->ab")
 
 
 def weight_only_depthwise(g):

@@ -41,7 +41,7 @@ from octavo.rewrite.lower.conv import lower_conv
 from octavo.rewrite.lower.elementwise import lower_elementwise
 from octavo.rewrite.lower.float_conv import find_integer_networks
 from octavo.rewrite.lower.fuse_layout import cancel_transposes, fuse_layout
-from octavo.rewrite.lower.layout import keep_channels_last
+from octavo.rewrite.lower.layout import find_ways_to_convolutions, keep_channels_last
 from octavo.rewrite.lower.product import lower_product
 from octavo.rewrite.lower.quantize_earlier import merge_transposes, quantize_earlier
 from octavo.rewrite.lower.resample import lower_resample
@@ -52,6 +52,7 @@ from octavo.rewrite.normalize.declare import declare_like_onnxruntime
 from octavo.rewrite.normalize.float16 import widen_node
 from octavo.rewrite.normalize.float_activations import keep_exposed_floats, note_requests
 from octavo.rewrite.normalize.gather_first import gather_first
+from octavo.rewrite.normalize.join_padding import join_padding
 from octavo.rewrite.normalize.move_quantizers import move_quantizers
 from octavo.rewrite.normalize.signs import normalize_signs
 from octavo.rewrite.normalize.simplify import simplify
@@ -81,7 +82,7 @@ LOWERING_STAGES = (
     Stage(
         "normalize",
         [
-            *map(sweep, (expand_integer_product, normalize_signs, undo_joins, move_quantizers)),
+            *map(sweep, (expand_integer_product, normalize_signs, undo_joins, move_quantizers, join_padding)),
             *map(sweep, (tie_embedding, gather_first)),
             keep_exposed_floats,
             find_integer_networks,
@@ -98,6 +99,7 @@ LOWERING_STAGES = (
     Stage(
         "lower",
         [
+            find_ways_to_convolutions,
             # In one sweep, so that the layout flows from node to node.
             sweep(lower_conv, lower_resample, lower_volume_resample, keep_channels_last),
             sweep(move_quantizers),  # The changes of layout have brought quantizers together.

@@ -1,5 +1,7 @@
 """The blocks of detectors and mobile networks, whose nodes are fused across one another."""
 
+import numpy as np
+
 from differential.builder import ints, require
 from differential.layers import weights
 from differential.layers.elementwise import activation
@@ -49,6 +51,29 @@ def mobile(g, x):
     if g.chance(0.5):
         return g.PRelu(g.maybe_rounded(y, 0.3), g.normal(width, *[1] * axes))
     return activation(g, g.Mul(*g.shuffled(y, g.HardSigmoid(unit(g, g.GlobalAveragePool(y), width)))))
+
+
+def padded(g, x):
+    """TensorFlow's "same" padding, or a causal one."""
+    require(g.opset >= 11)
+    axes, kernel = spatial_axes(g, x), g.pick(2, 3, 5)
+    pads = np.zeros((2, 2 + axes), np.int64)
+    pads[:, 2:] = np.reshape(g.pick((0, 1), (0, 1), (kernel - 1, 0), (1, 1), (-1, 2), (kernel, 1)), (2, 1))
+    pads[1, 1] = g.chance(0.1)
+    fill = g.rarely(0.0, 0.0, 0.5, otherwise="")
+    y = g.expose(g.Pad(g.maybe_rounded(x, 0.5), pads.reshape(-1), fill, mode=g.rarely("edge")))
+    return conv(g, y, attributes={"kernel_shape": [kernel] * axes, "strides": [g.pick(1, 2)] * axes})
+
+
+def tokens_and_back(g, x):
+    """As in vision transformers that have convolutions between their layers."""
+    require(spatial_axes(g, x) == 2)
+    y = g.expose(unit(g, x, 16))
+    tokens = g.Transpose(g.expose(g.maybe_rounded(g.Reshape(y, ints(0, 16, -1)), 0.2)), perm=[0, 2, 1])
+    tokens = activation(g, tokens) if g.chance(0.5) else tokens
+    rows = g.expose(g.Transpose(g.maybe_rounded(tokens, 0.2), perm=[0, 2, 1]), 0.1)
+    z = g.expose(g.Reshape(g.maybe_rounded(rows, 0.2), g.pick(g.Shape(y), ints(0, 0, -1, 1), ints(0, 8, 2, -1))))
+    return unit(g, g.pick(pool, resize, activation)(g, z) if g.chance(0.5) else z, 4, g.pick(1, 3))
 
 
 def detector_head(g, x):

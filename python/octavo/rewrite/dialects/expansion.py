@@ -13,7 +13,7 @@ from octavo.graph.editor import Editor, like
 from octavo.graph.queries import kind, walk
 from octavo.graph.reasons import REASON, Reason, Remedy, refuse
 from octavo.graph.shapes.dims import describe
-from octavo.rewrite.dialects import attention, contrib, dynamic, group_query, nbits, qoperator, recurrent
+from octavo.rewrite.dialects import attention, contrib, dynamic, einsum, group_query, nbits, qoperator, recurrent
 from octavo.rewrite.dialects.spelling import Speller, Spelling
 
 Expansions = dict[str, Callable[[Speller], Spelling]]
@@ -22,6 +22,7 @@ _AT_ONCE: Expansions = {
     **attention.EXPANSIONS,
     **contrib.EXPANSIONS,
     **dynamic.EXPANSIONS,
+    **einsum.EXPANSIONS,
     **group_query.EXPANSIONS,
     **nbits.EXPANSIONS,
     **qoperator.EXPANSIONS,

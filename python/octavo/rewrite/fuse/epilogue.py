@@ -49,7 +49,7 @@ class Epilogue:
         if self.draft.store == STORE:
             self.part_bias_from_gelu()
             takers = self.take_activation, self.take_slopes, self.take_arithmetic, self.take_quantize, self.take_reshape
-            return any(take() for take in takers)
+            return any(take() for take in takers) or self.take_activation_past_reshape()
         return self.draft.store.name == "quantize" and (
             self.take_table() or self.continue_in_float() or self.take_reshape()
         )
@@ -91,6 +91,15 @@ class Epilogue:
             return False
         self.draft.steps += activation.steps
         return self.give(activation.result)
+
+    def take_activation_past_reshape(self) -> bool:
+        reshape = sole_consumer(self.result, "Reshape")
+        activation = None if reshape is None else match_activation(reshape.outputs[0])
+        if reshape is None or activation is None or not has_room(self.node, len(activation.steps)):
+            return False
+        self.draft.steps += activation.steps
+        self.editor.replace(activation.result, reshape.outputs[0])
+        return True
 
     def take_slopes(self) -> bool:
         consumer = sole_consumer(self.result, "PRelu")

@@ -2,12 +2,15 @@
 
 An operator of ours is written as Transpose, operator, Transpose. The last of those is then pushed down through every
 node that does not care about the order, until it meets the first Transpose of the next operator and both vanish.
+The model's own Transposes are pushed likewise, where they turn tokens into an image for a convolution.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
-from octavo.graph.annotations import Annotation
+from octavo.graph.annotations import IS_FOLDABLE, Annotation
 from octavo.graph.editor import Builder, Description, Editor, Operand
 from octavo.graph.queries import (
     FLOAT,
@@ -18,12 +21,15 @@ from octavo.graph.queries import (
     kind,
     operand,
     opset,
+    present,
     producer,
     source,
+    walk,
 )
 from octavo.graph.shapes.dims import Symbol, describe, dims_of, rank_of
 from octavo.graph.shapes.evaluate import ELEMENTWISE
 from octavo.rewrite.match.quantized import DynamicCodes, float_constant, read_activation, unsigned_codes
+from octavo.rewrite.match.weights import Weight, read_weight
 
 # Only their first input is an image.
 _WITH_PARAMETERS = {"Clip", "QuantizeLinear", "Slice", "Split", "Pad", "Softmax"}
@@ -43,6 +49,8 @@ _ORDERLESS = {
     "Sum",
     f"{MICROSOFT}.QuickGelu",
 }
+# Other nodes that can work on an image whose channels are last, if it is their first input.
+_ON_IMAGES = {"AveragePool", "BatchNormalization", "DequantizeLinear", "DynamicQuantizeLinear", "MaxPool", "Resize"}
 # onnxruntime transposes tensors of these types in every opset.
 _TRANSPOSABLE = {
     ir.DataType[name]
@@ -51,6 +59,7 @@ _TRANSPOSABLE = {
 
 # This Transpose takes the channels of one of our operators' results back to the front.
 _RESTORES_ORDER = Annotation[ir.Node, bool]("restores order", False)
+_LEADS_TO_CONVOLUTION = Annotation[ir.Node, bool]("leads to a convolution", False)
 # This node of onnxruntime's has been moved onto images with their channels last.
 IS_IN_OUR_LAYOUT = Annotation[ir.Node, bool]("is in our layout", False)
 _WITH_CHANNELS_LAST = Annotation[ir.Value, ir.Value | None]("with channels last", None)
@@ -188,7 +197,64 @@ def _as_scale_and_shift(editor: Editor, node: ir.Node, rank: int) -> bool:
     return True
 
 
+def _is_transpose(node: ir.Node | None, order: Callable[[int], list[int]]) -> bool:
+    perm = list(attribute(node, "perm", ())) if node is not None and kind(node) == "Transpose" else []
+    return len(perm) > 2 and perm == order(len(perm))
+
+
+def _keeps_channels(reshape: ir.Node) -> bool:
+    """Whether it only joins or splits the spatial axes."""
+    before, after = dims_of(source(reshape)) or (), dims_of(reshape.outputs[0]) or ()
+    has_channels = min(len(before), len(after)) > 2 and isinstance(before[1], int) and before[1] > 0
+    return has_channels and before[:2] == after[:2]
+
+
+def find_ways_to_convolutions(editor: Editor) -> None:
+    """Goes back from each quantized convolution, through the nodes that could have their channels last."""
+    convolutions = (node for node in walk(editor.model.graph) if kind(node) in {"Conv", "ConvTranspose"})
+    pending = [source(node) for node in convolutions if isinstance(read_weight(source(node, 1)), Weight)]
+    while pending:
+        node = pending.pop().producer()
+        if node is None or _LEADS_TO_CONVOLUTION[node] or IS_FOLDABLE[node]:
+            continue
+        name, _LEADS_TO_CONVOLUTION[node] = kind(node), True
+        if name in _WITH_PARAMETERS | _ON_IMAGES or (name == "Reshape" and _keeps_channels(node)):
+            pending.append(source(node))
+        elif name in _ORDERLESS:
+            pending += present(node.inputs)
+        elif _is_transpose(node, to_first):
+            _RESTORES_ORDER[node] = True
+
+
+def _reshape_with_channels_last(editor: Editor, node: ir.Node) -> bool:
+    """Tokens are an image with its channels last, so going from one to the other moves nothing."""
+    x, result, build = source(node), node.outputs[0], editor.before(node)
+    is_wanted = _LEADS_TO_CONVOLUTION[node] or all(
+        kind(reader) == "Shape" or _is_transpose(reader, to_last) for reader in result.consumers()
+    )
+    is_offered = has_channels_last(x) or _is_transpose(x.producer(), to_first)
+    if not (is_wanted and is_offered and _keeps_channels(node)) or result.is_graph_output():
+        return False
+    before, after = dims_of(x) or (), dims_of(result) or ()
+    # A 0 in the target copies a size, which stays right: the spatial axes move alike on both sides.
+    others, channels = np.array(to_last(len(after))[:-1]), np.array(before[1:2], np.int64)
+    if (target := constant(source(node, 1))) is not None:
+        sizes: Operand = np.concatenate([target[others], channels])
+    else:
+        sizes = build.op("Concat", build.op("Gather", source(node, 1), others), channels, axis=0)
+    moved = channels_last(build, x, len(before))
+    codes = unsigned_codes(moved)
+    y = build.copy(node, [codes.value if codes else moved, sizes]).outputs[0]
+    describe(y, None, [after[axis] for axis in to_last(len(after))])
+    y = build.op("DequantizeLinear", y, *codes.grid.operands()) if codes else y
+    editor.replace(result, channels_first(build, y, len(after)))
+    editor.prune(moved)
+    return True
+
+
 def keep_channels_last(editor: Editor, node: ir.Node) -> bool:
+    if kind(node) == "Reshape":
+        return _reshape_with_channels_last(editor, node)
     name, build = kind(node), editor.before(node)
     images = [x for x in node.inputs[: 1 if name in _WITH_PARAMETERS else None] if x is not None]
     rank = next((rank_of(x) for x in images if has_channels_last(x)), None)

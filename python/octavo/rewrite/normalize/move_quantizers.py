@@ -10,11 +10,10 @@ from octavo.graph.queries import (
     kind,
     operand,
     opset,
-    scalar,
     source,
 )
 from octavo.graph.shapes.dims import dims_of
-from octavo.rewrite.match.quantized import Grid, unsigned_codes, unsigned_grid
+from octavo.rewrite.match.quantized import Grid, float_constant, unsigned_codes, unsigned_grid
 
 RESHAPING = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _REARRANGING = {*RESHAPING, "Gather", "Pad", "Slice", "Split", "Transpose"}
@@ -22,10 +21,9 @@ _REARRANGING = {*RESHAPING, "Gather", "Pad", "Slice", "Split", "Transpose"}
 
 def _pad_code(node: ir.Node, grid: Grid) -> np.uint8 | None:
     """The code that stands for the padding exactly, if there is one."""
-    value = (
-        0.0 if operand(node, 2) is None or attribute(node, "mode", "constant") != "constant" else scalar(node.inputs[2])
-    )
-    if value is None or not np.isfinite(value) or opset(node) < 11:
+    has_fill = operand(node, 2) is not None and attribute(node, "mode", "constant") == "constant"
+    fill = float_constant(node.inputs[2]) if has_fill else np.zeros(1)
+    if fill is None or fill.size != 1 or not np.isfinite(value := fill.item()) or opset(node) < 11:
         return None
     units = round(value / grid.scale)
     exact = 0 <= units + grid.zero <= 255 and np.float32(units) * np.float32(grid.scale) == np.float32(value)
