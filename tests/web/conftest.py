@@ -1,34 +1,42 @@
 """These tests need `npm ci && npm run build` in web/, Chromium and Firefox."""
 
+import os
 import subprocess
+import sys
 from contextlib import ExitStack, closing
+from functools import cache
 
 import pytest
 
-from web.hosts import PACKAGE, Host
+from web.hosts import PACKAGE, Driver, Host
 
 
 @pytest.fixture(scope="session")
-def start(tmp_path_factory):
-    """Starts a host, once for each kind and flags."""
+def driver():
+    """Starts Node or a browser, once for each engine and flags."""
     if not (PACKAGE / "dist" / "index.js").exists():
         pytest.skip("web/dist is not built")
-    hosts = {}
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("some web tests rebuild what others read, so run them without -n")
+    with ExitStack() as drivers:
+        yield cache(lambda engine, v8_flags: drivers.enter_context(closing(Driver(engine, v8_flags))))
 
+
+@pytest.fixture(scope="session")
+def start(driver, tmp_path_factory):
+    """Opens a host, once for each kind and flags."""
+
+    @cache
     def start(kind, v8_flags=""):
-        if (kind, v8_flags) not in hosts:
-            hosts[kind, v8_flags] = Host(kind, tmp_path_factory.mktemp(kind), v8_flags)
-        return hosts[kind, v8_flags]
+        return Host(driver(kind.partition("-")[0], v8_flags), kind, tmp_path_factory.mktemp(kind))
 
-    yield start
-    for host in hosts.values():
-        host.close()
+    return start
 
 
 @pytest.fixture(scope="session")
 def minilm(start):
     """The example's folder of the published model, with its plan. The first call downloads it."""
-    subprocess.run(["node", PACKAGE / "example" / "prepare.js"], check=True)
+    subprocess.run([sys.executable, PACKAGE / "example" / "get_minilm.py"], check=True)
     return PACKAGE / "example" / "models" / "Xenova" / "all-MiniLM-L6-v2"
 
 
@@ -48,10 +56,10 @@ def page(start, browser):
 
 
 @pytest.fixture
-def new_page(start, browser, tmp_path):
-    """Starts a browser that has loaded nothing yet."""
+def new_page(driver, browser, tmp_path):
+    """Opens a page that has loaded nothing yet."""
     with ExitStack() as hosts:
-        yield lambda kind: hosts.enter_context(closing(Host(f"{browser}-{kind}", tmp_path)))
+        yield lambda kind: hosts.enter_context(closing(Host(driver(browser, ""), kind, tmp_path)))
 
 
 PLACES = "page", "isolated-page", "worker", "isolated-worker"

@@ -29,23 +29,44 @@ def _decode(item):
     return np.frombuffer(base64.b64decode(item["base64"]), item["type"]).reshape(item["dims"])
 
 
-class Host:
-    def __init__(self, kind, folder, v8_flags=""):
-        self.kind, self.folder = kind, folder
-        command = ["node", PACKAGE / "test" / "driver.js", kind, folder, v8_flags]
+class Driver:
+    """A process of Node, with its browser if `engine` names one."""
+
+    def __init__(self, engine, v8_flags=""):
+        command = ["node", PACKAGE / "test" / "driver.js", engine, v8_flags]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
-    def call(self, scenario, **argument):
-        """Arrays pass both ways as tensors."""
-        print(json.dumps([scenario, argument], default=_encode), file=self.process.stdin, flush=True)
+    def call(self, *message):
+        print(json.dumps(message, default=_encode), file=self.process.stdin, flush=True)
         watchdog = threading.Timer(PATIENCE, self.process.terminate)  # Killed, it would leave its browser running.
         watchdog.start()
         line = self.process.stdout.readline()
         watchdog.cancel()
+        assert line, f"the driver ended, or gave no answer to '{message[1]}' in {PATIENCE} seconds"
         answer = json.loads(line, object_hook=_decode)
         if "error" in answer:
             raise RejectedError(answer["error"])
         return answer["result"]
+
+    def close(self):
+        """It must end by itself: idle workers may not keep Node alive."""
+        try:
+            self.process.communicate(timeout=PATIENCE)
+        finally:
+            self.process.terminate()
+        assert self.process.returncode == 0
+
+
+class Host:
+    """Node itself, or a page or a worker that starts with an empty cache. It reads its files from `folder`."""
+
+    def __init__(self, driver, kind, folder):
+        self.driver, self.kind, self.folder = driver, kind, folder
+        self.call("open", kind=kind, folder=str(folder))
+
+    def call(self, scenario, **argument):
+        """Arrays pass both ways as tensors."""
+        return self.driver.call(id(self), scenario, argument)
 
     def prepare(self, model, strict=False):
         """Returns the plan's name."""
@@ -64,9 +85,4 @@ class Host:
         return result | {"answers": [[answer[name] for name in result["outputNames"]] for answer in result["answers"]]}
 
     def close(self):
-        """It must end by itself: idle workers may not keep Node alive."""
-        try:
-            self.process.communicate(timeout=30)
-        finally:
-            self.process.kill()
-        assert self.process.returncode == 0
+        self.call("close")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.graphs import Graph
-from web.hosts import PACKAGE, Host
+from web.hosts import PACKAGE, Driver, Host
 from web.models import assert_agree, convolutions, layer, mixed, mixed_feeds, native
 
 FORMATS = Path(__file__).parent / "formats"
@@ -42,13 +42,13 @@ def test_sessions_and_runs_overlap(host, rng):
 @pytest.mark.parametrize(("rounds", "runs"), [(4, 250), (100, 3)])
 def test_memory_stays_flat(tmp_path, start, rng, rounds, runs):
     """In a host of its own, where no earlier test has left room for a leak to hide in."""
-    node = Host("node", tmp_path)
+    node = Host(Driver("node"), "node", tmp_path)
     feeds = mixed_feeds(rng, (2, 16), (1, 5), (2, 1))  # The second fails at the last action.
     options = {"intraOpNumThreads": 1}
     result = node.call(
         "watchMemory", plan=node.prepare(mixed()), feeds=feeds, rounds=rounds, runs=runs, options=options
     )
-    node.close()
+    node.driver.close()
     assert result["failures"] == rounds * len(range(1, runs, 3))
     assert len(set(result["sizes"])) == 1
 
@@ -106,7 +106,7 @@ def test_answers_belong_to_the_caller_and_can_be_chosen(node):
 
 
 @pytest.mark.parametrize("path", sorted(FORMATS.glob("*/*.octavo")), ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_plans_of_earlier_releases_open(node, path):
+def test_plans_of_earlier_releases_open(host, path):
     saved = dict(np.load(path.with_suffix(".npz")))
     truth = [saved.pop(name) for name in list(saved) if name.startswith("arr_")]
-    assert_agree(node.run(node.put(path.read_bytes()), saved)["answers"], [truth])
+    assert_agree(host.run(host.put(path.read_bytes()), saved)["answers"], [truth])

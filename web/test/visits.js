@@ -2,8 +2,8 @@
 import { setTimeout } from "node:timers/promises";
 
 /** Calls `use` on a new page. Adds what the page warned of, and what it failed to catch. */
-async function inPage(browser, url, use) {
-  const page = await browser.newPage();
+async function inPage(context, url, use) {
+  const page = await context.newPage();
   const [warnings, faults] = [[], []];
   page.on("console", (message) => message.type() === "warn" && warnings.push(message.text()));
   page.on("pageerror", (error) => faults.push(error.message));
@@ -24,8 +24,8 @@ function readExample() {
   return { status, error, rows, sizes: texts("#sizes label"), hits: texts("li"), images: document.images.length };
 }
 
-export const search = (browser, origin, { question, screenshot }) =>
-  inPage(browser, `${origin}/web/example/`, async (page, until) => {
+export const search = (context, origin, { question, screenshot }) =>
+  inPage(context, `${origin}/web/example/`, async (page, until) => {
     await until(hasEnded);
     const first = await page.evaluate(readExample);
     await page.$eval("input", (input) => (input.value = ""));
@@ -34,8 +34,8 @@ export const search = (browser, origin, { question, screenshot }) =>
     return { ...first, laterHits: (await page.evaluate(readExample)).hits };
   });
 
-export const timeOwnModel = (browser, origin, { files }) =>
-  inPage(browser, `${origin}/web/example/own-model/`, async (page, until) => {
+export const timeOwnModel = (context, origin, { files }) =>
+  inPage(context, `${origin}/web/example/own-model/`, async (page, until) => {
     for (const [name, path] of Object.entries(files)) await (await page.$(`[name=${name}]`)).uploadFile(path);
     await until(() => document.querySelector("button:enabled, #error:not(:empty)") !== null);
     await page.click("button");
@@ -44,8 +44,8 @@ export const timeOwnModel = (browser, origin, { files }) =>
   });
 
 /** For a page that puts its result in its title. */
-export const visit = (browser, origin, { page: path }) =>
-  inPage(browser, `${origin}/files/${path}`, async (page, until) => {
+export const visit = (context, origin, { page: path }) =>
+  inPage(context, `${origin}/files/${path}`, async (page, until) => {
     await until(() => document.title !== "");
     return { title: await page.title() };
   });

@@ -3,7 +3,8 @@ import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { launch } from "puppeteer-core";
 
-const protocolTimeout = 600_000; // Milliseconds. A benchmark is one long call.
+// In milliseconds. A busy computer starts a browser slowly, and a benchmark is one long call.
+const SETTINGS = { networkEnabled: false, timeout: 100_000, protocolTimeout: 600_000 };
 
 function find(variable, names) {
   const folders = process.env.PATH.split(delimiter);
@@ -19,12 +20,11 @@ export function launchChromium(v8Flags = "") {
   return launch({
     executablePath: find("CHROMIUM", ["chromium", "chromium-browser", "google-chrome"]),
     args: [...args, "--disable-sync", `--js-flags=${v8Flags}`],
-    networkEnabled: false,
-    protocolTimeout,
+    ...SETTINGS,
   });
 }
 
 export function launchFirefox() {
   const executablePath = find("FIREFOX", ["firefox", "firefox-esr"]);
-  return launch({ browser: "firefox", executablePath, networkEnabled: false, protocolTimeout });
+  return launch({ browser: "firefox", executablePath, ...SETTINGS });
 }
