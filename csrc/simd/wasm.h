@@ -137,7 +137,7 @@ OCTAVO_INLINE I32 add_lowering_error(I32 errors, I32 weights) {
   OCTAVO_EACH_PART(I32, signed_dot(native(errors, p), native(weights, p), wasm_i8x16_splat(-128)));
 }
 
-// Two products. kernels/gemm/wasm_rows.h needs only one, since its rows share the error.
+// Two products. kernels/wasm/rows.h needs only one, since its rows share the error.
 OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
   sums = sums - add_lowering_error(splat_int(0), b.bytes);
   OCTAVO_EACH_PART(I32, signed_dot(native(sums, p), native(b.bytes, p), lowered_codes(native(a.bytes, p))));

@@ -56,7 +56,7 @@ def widest_graph(page, kernels):
 
 
 @pytest.mark.parametrize(
-    ("depth", "columns"), [(1, 1), (3, 15), (4, 16), (37, 17), (64, 33), (515, 70), (2100, 48), (16500, 20)]
+    ("depth", "columns"), [(1, 1), (3, 15), (4, 16), (37, 17), (64, 33), (515, 70), (4096, 65), (16500, 20)]
 )
 def test_integer_sums_are_exact(runner, rng, kernels, depth, columns):
     low, high = (-128, 127) if widest_graph(runner, kernels) is Graph else (-64, 64)
@@ -79,18 +79,22 @@ def test_convolutions(runner, kernels):
 
 
 @pytest.mark.parametrize(
-    ("shape", "size", "dilation"),
-    [((37, 43, 3, 3), (30, 29), 1), ((48, 32, 3, 3), (33, 40), 2), ((70, 64, 1, 11), (1, 900), 3)],
+    ("shape", "size", "dilation", "stride"),
+    [
+        ((37, 43, 3, 3), (30, 29), 1, 1),
+        ((48, 32, 3, 3), (33, 40), 2, 1),
+        ((70, 64, 1, 11), (1, 900), 3, 1),
+        ((131, 43, 3, 3), (30, 29), 1, 2),
+    ],
 )
-def test_winograd_sums_are_exact(page, rng, shape, size, dilation):
-    """These layers are large enough for simd128 to take that way."""
+def test_sums_from_fewer_products_are_exact(page, rng, shape, size, dilation, stride):
+    """These layers are large enough for simd128 to take Winograd's way, or Strassen's where they have a stride."""
     g, weights = Graph(), codes(rng, np.int8, *shape)
     x = g.dq(g.given(codes(rng, np.uint8, 1, shape[1], *size), "x"), np.float32(1), np.uint8(3))
-    model = g.model(g.Conv(x, g.dq(weights, np.float32(1)), dilations=[dilation] * 2, pads=[0, 1, 0, 2]))
+    strides, pads, dilations = [stride] * 2, [0, 1, 0, 2], [dilation] * 2
+    model = g.model(g.Conv(x, g.dq(weights, np.float32(1)), strides=strides, pads=pads, dilations=dilations))
     result = page.run(page.prepare(model), g.feed, g.feed, kernels="simd128")
-    sums = convolve(
-        np.moveaxis(g.feed["x"], 1, 3) - 3.0, weights.astype(float), [1, 1], [0, 1, 0, 2], [dilation] * 2, 1
-    )
+    sums = convolve(np.moveaxis(g.feed["x"], 1, 3) - 3.0, weights.astype(float), strides, pads, dilations, 1)
     for (answer,) in result["answers"]:
         np.testing.assert_array_equal(np.moveaxis(answer, 1, 3), sums.astype(np.float32))
 

@@ -26,7 +26,7 @@ template <int Rows, int Vecs>
 OCTAVO_INLINE void multiply_words(I32 (&sums)[Rows][Vecs], WordOperand left, WordOperand right, Index depth) {
   OCTAVO_FOR_TILE (r, v) sums[r][v] = splat_int(0);
 #ifdef __wasm__
-#pragma clang loop unroll(disable)  // As in gemm/wasm_rows.h: V8 would spill, and add up each address.
+#pragma clang loop unroll(disable)  // As in wasm/rows.h: V8 would spill, and add up each address.
   for (; depth > 0; --depth, left.words += left.along, right.words += right.along) {
     asm("" : "+r"(left.words), "+r"(right.words));
 #else

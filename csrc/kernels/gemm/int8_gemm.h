@@ -5,7 +5,7 @@
 #ifdef OCTAVO_MULTIPLIES_BYTES
 #include "kernels/gemm/prepared_rows.h"
 #elif defined(OCTAVO_WIDENS_QUADS) || defined(OCTAVO_SIGNED_DOT)
-#include "kernels/gemm/wasm_rows.h"
+#include "kernels/wasm/prepared_rows.h"
 #endif
 
 namespace octavo {
