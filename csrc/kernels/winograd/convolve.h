@@ -63,12 +63,27 @@ __attribute__((noinline)) void multiply_pairs(const char* codes, const char* wei
     }
   };
   for (Index segment = product.segments; segment > 0; --segment) {
+#ifdef __wasm__
+    // One loop, since V8 makes a short one dear. The carry out of a square's register skips the other squares'.
+    constexpr Index kOthers = kTileBytes - kRegisterBytes;
+    const Index end = product.pairs / kRegisterLanes * kTileBytes + product.pairs % kRegisterLanes * 4;
+    Index at = 0;
+#pragma clang loop unroll(disable)
+    do {
+      const char* pair = codes + at;
+      asm("" : "+r"(pair), "+r"(weights));  // As in wasm/rows.h.
+      add(pair);
+      at = (at + kOthers + 4) & ~kOthers;
+    } while (at != end);
+    codes += (end + kTileBytes - 1) & -kTileBytes;
+#else
     for (Index left = product.pairs; left > 0; left -= kRegisterLanes, codes += kTileBytes) {
       const char *pair = codes, *end = codes + 4 * lesser<Index>(left, kRegisterLanes);
       do {
         add(pair);
       } while ((pair += 4) != end);
     }
+#endif
   }
   product.ahead.address = ahead.address;
   const Index stride = product.sum_stride;
