@@ -18,11 +18,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seed", range(marker.args[0] * (25 if metafunc.config.getoption("--long") else 1)))
 
 
-@pytest.fixture(params=["portable", "avx2", "avxvnni", "avx512", "avx512vnni", "neon"])
+@pytest.fixture(params=["portable", "avx2", "avxvnni", "avx512", "avx512vnni", "amx", "neon", "i8mm"])
 def isa(request, monkeypatch):
     if request.param not in _native.supported_isas():
         pytest.skip(f"this CPU has no {request.param}")
     monkeypatch.setenv("OCTAVO_ISA", request.param)
+    if request.param == "amx" and _native.isa() != "amx":
+        pytest.skip("the operating system refuses amx")
     return request.param
 
 

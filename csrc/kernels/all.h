@@ -30,6 +30,7 @@ consteval KernelTable make_table(const char* name) {
   return {
       .name = name,
       .prepares_rows = kPreparesRows,
+      .widens_blocks = kPreparesRows,
       .tile_rows = full_rows(kTileSums, kTileWidth),
       .int8_gemm = int8_gemm,
 #ifdef OCTAVO_MULTIPLIES_BYTES

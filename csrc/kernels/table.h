@@ -108,7 +108,7 @@ struct BlockGrids {
   int32_t* zeros;
   int32_t* sums;  // Of code - zero. Null unless 8-bit weights have zero points.
   // If not 0, there are two more copies, widened to 16 bits: the even codes at this offset, and the odd ones at twice
-  // it. A table that `prepares_rows` needs them to multiply more than kDecodeRows rows by 8-bit weights.
+  // it. A table that `widens_blocks` needs them to multiply more than kDecodeRows rows by 8-bit weights.
   Index plane;
 };
 
@@ -159,7 +159,8 @@ struct DepthwiseProduct {
   int zero;
   const int8_t* weights;  // [taps / 4][channels + kChannelWrap][4]
   const float* channel_scales;
-  const int32_t* channel_sums;
+  const int32_t* channel_sums;   // What `zero` multiplies. Each channel's own zero point may be folded in.
+  const int32_t* weight_sums;    // Of weight - channel_zeros, with nothing folded in.
   const int32_t* channel_zeros;  // May be null.
   const float* bias;             // May be null.
 };
@@ -269,6 +270,7 @@ struct SoftmaxChunk {
 struct KernelTable {
   const char* name;
   bool prepares_rows;  // Each call of `int8_gemm` first scans or copies its rows, so wide calls are faster.
+  bool widens_blocks;  // `block_gemm` needs the `plane` of BlockGrids.
   Index tile_rows;     // Of the widest tile of `int8_gemm` and `float_gemm`.
 
   void (*int8_gemm)(const Int8Product&, const Epilogue&, Index rows, Index columns);
@@ -347,6 +349,13 @@ struct KernelTable {
   // Multiply-adds with nothing else to do, to measure the core's limit. They return the operations performed.
   double (*int8_peak)(Index rounds);
   double (*float_peak)(Index rounds);
+};
+
+// What a unit exports if it improves on only a few of another's kernels, and so need not compile the rest again.
+struct KernelPatch {
+  const char* name;
+  const KernelTable* base;
+  void (*apply)(KernelTable& copy_of_base);  // Compiled for the unit's CPU, like its kernels.
 };
 
 }  // namespace octavo

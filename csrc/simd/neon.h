@@ -5,12 +5,13 @@
 #include <arm_neon.h>
 
 #define OCTAVO_REGISTER_BYTES 16
+#include "simd/plain_quads.h"
 #include "simd/unmasked.h"
 
 namespace octavo {
 namespace {
 
-// 24 registers of sums, 4 of weights, a broadcast, its excess (see `dot`) and a constant leave 1 of the 32.
+// 24 registers of sums, one of codes for each of the 6 rows, one of weights and a constant make 32.
 constexpr int kTileSums = 6;
 constexpr int kTileWidth = 1;
 
@@ -27,8 +28,10 @@ OCTAVO_INLINE F32 min(F32 a, F32 b) { OCTAVO_EACH_PART(F32, a.part[p] < b.part[p
 OCTAVO_INLINE F32 max(F32 a, F32 b) { OCTAVO_EACH_PART(F32, b.part[p] < a.part[p] ? a.part[p] : b.part[p]); }
 
 OCTAVO_INLINE I32 round_to_int(F32 v) { OCTAVO_EACH_PART(I32, IntRegister(vcvtnq_s32_f32(native(v, p)))); }
-// The conversion saturates by itself, but it would turn NaN into 0.
-OCTAVO_INLINE I32 round_for_narrowing(F32 v) { return round_to_int(max(v, splat(-32768))); }
+// The conversion saturates by itself, but it would turn NaN into 0. fmaxnm drops the quiet NaNs that arithmetic gives.
+OCTAVO_INLINE I32 round_for_narrowing(F32 v) {
+  OCTAVO_EACH_PART(I32, IntRegister(vcvtnq_s32_f32(vmaxnmq_f32(native(v, p), vdupq_n_f32(-32768)))));
+}
 
 OCTAVO_INLINE I32 load_codes(const uint8_t* from) {
   const uint8x16_t bytes = vld1q_u8(from);
@@ -80,23 +83,71 @@ OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister
   return IntRegister(vmlal_s16(lows, vshrn_n_s32(int32x4_t(a), 16), vshrn_n_s32(int32x4_t(b), 16)));
 }
 
-// The extension multiplies only bytes of like sign, so the signed side is raised by 128:
-//   sum(a b) = sum(a (b + 128)) - 128 sum(a)
-// Kernels broadcast `a`, so this excess takes one register. Lowering `a` would leave one for each register of `b`.
-struct UnsignedQuads {
-  I32 bytes, excess;
-};
-struct SignedQuads {
-  I32 raised;
-};
-OCTAVO_INLINE I32 unsigned_dot(I32 sums, I32 a, I32 b) {
-  OCTAVO_EACH_PART(I32, IntRegister(vdotq_u32(uint32x4_t(sums.part[p]), native_bytes(a, p), native_bytes(b, p))));
+// A product can take its quad from any lane of a register, so codes need no broadcast. kernels/arm builds on that.
+#define OCTAVO_MULTIPLIES_BY_LANE
+
+// Around the intrinsics, GCC 12 copies sums from one register to another on every turn, and then spills some.
+#define OCTAVO_ADD_PRODUCTS(mnemonic, sums, a, b, lane) \
+  asm(mnemonic " %0.4s, %1.16b, %2." lane : "+w"(sums) : "w"(a), "w"(b))
+// The lane is part of the instruction. Once the loops are unrolled, only one branch is left.
+#define OCTAVO_ADD_BY_LANE(mnemonic, sums, a, b, lane)                 \
+  if ((lane) == 0) OCTAVO_ADD_PRODUCTS(mnemonic, sums, a, b, "4b[0]"); \
+  if ((lane) == 1) OCTAVO_ADD_PRODUCTS(mnemonic, sums, a, b, "4b[1]"); \
+  if ((lane) == 2) OCTAVO_ADD_PRODUCTS(mnemonic, sums, a, b, "4b[2]"); \
+  if ((lane) == 3) OCTAVO_ADD_PRODUCTS(mnemonic, sums, a, b, "4b[3]")
+
+// Adds to each sum the product of its lane of `quads` and one lane of `shared`. All bytes are signed.
+OCTAVO_INLINE IntRegister signed_dot_by_lane(IntRegister sums, IntRegister quads, IntRegister shared, int lane) {
+  OCTAVO_ADD_BY_LANE("sdot", sums, quads, shared, lane);
+  return sums;
 }
-OCTAVO_INLINE I32 top_bits() { OCTAVO_EACH_PART(I32, IntRegister(vdupq_n_u8(0x80))); }
-OCTAVO_INLINE UnsignedQuads unsigned_quads(I32 bytes) { return {bytes, unsigned_dot(splat_int(0), bytes, top_bits())}; }
-OCTAVO_INLINE SignedQuads signed_quads(I32 bytes) { return {bytes ^ top_bits()}; }
+
+#ifndef OCTAVO_MULTIPLIES_MATRICES
+
+// The extension multiplies only bytes of like sign. So the products that matter take 128 off each code, by flipping its
+// top bit, and their callers take as much off the zero point.
+constexpr int kCodeOffset = 128;
+OCTAVO_INLINE IntRegister offset_codes(IntRegister codes) { return IntRegister(uint8x16_t(codes) ^ vdupq_n_u8(0x80)); }
+OCTAVO_INLINE IntRegister dot(IntRegister sums, IntRegister offset, IntRegister weights) {
+  OCTAVO_ADD_PRODUCTS("sdot", sums, offset, weights, "16b");
+  return sums;
+}
+OCTAVO_INLINE IntRegister dot_by_lane(IntRegister sums, IntRegister weights, IntRegister offset, int lane) {
+  return signed_dot_by_lane(sums, weights, offset, lane);
+}
+
+#else
+
+// i8mm multiplies unsigned bytes by signed ones.
+constexpr int kCodeOffset = 0;
+OCTAVO_INLINE IntRegister offset_codes(IntRegister codes) { return codes; }
+OCTAVO_INLINE IntRegister dot(IntRegister sums, IntRegister codes, IntRegister weights) {
+  OCTAVO_ADD_PRODUCTS("usdot", sums, codes, weights, "16b");
+  return sums;
+}
+OCTAVO_INLINE IntRegister dot_by_lane(IntRegister sums, IntRegister weights, IntRegister codes, int lane) {
+  OCTAVO_ADD_BY_LANE("sudot", sums, weights, codes, lane);
+  return sums;
+}
+
+#endif
+
+// Codes less kCodeOffset.
+struct OffsetQuads {
+  I32 bytes;
+};
+OCTAVO_INLINE OffsetQuads offset_quads(I32 codes) {
+  return {{offset_codes(codes.part[0]), offset_codes(codes.part[1]), offset_codes(codes.part[2]),
+           offset_codes(codes.part[3])}};
+}
+OCTAVO_INLINE I32 dot(I32 sums, OffsetQuads a, SignedQuads b) {
+  OCTAVO_EACH_PART(I32, dot(sums.part[p], a.bytes.part[p], b.bytes.part[p]));
+}
+
+// A second product gives back what the offset took.
 OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
-  return unsigned_dot(sums, a.bytes, b.raised) - a.excess;
+  sums = dot(sums, offset_quads(a.bytes), b);
+  return kCodeOffset == 0 ? sums : sums - dot(splat_int(0), offset_quads(splat_int(0)), b);
 }
 
 }  // namespace

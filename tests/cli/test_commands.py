@@ -71,8 +71,19 @@ def test_info_as_a_module():
 def test_info_says_when_stock_may_be_faster(command, monkeypatch):
     monkeypatch.setattr("cpuinfo.get_cpu_info", dict)  # It takes a second.
     monkeypatch.setattr(_native, "supported_isas", lambda: ["portable"])
-    monkeypatch.setattr(_native, "unused_matrix_extension", lambda: "AMX")
-    assert ["may be faster" in line for line in command("info --json")["warnings"]] == [True, True]
+    assert ["may be faster" in line for line in command("info --json")["warnings"]] == [True]
+
+
+@pytest.mark.parametrize(
+    ("asked", "chosen", "said"),
+    [("", "avx512vnni", "only with OCTAVO_ISA=amx"), ("amx", "avx512vnni", "does not let"), ("amx", "amx", None)],
+)
+def test_info_says_why_amx_is_not_used(command, monkeypatch, asked, chosen, said):
+    monkeypatch.setattr("cpuinfo.get_cpu_info", dict)
+    monkeypatch.setattr(_native, "supported_isas", lambda: ["portable", "avx512vnni", "amx"])
+    monkeypatch.setattr(_native, "isa", lambda: chosen)
+    monkeypatch.setenv("OCTAVO_ISA", asked)
+    assert [said in line for line in command("info --json")["warnings"]] == [True] * bool(said)
 
 
 def test_bench(command):

@@ -20,6 +20,24 @@ def test_sums_are_exact_around_every_tile_edge(isa, rng, left, right):
             np.testing.assert_array_equal(gemm(a, a_zero), expected)
 
 
+@pytest.mark.parametrize("depth", [60, 64, 68, 92, 128, 187, 1024])
+def test_sums_are_exact_around_the_edges_of_matrix_instructions(isa, rng, depth):
+    """AMX takes 16 or 32 rows, and 64 of the depth. It reads aligned rows in place. Arm takes 16, 8 or 4 of it."""
+    for rows, columns in (15, 80), (16, 70), (17, 97), (31, 48), (32, 33), (33, 64), (49, 16), (81, 130):
+        memory, b = codes(rng, np.uint8, rows * depth + 64), codes(rng, np.int8, depth, columns)
+        a = memory[(rows % 3 // 2 - memory.ctypes.data) % 64 :][: rows * depth].reshape(rows, depth)
+        for a_zero, b_zero in (np.uint8([9]), np.int8(0)), (codes(rng, np.uint8, rows), codes(rng, np.int8, columns)):
+            expected = (a - a_zero[:, None].astype(float)) @ (b.astype(float) - b_zero)
+            np.testing.assert_array_equal(kernels.matmul_integer(a, b, a_zero, b_zero), expected)
+
+
+@pytest.mark.parametrize("depth", [8192, 8196, 9216, 9220])
+def test_depths_around_those_that_fit_on_the_stack(isa, rng, depth):
+    """i8mm copies a panel there, and AMX some rows."""
+    a, b = codes(rng, np.uint8, 33, depth), codes(rng, np.int8, depth, 20)
+    np.testing.assert_array_equal(kernels.matmul_integer(a, b, 3), (a - 3.0) @ b.astype(float))
+
+
 @pytest.mark.parametrize(("left", "right"), PAIRINGS)
 def test_extremes_do_not_saturate(isa, left, right):
     ends = [np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype) for dtype in (left, right)]

@@ -76,9 +76,9 @@ def convolutions(rng, batch, threads):
     yield kernels.Conv(depthwise, 0.01, groups=19, activation="silu")(image, threads=threads)
     yield kernels.Conv(depthwise, 0.01, groups=19, output_scale=0.05)(image, threads=threads)
     # The window fills whole quads, so any bytes are valid packed weights. What they stand for does not matter here.
-    scales, sums = rng.uniform(0.001, 0.002, 128).astype(np.float32), rng.integers(-99, 99, 128, np.int32)
+    scales, packed = rng.uniform(0.001, 0.002, 128).astype(np.float32), codes(rng, np.int8, 8, 19, 16, 4)
     sizes = {"channels": 19, "columns": 21, "kernel": [1, 4]}
-    inputs = [image, None, None, codes(rng, np.int8, 8, 19, 16, 4), scales, sums]
+    inputs = [image, None, None, packed, scales, packed.sum((1, 3), np.int32).ravel()]
     yield from run("ConvTranspose", inputs, threads, **sizes, phases=[2, 2], **ON_GRID)
     inputs = [image, codes(rng, np.uint8, 2, 32, 16, 4), scales.reshape(2, 4, 16)]
     yield from run("BlockConv", inputs, threads, **sizes, bits=8, block=32, step=32, steps="relu store")

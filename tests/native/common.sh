@@ -32,9 +32,9 @@ assemble() {
   cmake --install "$1" --prefix "$2" >/dev/null
 }
 
-# expect_choice "ISA [MATRIX_EXTENSION]" PYTHON...
+# expect_choice ISA PYTHON...
 expect_choice() {
   local got
-  got=$("${@:2}" -c 'from octavo import _native as n; print(f"{n.isa()} {n.unused_matrix_extension()}".strip())')
+  got=$("${@:2}" -c 'from octavo import _native; print(_native.isa())')
   [[ $got == "$1" ]] || fail "expected '$1' on ${QEMU_CPU:-this CPU}, not '$got'"
 }

@@ -7,6 +7,12 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#endif
 #elif defined(__aarch64__) && defined(__APPLE__)
 #include <sys/sysctl.h>
 #elif defined(__aarch64__) && defined(__linux__)
@@ -17,11 +23,12 @@ namespace octavo {
 
 extern const KernelTable kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512Kernels, kAvx512VnniKernels,
     kNeonKernels;
+extern const KernelPatch kAmxPatch, kI8mmPatch;
 
 namespace {
 
 // In order of preference. A name from another architecture caps nothing but its own.
-constexpr const char* kNames[] = {"portable", "avx2", "avxvnni", "avx512", "avx512vnni", "neon"};
+constexpr const char* kNames[] = {"portable", "avx2", "avxvnni", "avx512", "avx512vnni", "amx", "neon", "i8mm"};
 
 // The units that the compiler and the assembler could build.
 constexpr const KernelTable* kBuilt[] = {
@@ -43,16 +50,47 @@ constexpr const KernelTable* kBuilt[] = {
 #endif
 };
 
+constexpr const KernelPatch* kBuiltPatches[] = {
+#ifdef OCTAVO_HAS_AMX
+    &kAmxPatch,
+#endif
+#ifdef OCTAVO_HAS_I8MM
+    &kI8mmPatch,
+#endif
+    nullptr,
+};
+
 struct Cpu {
-  std::vector<const KernelTable*> tables{&kPortableKernels};
-  const char* matrix_extension = "";
+  std::vector<KernelTable> tables{kPortableKernels};
 
   void offer(std::string_view name) {
     for (const KernelTable* table : kBuilt) {
-      if (table->name == name) tables.push_back(table);
+      if (table->name == name) tables.push_back(*table);
+    }
+    for (const KernelPatch* patch : kBuiltPatches) {
+      if (!patch || patch->name != name) continue;
+      KernelTable& table = tables.emplace_back(*patch->base);
+      table.name = patch->name;
+      patch->apply(table);
     }
   }
 };
+
+#if defined(__x86_64__) && defined(__linux__)
+// Linux ends a process that uses AMX without asking. Permission holds for all threads, and makes their signal frames
+// larger, so it is refused if a signal stack is too small for that.
+bool may_use_amx() {
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;  // Older headers have no ARCH_REQ_XCOMP_PERM.
+  if (syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0) return true;
+#ifdef OCTAVO_EMULATE_VNNI
+  return errno != EPERM;  // The model needs no support from the system.
+#else
+  return false;
+#endif
+}
+#else
+bool may_use_amx() { return false; }
+#endif
 
 #ifdef __x86_64__
 
@@ -76,14 +114,15 @@ Cpu detect() {
   // Masks and ZMM; BMI2, AVX-512 F, DQ, BW, VL
   const bool avx512 = has(saved, {5, 6, 7}) && has(extended.ebx, {8, 16, 17, 30, 31});
 #ifdef OCTAVO_EMULATE_VNNI
-  const bool avx_vnni = true, avx512_vnni = avx512;
+  const bool avx_vnni = true, avx512_vnni = avx512, amx = true;
 #else
   const bool avx_vnni = extended.eax >= 1 && has(Leaf(7, 1).eax, {4}), avx512_vnni = avx512 && has(extended.ecx, {11});
+  const bool amx = avx512_vnni && has(saved, {17, 18}) && has(extended.edx, {24, 25});  // Tiles; AMX-TILE, AMX-INT8
 #endif
   if (avx_vnni) cpu.offer("avxvnni");
   if (avx512) cpu.offer("avx512");
   if (avx512_vnni) cpu.offer("avx512vnni");
-  if (has(extended.edx, {25})) cpu.matrix_extension = "AMX";
+  if (amx) cpu.offer("amx");
   return cpu;
 }
 
@@ -106,7 +145,7 @@ bool has_i8mm() { return (getauxval(AT_HWCAP2) >> 13 & 1) != 0; }
 Cpu detect() {
   Cpu cpu;
   if (has_dot_product()) cpu.offer("neon");
-  if (has_i8mm()) cpu.matrix_extension = "i8mm";
+  if (has_dot_product() && has_i8mm()) cpu.offer("i8mm");
   return cpu;
 }
 
@@ -125,7 +164,7 @@ std::ptrdiff_t position_of(const std::string& name) { return std::ranges::find(k
 
 }  // namespace
 
-std::vector<const KernelTable*> supported_kernels() { return this_cpu().tables; }
+const std::vector<KernelTable>& supported_kernels() { return this_cpu().tables; }
 
 const KernelTable& kernels_up_to(const std::string& cap) {
   if (!cap.empty() && position_of(cap) == std::ssize(kNames)) {
@@ -134,8 +173,10 @@ const KernelTable& kernels_up_to(const std::string& cap) {
     throw std::invalid_argument("OCTAVO_ISA must be one of " + known + ", not '" + cap + "'");
   }
   const KernelTable* best = &kPortableKernels;
-  for (const KernelTable* table : this_cpu().tables) {
-    if (position_of(table->name) <= position_of(cap)) best = table;
+  for (const KernelTable& table : this_cpu().tables) {
+    // AMX has not been timed on a real CPU, so it must be asked for by name.
+    if (table.name == std::string_view("amx") && (cap != "amx" || !may_use_amx())) continue;
+    if (position_of(table.name) <= position_of(cap)) best = &table;
   }
   return *best;
 }
@@ -144,7 +185,5 @@ const KernelTable& default_kernels() {
   const char* cap = std::getenv("OCTAVO_ISA");
   return kernels_up_to(cap ? cap : "");
 }
-
-const char* unused_matrix_extension() { return this_cpu().matrix_extension; }
 
 }  // namespace octavo

@@ -9,16 +9,14 @@
 namespace octavo {
 
 // From the portable table up to the fastest.
-std::vector<const KernelTable*> supported_kernels();
+const std::vector<KernelTable>& supported_kernels();
 
-// The fastest supported table that is no faster than `cap`; an empty one is no cap.
+// The fastest supported table that is no faster than `cap`; an empty one is no cap. AMX is taken only if `cap`
+// names it and the operating system grants it.
 // Throws std::invalid_argument if `cap` names no instruction set.
 const KernelTable& kernels_up_to(const std::string& cap);
 
 // As capped by the environment variable OCTAVO_ISA, which is read on every call.
 const KernelTable& default_kernels();
-
-// Whether the CPU has matrix instructions that other runtimes use and Octavo does not: "AMX", "i8mm" or "".
-const char* unused_matrix_extension();
 
 }  // namespace octavo

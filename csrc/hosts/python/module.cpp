@@ -38,7 +38,7 @@ py::array pack_float(const py::array_t<float>& floats) {
 
 std::vector<std::string> supported_isas() {
   std::vector<std::string> names;
-  for (const KernelTable* table : supported_kernels()) names.emplace_back(table->name);
+  for (const KernelTable& table : supported_kernels()) names.emplace_back(table.name);
   return names;
 }
 
@@ -62,7 +62,6 @@ PYBIND11_MODULE(_native, module) {
   module.def("pack_float", pack_float, "matrix"_a);
   module.def("isa", [] { return default_kernels().name; });
   module.def("supported_isas", supported_isas);
-  module.def("unused_matrix_extension", unused_matrix_extension);
   module.def("scratch_usage", scratch_usage);
   module.def("int8_peak", [](Index rounds) { return default_kernels().int8_peak(rounds); }, "rounds"_a);
   module.def("float_peak", [](Index rounds) { return default_kernels().float_peak(rounds); }, "rounds"_a);

@@ -23,6 +23,7 @@ struct TokenRows {
 };
 
 // Rounded keys and values. Each array has room for `count` rounded up to whole panels.
+// On Arm the same room holds another layout, which kernels/arm/split_words.h describes.
 struct WordKeys {
   Index count, depth, width;
   int32_t* keys;    // [count][word_stride(depth)]

@@ -15,7 +15,13 @@ namespace {
 constexpr int kWordChunk = 64;
 // Powers of two, which divide a chunk and a panel.
 constexpr int kWordRows = kTileSums >= 16 ? 8 : kTileSums >= 4 ? 4 : 2, kWordVecs = kTileSums >= 16 ? 2 : 1;
-constexpr int kExpKeys = kParts == 1 ? 4 : 2;  // Exponentials that overlap.
+// The exponentials that overlap, as far as the registers allow; and the multiple to which a chunk is padded, with keys
+// that weigh nothing.
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
+constexpr int kExpKeys = 1, kKeyMultiple = 2 * kWordGroup;
+#else
+constexpr int kExpKeys = kParts == 1 ? 4 : 2, kKeyMultiple = 4;
+#endif
 
 struct WordOperand {
   const int32_t* words;
@@ -43,14 +49,19 @@ OCTAVO_INLINE void multiply_words(I32 (&sums)[Rows][Vecs], WordOperand left, Wor
   }
 }
 
+constexpr FloatRegister kExponentMagics = FloatRegister{} + kExponentMagic;
+constexpr FloatRegister kRoughExpTerms[] = {FloatRegister{} + 1.F, FloatRegister{} + 0.69328293F,
+                                            FloatRegister{} + 0.24221097F};
+
 // e^x for x <= 0, within 1e-4, relative, which is less than rounding the probabilities costs. Exactly 0 below -87.7.
 template <int N>
 OCTAVO_INLINE Bunch<N> rough_exp(Bunch<N> x) {
   constexpr float kLog2E = 1.44269504F;
-  x = at_least(-88.F, x);
-  const Bunch<N> rounded = fma(x, kLog2E, kExponentMagic);
-  const Bunch<N> mantissa =
-      polynomial(fma(x, kLog2E, kExponentMagic - rounded), 0.05500893F, 0.24221097F, 0.69328293F, 1.F);
+  OCTAVO_UNROLL for (F32& vector : x.v) vector = no_less_than(-88.F, vector);
+  const Bunch<N> rounded = fma(x, kLog2E, addend(kExponentMagics)), fraction = fma(x, kLog2E, kExponentMagic - rounded);
+  Bunch<N> mantissa = fma(fraction, 0.05500893F, addend(kRoughExpTerms[2]));
+  mantissa = fma(mantissa, fraction, addend(kRoughExpTerms[1]));
+  mantissa = fma(mantissa, fraction, addend(kRoughExpTerms[0]));
   OCTAVO_EACH_VECTOR(mantissa.v[i] * from_bits(bits_of(rounded.v[i]) << 23));
 }
 
@@ -81,7 +92,7 @@ class QueryLanes {
     if (a_->bias) add_bias(key, keys);
     if (a_->starts && key < a_->starts[first_ + count_ - 1]) hide_earlier_keys(key, keys);
     if (a_->limits && a_->limits[first_] < key + keys) hide_later_keys(key, keys);
-    const int padded = (keys + 3) / 4 * 4;
+    const int padded = (keys + kKeyMultiple - 1) / kKeyMultiple * kKeyMultiple;
     for (int i = keys; i < padded; ++i) store(scores[i], splat(-kInfinity));
     round_probabilities(a_->keys.value_scales + key, padded);
     const int32_t* values = a_->keys.values + key / 2 * width_;
@@ -134,7 +145,7 @@ class QueryLanes {
   OCTAVO_INLINE F32 raise_greatest(int keys) {
     F32 greatest[4] = {greatest_, greatest_, greatest_, greatest_};
     for (int i = 0; i < keys; i += 4) {
-      OCTAVO_UNROLL for (int j = 0; j < 4; ++j) { greatest[j] = max(load(scores[i + j]), greatest[j]); }
+      OCTAVO_UNROLL for (int j = 0; j < 4; ++j) { greatest[j] = raised_to(greatest[j], load(scores[i + j])); }
     }
     const F32 before = greatest_;
     greatest_ = max(max(greatest[0], greatest[1]), max(greatest[2], greatest[3]));
@@ -164,9 +175,14 @@ class QueryLanes {
     mass = max(mass, splat(1e-33F));
     store(units_, mass * splat(1 / kTokenLength));
     const F32 factor = splat(kTokenLength) / mass;
-    for (int i = 0; i < keys; i += 2)
-      store_words(probabilities_[i / 2],
-                  words_of(low_codes(load(scores[i]), factor), low_codes(load(scores[i + 1]), factor)));
+    const auto words = [&](Index pair) OCTAVO_ALWAYS {
+      return words_of(low_codes(load(scores[2 * pair]), factor), low_codes(load(scores[2 * pair + 1]), factor));
+    };
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
+    store_split(probabilities_[0], keys / 2, kLanes, words);
+#else
+    for (int pair = 0; pair < keys / 2; ++pair) store_words(probabilities_[pair], words(pair));
+#endif
   }
 
   template <int Vecs>
@@ -175,7 +191,11 @@ class QueryLanes {
     const Index width = width_;
     for (int row = 0; row < count_; row += Rows) {
       I32 sums[Rows][Vecs];
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
+      multiply_split(sums, probabilities_[0], row, values + column, width, pairs);
+#else
       multiply_words(sums, {probabilities_[0] + row, 1, kLanes}, {values + column, kLanes, width}, pairs);
+#endif
       float* context = a_->context + (first_ + row) * width + column;
       OCTAVO_FOR_TILE (r, v) {
         float* at = context + r * width + v * kLanes;
@@ -201,7 +221,11 @@ __attribute__((noinline)) void score_chunk(const WordKeys& keys, const int32_t* 
   const float* scales = keys.key_scales + key;
   for (int row = 0; row < count; row += Rows) {
     I32 sums[Rows][Vecs];
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
+    multiply_split(sums, left + row / kLanes * kLanes * stride, row % kLanes, queries, kLanes, words);
+#else
     multiply_words(sums, {left + row * stride, stride, 1}, {queries, stride * kLanes, kLanes}, words);
+#endif
     OCTAVO_FOR_TILE (r, v)
       store(lanes[v].scores[row + r], to_float(sums[r][v]) * splat(scales[row + r]) * lanes[v].scales);
   }

@@ -4,8 +4,11 @@
 // tokens then fits in 32 bits at any depth, and a token with a few huge elements still uses all 16 bits.
 #pragma once
 
-#include "kernels/epilogue/math.h"
+#include "kernels/attention/word_math.h"
 #include "kernels/quantize/codes.h"
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
+#include "kernels/arm/split_words.h"
+#endif
 
 namespace octavo {
 namespace {
@@ -15,8 +18,10 @@ constexpr float kTokenLength = 32600;
 constexpr float kShortestToken = 1e-18F;  // Below it the squares underflow.
 
 // The nearest whole number to x * factor is in the low 16 bits of each lane.
-OCTAVO_INLINE I32 low_codes(F32 x, F32 factor) { return bits_of(fma(x, factor, splat(0x1.8p23F))); }
-OCTAVO_INLINE I32 words_of(I32 low, I32 high) { return (low & splat_int(0xFFFF)) | (high << 16); }
+OCTAVO_INLINE I32 low_codes(F32 x, F32 factor) {
+  static constexpr FloatRegister kMagic = FloatRegister{} + 0x1.8p23F;
+  return bits_of(fma(x, factor, nth(addend(kMagic), 0)));
+}
 
 // Up to 16 tokens, whose lengths are found together. Lanes beyond the last token repeat it.
 struct TokenPanel {
@@ -64,6 +69,28 @@ struct TokenPanel {
 
 constexpr Index words_in(Index depth) { return (depth + kLanes - 1) / kLanes * (kLanes / 2); }
 
+// Writes [word][16 tokens].
+OCTAVO_INLINE void write_across_lanes(const TokenPanel& panel, Index depth, int32_t* words) {
+  for (Index at = 0; at < depth; at += Index{2} * kLanes) {
+    int32_t* rows = words + at / 2 * kLanes;
+    for (Index i = 0; i < kLanes; ++i) store_words(rows + i * kLanes, panel.words(static_cast<int>(i), at, depth));
+    F32 square[kLanes];
+    OCTAVO_UNROLL for (Index i = 0; i < kLanes; ++i) { square[i] = from_bits(load_words(rows + i * kLanes)); }
+    transpose(square);
+    OCTAVO_UNROLL for (Index i = 0; i < kLanes; ++i) { store_words(rows + i * kLanes, bits_of(square[i])); }
+  }
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
+  split_words(words, words_in(depth), kLanes);
+#endif
+}
+
+// Returns their scales.
+inline F32 round_queries(const TokenRows& queries, Index first, int32_t* words) {
+  const TokenPanel panel(queries, first);
+  write_across_lanes(panel, queries.depth, words);
+  return panel.scales;
+}
+
 void round_keys(const TokenRows& keys, const TokenRows& values, const WordKeys& out) {
   const Index key_stride = word_stride(keys.depth), value_stride = (values.depth + kLanes - 1) / kLanes * kLanes;
   for (Index first = 0; first < keys.count; first += kLanes) {
@@ -71,11 +98,15 @@ void round_keys(const TokenRows& keys, const TokenRows& values, const WordKeys& 
     // A value that is not finite spoils its key's score instead, since a row that hides the key replaces the score.
     store(out.key_scales + first, k.scales + v.scales * splat(0));
     store(out.value_scales + first, max(v.scales, splat(0)));
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
+    write_across_lanes(k, keys.depth, out.keys + first * key_stride);
+#else
     for (int i = 0; i < kLanes; ++i) {
       int32_t* words = out.keys + (first + i) * key_stride;
       for (Index at = 0; at < keys.depth; at += Index{2} * kLanes)
         store_words(words + at / 2, k.words(i, at, keys.depth));
     }
+#endif
     for (int i = 0; i < kLanes; i += 2) {
       int32_t* words = out.values + (first + i) / 2 * value_stride;
       for_pieces<kLanes>(values.depth, [&](Index at, int count) OCTAVO_ALWAYS {
@@ -83,22 +114,11 @@ void round_keys(const TokenRows& keys, const TokenRows& values, const WordKeys& 
                                          low_codes(load(v.rows[i + 1] + at, count), splat(v.factors[i + 1]))));
       });
     }
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
+    for (Index at = 0; at < value_stride; at += kLanes)
+      split_words(out.values + first / 2 * value_stride + at, kLanes / 2, value_stride);
+#endif
   }
-}
-
-// Writes [word][16 queries], and returns their scales.
-inline F32 round_queries(const TokenRows& queries, Index first, int32_t* words) {
-  const TokenPanel panel(queries, first);
-  for (Index at = 0; at < queries.depth; at += Index{2} * kLanes) {
-    int32_t* rows = words + at / 2 * kLanes;
-    for (Index i = 0; i < kLanes; ++i)
-      store_words(rows + i * kLanes, panel.words(static_cast<int>(i), at, queries.depth));
-    F32 square[kLanes];
-    OCTAVO_UNROLL for (Index i = 0; i < kLanes; ++i) { square[i] = from_bits(load_words(rows + i * kLanes)); }
-    transpose(square);
-    OCTAVO_UNROLL for (Index i = 0; i < kLanes; ++i) { store_words(rows + i * kLanes, bits_of(square[i])); }
-  }
-  return panel.scales;
 }
 
 }  // namespace

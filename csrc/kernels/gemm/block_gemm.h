@@ -29,7 +29,7 @@ class BlockPanel {
       scales_ += kPanel;
       if (zeros_) {
         zero = load_codes(zeros_) - splat_int(Bits == 8 ? 128 : 0);
-        if constexpr (Bits == 4) shift_ = (splat_int(128) - zero) * splat_byte(1);
+        if constexpr (Bits == 4) shift_ = shift_for(zero);
         zeros_ += kPanel;
       }
       left_ = block_;
@@ -37,6 +37,26 @@ class BlockPanel {
     left_ -= depth;
   }
 
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
+  // Calls use(quad, p, weights) on each register of the next two quads, as signed bytes. 4-bit ones have their zero
+  // point taken off.
+  template <class Use>
+  OCTAVO_INLINE void next_registers(Use use) {
+    OCTAVO_UNROLL for (int line = 0; line < Bits / 4; ++line) {
+      prefetch_to_l2(reinterpret_cast<uintptr_t>(codes_) + kAhead + line * kVectorBytes);
+    }
+    OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
+      const auto bytes = uint8x16_t(register_at(codes_, p)), zeros = uint8x16_t(shift_.part[p]);
+      use(0, p, IntRegister(Bits == 4 ? (bytes & 15) - zeros : bytes));
+      use(1, p, Bits == 4 ? IntRegister((bytes >> 4) - zeros) : register_at(codes_, kParts + p));
+    }
+    codes_ += Bits * kVectorBytes / 4;
+  }
+  OCTAVO_INLINE void next(I32* quads) {
+    next_registers([&](int quad, int p, IntRegister weights) OCTAVO_ALWAYS { quads[quad].part[p] = weights; });
+  }
+  static OCTAVO_INLINE I32 shift_for(I32 zeros) { return zeros * splat_byte(1); }
+#else
   // The next two quads, as signed bytes. 4-bit ones have their zero point taken off, with no borrow between bytes.
   OCTAVO_INLINE void next(I32* quads) {
     const I32 bytes = load_words(codes_);
@@ -51,6 +71,8 @@ class BlockPanel {
     }
     codes_ += Bits * kVectorBytes / 4;
   }
+  static OCTAVO_INLINE I32 shift_for(I32 zeros) { return (splat_int(128) - zeros) * splat_byte(1); }
+#endif
 
   F32 scale = splat(0);
   I32 zero = splat_int(0);  // Only 8-bit weights still need it.
@@ -62,7 +84,7 @@ class BlockPanel {
   const float* scales_;
   const uint8_t* zeros_;
   Index block_, left_ = 0;
-  I32 shift_ = splat_byte(128 - 8);
+  I32 shift_ = shift_for(splat_int(8));
 };
 
 OCTAVO_INLINE UnsignedQuads quad_at(const uint8_t* codes) { return unsigned_quads(splat_int(read<int32_t>(codes))); }
@@ -74,6 +96,31 @@ OCTAVO_INLINE I32 dot_sixteen(I32 sums, const uint8_t* codes, const I32* quads) 
 #endif
   OCTAVO_UNROLL for (int i = 0; i < 4; ++i) { sums = dot(sums, quad_at(codes + i * kQuad), signed_quads(quads[i])); }
   return sums;
+}
+
+// Adds the panel's next 16 weights of each column to `weight_sums`, and their products with the rows' codes to `sums`.
+template <int Bits, int Rows>
+OCTAVO_INLINE void decode_sixteen(BlockPanel<Bits>& panel, const uint8_t* codes, const Index (&starts)[Rows],
+                                  I32 (&sums)[Rows], I32& weight_sums) {
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
+  IntRegister runs[Rows];
+  OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { runs[r] = offset_codes(load_run<kLaneBytes>(codes + starts[r])); }
+  OCTAVO_UNROLL for (int first = 0; first < 4; first += 2) {
+    panel.next_registers([&](int quad, int p, IntRegister weights) OCTAVO_ALWAYS {
+      weight_sums.part[p] = dot(weight_sums.part[p], offset_codes(splat_byte(1 + kCodeOffset).part[0]), weights);
+      OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
+        sums[r].part[p] = dot_by_lane(sums[r].part[p], weights, runs[r], first + quad);
+      }
+    });
+  }
+#else
+  static constexpr uint8_t kOnes[kLanes] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+  I32 quads[4];
+  panel.next(quads);
+  panel.next(quads + 2);
+  weight_sums = dot_sixteen<Bits>(weight_sums, kOnes, quads);
+  OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { sums[r] = dot_sixteen<Bits>(sums[r], codes + starts[r], quads); }
+#endif
 }
 
 template <int Rows, int Vecs>
@@ -90,7 +137,6 @@ __attribute__((noinline)) void decode_rows(const BlockProduct& p, const FloatFin
   const CodeRows left = p.left;
   const BlockGrids grids = p.grids;
   const int shift = __builtin_ctz(static_cast<unsigned>(grids.block));
-  static constexpr uint8_t kOnes[kLanes] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
   Index starts[Rows];
   OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { starts[r] = row_start(left, row + r) - left.codes; }
   for (Index column = 0; column < columns; column += kPanel) {
@@ -101,18 +147,11 @@ __attribute__((noinline)) void decode_rows(const BlockProduct& p, const FloatFin
       for (Index k = first; k < first + left.depth; k += grids.block) {
         panel.begin(grids.block);
         I32 sums[Rows] = {}, weight_sums = splat_int(0);
-        for (Index at = k; at < k + grids.block; at += kLanes) {
-          I32 quads[4];
-          panel.next(quads);
-          panel.next(quads + 2);
-          weight_sums = dot_sixteen<Bits>(weight_sums, kOnes, quads);
-          OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
-            sums[r] = dot_sixteen<Bits>(sums[r], left.codes + starts[r] + at, quads);
-          }
-        }
+        for (Index at = k; at < k + grids.block; at += kLanes)
+          decode_sixteen(panel, left.codes + at, starts, sums, weight_sums);
         OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) {
           const Index grid = (starts[r] + k) >> shift;
-          I32 sum = sums[r] - weight_sums * splat_int(grids.zeros[grid]);
+          I32 sum = sums[r] - weight_sums * splat_int(grids.zeros[grid] - kCodeOffset);
           if (Bits == 8 && grids.sums) sum = sum - panel.zero * splat_int(grids.sums[grid]);
           totals[r][0] = fma(to_float(sum), panel.scale * splat(grids.scales[grid]), totals[r][0]);
         }
@@ -155,7 +194,7 @@ class PromptTiles {
   __attribute__((noinline)) void unpack(Index column, int vecs, Index tiles) {
     const BlockWeights& w = product_.weights;
     const Index block = product_.grids.block, block_vectors = (kTerms + block / kQuad * unpacked_size(Bits)) * vecs;
-    const UnsignedQuads ones = unsigned_quads(splat_byte(1));
+    const auto ones = offset_quads(splat_byte(1 + kCodeOffset));
     for (int v = 0; v < vecs; ++v) {
       BlockPanel<Bits> panel(w, column / kPanel + v);
       I32* out = static_cast<I32*>(product_.scratch) + v;
@@ -165,8 +204,13 @@ class PromptTiles {
         for (Index quad = 0; quad < block / kQuad; quad += 2) {
           I32 quads[2];
           panel.next(quads);
+#ifdef OCTAVO_MULTIPLIES_MATRICES
+          store_zipped(out + kTerms + quad, out + kTerms + quad + 1, quads[0], quads[1]);
+#endif
           OCTAVO_UNROLL for (int i = 0; i < 2; ++i) {
+#ifndef OCTAVO_MULTIPLIES_MATRICES
             put<Bits>(out + (kTerms + (quad + i) * unpacked_size(Bits)) * vecs, vecs, quads[i]);
+#endif
             sums[i] = dot(sums[i], ones, signed_quads(quads[i]));
           }
         }
@@ -203,7 +247,7 @@ class PromptTiles {
           const I32* terms = unpacked;
           const Index grid = k >> shift;
           I32 sums[Rows][Vecs];
-          OCTAVO_FOR_TILE (r, v) sums[r][v] = terms[v] * splat_int(grids.zeros[first_grids[r] + grid]);
+          OCTAVO_FOR_TILE (r, v) sums[r][v] = terms[v] * splat_int(grids.zeros[first_grids[r] + grid] - kCodeOffset);
           if (grids.sums) {
             OCTAVO_FOR_TILE (r, v)
               sums[r][v] = sums[r][v] - terms[2 * Vecs + v] * splat_int(grids.sums[first_grids[r] + grid]);
@@ -259,6 +303,23 @@ class PromptTiles {
       ahead.advance();
       OCTAVO_FOR_TILE (r, v) sums[r][v] = dot_nibbles(sums[r][v], rows[r] + k, unpacked + v, Vecs);
     }
+#elif defined(OCTAVO_MULTIPLIES_BY_LANE)
+    const auto for_sixteens = [&](auto add) OCTAVO_ALWAYS {
+      do {
+        ahead.advance();
+        ahead.advance();
+        add(reinterpret_cast<const int8_t*>(unpacked));
+        k += kLanes, unpacked += 4;
+      } while (k != end);
+    };
+#ifdef OCTAVO_MULTIPLIES_MATRICES
+    MatrixTile<Rows> tile;
+    tile.take(sums);
+    for_sixteens([&](const int8_t* weights) OCTAVO_ALWAYS { tile.add_zipped(rows, k, weights); });
+    tile.give(sums);
+#else
+    for_sixteens([&](const int8_t* weights) OCTAVO_ALWAYS { add_by_lane<4>(sums, rows, k, weights, 0); });
+#endif
 #else
     do {
       ahead.advance();

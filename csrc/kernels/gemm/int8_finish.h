@@ -2,7 +2,7 @@
 //
 // Zero points cost no pass of their own, because
 //   sum((a - za)(w - zw)) = sum(a w) - za * sum(w - zw) - zw * sum(a)
-// and the sums start from the last two terms.
+// and the sums start from the last two terms. That holds just as well with kCodeOffset taken off both a and za.
 #pragma once
 
 #include "kernels/gemm/requantize.h"
@@ -39,7 +39,7 @@ class Int8Finish {
     const Int8Product& p = product_;
     OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) {
       const Index at = column + Index{v} * kLanes;
-      start_[v] = load_words(p.column_sums + at) * splat_int(p.row_zeros ? -1 : -p.zero);
+      start_[v] = load_words(p.column_sums + at) * splat_int(p.row_zeros ? -1 : kCodeOffset - p.zero);
       if (!p.column_scales) continue;
       factor_[v] = load(p.column_scales + at) * splat(p.row_scales ? 1 : p.scale * codes_.inverse_scale);
       bias_[v] = p.bias ? load(p.bias + at) * splat(codes_.inverse_scale) : splat(0);
@@ -56,13 +56,15 @@ class Int8Finish {
   OCTAVO_INLINE void start_sums(I32 (&sums)[Rows][Vecs], Index row, Index column, int vec = 0) const {
     const Int8Product& p = product_;
     if (p.row_zeros) {
-      OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[vec + v] * splat_int(p.row_zeros[row + r]);
+      OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[vec + v] * splat_int(p.row_zeros[row + r] - kCodeOffset);
     } else {
       OCTAVO_FOR_TILE (r, v) sums[r][v] = start_[vec + v];
     }
     if (p.column_zeros) {
+      const I32 offsets = splat_int(static_cast<int32_t>(kCodeOffset * p.left.segments * p.left.depth));
       OCTAVO_FOR_TILE (r, v) {
-        sums[r][v] = sums[r][v] - load_words(p.column_zeros + column + v * kLanes) * splat_int(p.row_sums[row + r]);
+        const I32 row_sum = splat_int(p.row_sums[row + r]) - offsets;
+        sums[r][v] = sums[r][v] - load_words(p.column_zeros + column + v * kLanes) * row_sum;
       }
     }
   }

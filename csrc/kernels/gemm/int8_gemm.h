@@ -6,6 +6,8 @@
 #include "kernels/gemm/prepared_rows.h"
 #elif defined(OCTAVO_WIDENS_QUADS) || defined(OCTAVO_SIGNED_DOT)
 #include "kernels/wasm/prepared_rows.h"
+#elif defined(OCTAVO_MULTIPLIES_BY_LANE)
+#include "kernels/arm/rows.h"
 #endif
 
 namespace octavo {
@@ -17,7 +19,13 @@ void int8_gemm(const Int8Product& product, const Epilogue& epilogue, Index rows,
   if (row_bytes(product.left) > 0) multiply_prepared(product, epilogue, rest);
 #endif
   if (rest.is_empty()) return;
+#ifdef OCTAVO_MULTIPLIES_MATRICES
+  const MatrixRows left(product.left, rows);
+#elif defined(OCTAVO_MULTIPLIES_BY_LANE)
+  const LaneRows left(product.left);
+#else
   const PlainRows left{product.left};
+#endif
   Int8Tiles(product, left, epilogue).cover(rest);
 }
 

@@ -56,6 +56,7 @@ class Int8Tiles {
     const Index turns = (rows + kFull - 1) / kFull * (panels_.bytes / kVectorBytes);
     panels_.ahead = Lookahead(panels_.weights, Vecs * panels_.bytes, Vecs * panels_.bytes, p.weights_end, turns);
     finish_.start_group<Vecs>(column);
+    if constexpr (requires { &Left::start_group; }) left_.start_group(panels_.weights);
   }
 
   template <int Rows, int Vecs>

@@ -13,6 +13,12 @@ constexpr int kMostVecs = 4;
 constexpr int kMostRows = 8;  // Each row's address takes an integer register.
 constexpr int kFewRows = 5;   // Up to here every row count has a tile of its own.
 
+// A product of `offset_quads` is that of the codes less kCodeOffset, which is quicker where both sides must be signed.
+#ifndef OCTAVO_MULTIPLIES_BY_LANE
+constexpr int kCodeOffset = 0;
+OCTAVO_INLINE UnsignedQuads offset_quads(I32 codes) { return unsigned_quads(codes); }
+#endif
+
 // Tiles down one group of columns. Only the last vector of a row can be partial.
 struct Strip {
   Index row, tiles;

@@ -27,8 +27,13 @@ class DepthwiseTiles {
     const Index wrap = kVectorBytes % p.channels;
     for (Index column = 0, channel = 0; column < columns; column += kVectorBytes) {
       I32 sums[Rows][Vecs];
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
+      OCTAVO_FOR_TILE (r, v)
+        sums[r][v] = sum_taps<HasZeros>(p, p.codes + (row + r) * p.stride + column + v * kLanes, channel + v * kLanes);
+#else
       OCTAVO_FOR_TILE (r, v) sums[r][v] = load_words(p.channel_sums + channel + v * kLanes) * splat_int(-p.zero);
       multiply<Rows, HasZeros>(sums, p, p.codes + row * p.stride + column, channel);
+#endif
       F32 y[Rows][Vecs];
       OCTAVO_FOR_TILE (r, v) {
         const F32 bias = p.bias ? load(p.bias + channel + v * kLanes) * inverse_scale : splat(0);
@@ -40,6 +45,25 @@ class DepthwiseTiles {
   }
 
  private:
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
+  // One vector at a time, since the gathered taps of four would take half of the registers.
+  template <bool HasZeros>
+  static OCTAVO_INLINE I32 sum_taps(const DepthwiseProduct& p, const uint8_t* codes, Index channel) {
+    const int8_t* weights = p.weights + channel * kQuad;
+    I32 sums = depthwise_start(p, channel), totals = splat_int(0);
+    asm("" : "+r"(codes));  // Otherwise GCC adds up its terms again for each tap.
+    for (Index tap = 0; tap < p.taps; tap += kQuad, weights += (p.channels + kChannelWrap) * kQuad) {
+      const SignedQuads ones = signed_quads(splat_int(0x01010101 >> (8 * (kQuad - up_to(p.taps - tap, kQuad)))));
+      I32 lines[kQuad], quads[Vecs];
+      OCTAVO_UNROLL for (int i = 0; i < kQuad; ++i) { lines[i] = load_tap(codes + p.tap_offsets[tap + i]); }
+      interleave(lines, quads);
+      sums = dot(sums, offset_quads(quads[0]), signed_quads(load_words(weights)));
+      if constexpr (HasZeros) totals = dot(totals, offset_quads(quads[0]), ones);
+    }
+    return HasZeros ? sums - totals * load_words(p.channel_zeros + channel) : sums;
+  }
+#endif
+
   template <int Rows, bool HasZeros>
   static OCTAVO_INLINE void multiply(I32 (&sums)[Rows][Vecs], const DepthwiseProduct& p, const uint8_t* codes,
                                      Index channel) {
@@ -94,7 +118,7 @@ void depthwise(const DepthwiseProduct& product, const Epilogue& epilogue, Index 
   // Rows that run together share the loads of weights and of factors.
   constexpr int kTogether = kTileSums >= 16 ? 4 : 1;
   const CodeFinish codes(epilogue, true);
-  if (can_slide(product, codes, rows)) {
+  if (can_slide(product, codes, rows) && columns >= SlidingWindow::kFewestColumns) {
     SlidingWindow(product, codes).run(rows, columns);
     return codes.apply_table(0, rows, 0, columns);
   }

@@ -12,6 +12,8 @@ namespace {
 
 class SlidingWindow {
  public:
+  static constexpr Index kFewestColumns = 0;
+
   SlidingWindow(const DepthwiseProduct& product, const CodeFinish& finish) : product_(product), finish_(finish) {}
 
   // There must be at least two rows.

@@ -48,7 +48,7 @@ class DepthwiseConv {
     product.vertical_stride = slides ? static_cast<int>(window.strides[kHeight]) : 0;
     product.weights = call[kWeight].as<int8_t>();
     product.channel_scales = call[kScales].as<float>();
-    product.channel_sums = call[kSums].as<int32_t>();
+    product.channel_sums = product.weight_sums = call[kSums].as<int32_t>();
     product.channel_zeros = call[kZeros].as<int32_t>();
     product.bias = call[kBias].as<float>();
     Lease sum_scratch;

@@ -36,7 +36,7 @@ const float* BlockFormat::bias(const Call& call, Index column) {
 }
 
 bool BlockCodes::reserve(Call& call, Index count, Index rows, const BlockFormat& format) {
-  const bool widens = call.kernels.prepares_rows && format.bits() == 8 && rows > kDecodeRows;
+  const bool widens = call.kernels.widens_blocks && format.bits() == 8 && rows > kDecodeRows;
   codes_ = code_scratch_.take<uint8_t>(call, checked_product({count, widens ? 3 : 1}));
   if (!codes_) return false;
   const Index blocks = count / format.activation_block();

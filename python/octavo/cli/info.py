@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import platform
 import shlex
 from importlib.metadata import distributions, packages_distributions
@@ -22,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
 
 
-def _cpu() -> str:
+def cpu_name() -> str:
     name = importlib.import_module("cpuinfo").get_cpu_info().get("brand_raw") if find_spec("cpuinfo") else None
     return name or platform.machine()
 
@@ -53,11 +54,13 @@ def _warnings() -> list[str]:
         )
     elif _native.isa() == "portable":
         found.append("OCTAVO_ISA chose the portable kernels, so stock onnxruntime may be faster.")
-    if extension := _native.unused_matrix_extension():
-        found.append(
-            f"This CPU has {extension}, which Octavo does not use, so stock onnxruntime may be faster. "
-            "Check with 'octavo bench'."
+    if "amx" in _native.supported_isas() and _native.isa() != "amx":
+        cause = (
+            "the operating system does not let Octavo use it"
+            if os.environ.get("OCTAVO_ISA") == "amx"
+            else "Octavo uses it only with OCTAVO_ISA=amx, since those kernels have not been timed on a real CPU"
         )
+        found.append(f"This CPU has AMX, but {cause}. Stock onnxruntime may be faster: check with 'octavo bench'.")
     return found
 
 
@@ -68,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     facts: dict[str, str | list[str]] = {
         "isa": _native.isa(),
         "supported": _native.supported_isas(),
-        "cpu": _cpu(),
+        "cpu": cpu_name(),
         "library": library_path(),
         "octavo": VERSION,
         "onnxruntime": onnxruntime.__version__,  # Its package has several names.
