@@ -1,0 +1,1 @@
+"""The speed of the kernels on CPUs that are not at hand, by simulation."""
