@@ -5,12 +5,14 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import onnx
 import torch
 
 from bench.harness import engines, limits, tables
-from bench.models import layers
-from bench.models.layers import Case
+from bench.models import passes
 from octavo import kernels
+from octavo.analysis import layers
+from octavo.analysis.layers import Case
 
 # Alone in a graph, these stay with onnxruntime, so they are called as a NumPy user would.
 _DIRECT: dict[str, Callable[[np.ndarray], object]] = {
@@ -39,8 +41,18 @@ def all_cases() -> list[Case]:
         layers.conv((56, 56), 144, 144, 3, groups=144),
         layers.conv((4096,), 128, 128, 7, dilation=3),
         layers.conv_transpose((56, 56), 128, 64, 2, 2),
-        *layers.passes(),
+        *passes.passes(),
     ]
+
+
+def in_torch(case: Case) -> Callable[[], object]:
+    constants = {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load_from_string(case.model).graph.initializer}
+    left, right = torch.from_numpy(case.feed["x"]), torch.from_numpy(constants["w"].copy())
+    if case.arithmetic == "fp32":
+        return lambda: left @ right
+    left = torch._make_per_tensor_quantized_tensor(left, 0.05, 128)
+    packed = torch.ops.quantized.linear_prepack(torch._make_per_tensor_quantized_tensor(right.T.contiguous(), 0.01, 0))
+    return partial(torch.ops.quantized.linear, left, packed, float(constants["ys"]), 128)
 
 
 def measure(case: Case) -> tuple[dict[str, float], float]:
@@ -57,9 +69,9 @@ def measure(case: Case) -> tuple[dict[str, float], float]:
         calls["octavo"] = partial(_DIRECT[case.name], case.feed["x"])
     profiled = None
     if is_image and case.arithmetic == "int8":
-        calls["openvino"] = profiled = engines.openvino_convolution(layers.requantized(case.model), case.feed)
-    if case.in_torch:
-        calls["torch"] = case.in_torch
+        calls["openvino"] = profiled = engines.openvino_convolution(passes.requantized(case.model), case.feed)
+    if "GEMM" in case.name:
+        calls["torch"] = in_torch(case)
     if case.arithmetic == "bytes":
         limit = limits.streamer(case.work)
     else:

@@ -13,8 +13,9 @@ from onnx import helper, numpy_helper
 import octavo
 from bench.harness import engines, fresh_process, scoring, tables
 from bench.harness.engines import Feed
-from bench.models import layers, workloads
+from bench.models import workloads
 from bench.models.exporting import built, name_of, photos
+from octavo.analysis import layers
 from octavo.analysis.accuracy import decibels
 
 

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from bench.harness import engines, limits, tables
-from bench.models import layers
-from bench.models.layers import Case
+from octavo.analysis import layers
+from octavo.analysis.layers import Case
 
 # size, inputs, outputs, kernel, and then stride, groups and dilation.
 _CONVOLUTIONS = {

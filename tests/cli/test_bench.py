@@ -1,6 +1,7 @@
 import ast
 import json
 import math
+import os
 import shutil
 import sys
 from importlib.machinery import ModuleSpec
@@ -12,7 +13,8 @@ import onnx
 import pytest
 
 import octavo
-from octavo.analysis import timing
+from octavo import _native
+from octavo.analysis import layers, microbenchmarks, timing
 from octavo.analysis.timing import Call, Timing, median_with_range
 from octavo.cli import main
 from octavo.files import variants
@@ -239,3 +241,57 @@ def test_timing_goes_on_while_it_is_unsure(monkeypatch, rng, noise, enough):
     vars(timing.time).update(perf_counter=lambda: now[0], process_time=lambda: now[0])
     rounds = len(timing.time_until_sure({"a": None, "b": None}, ("a", "b"), threads=1).turns["a"])
     assert rounds == 20 if enough else rounds > 100
+
+
+@pytest.fixture
+def short_turns(monkeypatch):
+    monkeypatch.setattr("octavo.analysis.microbenchmarks._TURN_SECONDS", 0)
+    monkeypatch.setattr("cpuinfo.get_cpu_info", lambda: {"brand_raw": "Some CPU"})
+
+
+@pytest.fixture
+def one_layer(short_turns, monkeypatch):
+    monkeypatch.setattr(microbenchmarks, "_cases", lambda: [layers.integer_gemm(20, 64, 32)])
+
+
+def test_kernels_are_timed_on_octavos_operators(short_turns, monkeypatch, capfd, cache_folder):
+    outcomes, open_octavo = [], microbenchmarks.open_octavo
+
+    def spy(*arguments):
+        outcomes.append((session := open_octavo(*arguments)).outcome)
+        return session
+
+    monkeypatch.setattr(microbenchmarks, "open_octavo", spy)
+    environment = dict(os.environ)
+    assert main(["bench", "--kernels", "--rounds", "1", "--json"]) == 0
+    printed = json.loads(capfd.readouterr().out)
+    assert printed["cpu"] == "Some CPU"
+    assert len(printed["layers"]) == 15
+    assert all(min(layer["milliseconds"][name] for name in ("stock", _native.isa())) > 0 for layer in printed["layers"])
+    assert all(outcome.startswith("rewritten") for outcome in outcomes)
+    assert os.environ == environment
+    assert not cache_folder.exists()
+
+
+def test_kernels_beside_those_without_matrix_instructions(one_layer, monkeypatch, capfd):
+    supported = [isa for isa in _native.supported_isas() if isa != "amx"]  # The system might refuse that one.
+    monkeypatch.setattr(_native, "supported_isas", lambda: supported)
+    monkeypatch.setattr(microbenchmarks, "_MATRIX_ISAS", supported[-1:])
+    monkeypatch.delenv("OCTAVO_ISA")
+    assert main(["bench", "--kernels"]) == 0
+    title, _, _, headings, _, row = capfd.readouterr().out.splitlines()
+    assert title.startswith("Some CPU")
+    assert headings.split()[2::2] == supported[-2:]
+    assert row.split()[:3] == ["int8", "GEMM", "20x64x32"]
+
+    monkeypatch.setattr(np, "array_equal", lambda *_: False)
+    assert main(["bench", "--kernels"]) == 1
+    assert "give different results for int8 GEMM" in capfd.readouterr().out
+
+
+def test_kernels_take_no_model(capfd):
+    for words in ["bench"], ["bench", "model.onnx", "--kernels"]:
+        with pytest.raises(SystemExit, match="2"):
+            main(words)
+    assert main(["bench", "--kernels", "--shape", "1x2"]) == 1
+    assert "takes no" in capfd.readouterr().err

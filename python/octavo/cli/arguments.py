@@ -30,8 +30,9 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     return name.strip(), tuple(map(int, parts))
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a file, a folder, or OWNER/NAME[:FILE] on the Hugging Face hub")
+def add_model(parser: argparse._ActionsContainer, optional: bool = False) -> None:
+    summary = "a file, a folder, or OWNER/NAME[:FILE] on the Hugging Face hub"
+    parser.add_argument("model", nargs="?" if optional else None, metavar="MODEL", help=summary)
 
 
 def add_strict(parser: argparse.ArgumentParser) -> None:

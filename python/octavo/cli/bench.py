@@ -10,6 +10,7 @@ from octavo.analysis import cached_step
 from octavo.analysis.benchmark import Score, benchmark
 from octavo.cli import verdict
 from octavo.cli.arguments import add_inputs, add_json, add_model, add_strict, add_threads, positive
+from octavo.cli.bench_kernels import run_kernels
 from octavo.cli.feed import feed_for
 from octavo.cli.lineup import line_up
 from octavo.cli.output import format_cosine, format_decibels, format_share, print_json, say, say_wrapped
@@ -21,7 +22,9 @@ from octavo.text import format_shapes
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
+    subject = parser.add_mutually_exclusive_group(required=True)
+    add_model(subject, optional=True)
+    subject.add_argument("--kernels", action="store_true", help="time built-in single layers instead of a model")
     add, original = parser.add_argument, parser.add_mutually_exclusive_group()
     add("saved", nargs="?", metavar="SAVED", help="what 'optimize' or 'quantize' made of MODEL, for Octavo to run")
     original.add_argument("--float", metavar="MODEL", help="the float original (default: found by its name)")
@@ -119,5 +122,7 @@ def report(arguments: argparse.Namespace, advises: bool) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.kernels:
+        return run_kernels(arguments)
     report(arguments, advises=True)
     return 0
