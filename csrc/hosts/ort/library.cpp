@@ -15,6 +15,16 @@
 #include "hosts/common/isa.h"
 #include "hosts/ort/kernel.h"
 
+#ifdef _WIN32
+#define NOMINMAX
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+#define OCTAVO_EXPORT __declspec(dllexport)
+#else
+#include <dlfcn.h>
+#define OCTAVO_EXPORT __attribute__((visibility("default")))
+#endif
+
 namespace octavo::ort {
 namespace {
 
@@ -95,7 +105,21 @@ uint32_t usable_version(std::string_view release) {
   return numbers >= std::array<uint32_t, 3>{1, kNewerApiVersion, 1} ? kNewerApiVersion : kApiVersion;
 }
 
+// onnxruntime unloads the library with the options that loaded it, which a session can outlive. On Linux, a flag of the
+// linker prevents that.
+void stay_loaded() {
+#ifdef _WIN32
+  HMODULE self = nullptr;
+  GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS,
+                     reinterpret_cast<const char*>(&kCommon), &self);
+#elif defined(__APPLE__)
+  Dl_info self{};
+  if (dladdr(&kCommon, &self) != 0) dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+#endif
+}
+
 Status* register_ops(SessionOptions* options, const ApiBase* base) {
+  stay_loaded();
   const uint32_t version = usable_version(base->GetVersionString());
   const Api* table = base->GetApi(version);
   if (!table) {
@@ -124,7 +148,7 @@ Status* register_ops(SessionOptions* options, const ApiBase* base) {
 }  // namespace
 }  // namespace octavo::ort
 
-extern "C" __attribute__((visibility("default"))) octavo::ort::Status* RegisterCustomOps(
-    octavo::ort::SessionOptions* options, const octavo::ort::ApiBase* base) {
+extern "C" OCTAVO_EXPORT octavo::ort::Status* RegisterCustomOps(octavo::ort::SessionOptions* options,
+                                                                const octavo::ort::ApiBase* base) {
   return octavo::ort::register_ops(options, base);
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
@@ -117,6 +118,10 @@ def _place_for_graph(source: str | bytes, options: ort.SessionOptions) -> Iterat
     if isinstance(source, str):
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimized.data")
         yield str(Path(source).with_name("optimized.onnx"))
+        return
+    if sys.platform == "win32":  # It has no path for a file that is in no folder.
+        with staging_folder() as folder:
+            yield str(folder / "optimized.onnx")
         return
     with os.fdopen(os.memfd_create("graph")) if hasattr(os, "memfd_create") else tempfile.TemporaryFile() as file:
         yield f"/dev/fd/{file.fileno()}"

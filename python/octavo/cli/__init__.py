@@ -49,7 +49,8 @@ def _parser(argv: Sequence[str]) -> Parser:
 @contextmanager
 def _unwinding_on_termination() -> Iterator[None]:
     """So that unfinished files are removed, as after Ctrl-C."""
-    numbers = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    known = (signal.SIGTERM,) if sys.platform == "win32" else (signal.SIGTERM, signal.SIGHUP)
+    numbers = known if threading.current_thread() is threading.main_thread() else ()
     taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
     for number in taken:
         signal.signal(number, lambda received, _: sys.exit(128 + received))

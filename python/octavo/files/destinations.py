@@ -61,7 +61,7 @@ def set_permissions(staged: Path, replaced: Path, sources: Sequence[Path]) -> No
         old = replaced.stat()
         mode, limits = stat.S_IMODE(old.st_mode) & 0o777, [*limits, old]
         for owner in (-1, old.st_gid), (old.st_uid, -1):
-            with suppress(OSError):  # Only root may give a file away.
+            with suppress(OSError, AttributeError):  # Only root may give a file away, and Windows has no chown.
                 os.chown(staged, *owner)
     status = staged.stat()
     for limit in limits:

@@ -1,20 +1,26 @@
 """Private folders for files that are not finished. The next writer removes any that a killed process left."""
 
-import fcntl
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+if sys.platform != "win32":
+    import fcntl
+
 _PREFIX, _SUFFIX = ".octavo-", ".unfinished"
 
 
 @contextmanager
-def _descriptor(path: Path, flags: int = os.O_DIRECTORY | os.O_NOFOLLOW) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY | flags)
+def _descriptor(folder: Path) -> Iterator[int]:
+    """For a lock."""
+    if sys.platform == "win32":
+        raise OSError("Windows has no locks on folders")
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         yield descriptor
     finally:
@@ -39,7 +45,8 @@ def staging_folder(parent: Path | None = None) -> Iterator[Path]:
         while folder is None or not folder.exists():  # Until it is locked, another process may take it for abandoned.
             folder = Path(tempfile.mkdtemp(_SUFFIX, _PREFIX, parent))
             with suppress(OSError):  # Some file systems have no locks, and there no folder counts as abandoned.
-                fcntl.flock(stack.enter_context(_descriptor(folder)), fcntl.LOCK_SH)
+                descriptor = stack.enter_context(_descriptor(folder))
+                fcntl.flock(descriptor, fcntl.LOCK_SH)
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         yield folder
 
@@ -74,5 +81,5 @@ def after_whoever_is_first(parent: Path, name: str, patience_seconds: float) -> 
 
 def flush_to_disk(path: Path) -> None:
     """Before a rename, or a power cut could leave the name with nothing behind it."""
-    with _descriptor(path, 0) as descriptor:
-        os.fsync(descriptor)
+    with path.open("r+b" if sys.platform == "win32" else "rb") as file:  # Windows flushes only what is open to write.
+        os.fsync(file)

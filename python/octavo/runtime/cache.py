@@ -9,6 +9,7 @@ import json
 import os
 import re
 import stat
+import sys
 import zlib
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
@@ -52,7 +53,7 @@ class Usage(NamedTuple):
 def folder() -> Path | None:
     """None if the cache is off, or has nowhere to be."""
     chosen = os.environ.get("OCTAVO_CACHE", "")
-    if chosen.lower() == "off":
+    if chosen.lower() == "off" or sys.platform == "win32":  # There an entry's mode does not say who could change it.
         return None
     try:
         return Path(chosen or platformdirs.user_cache_dir("octavo")).expanduser().absolute()
