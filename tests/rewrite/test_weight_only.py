@@ -117,6 +117,18 @@ def test_convolutions(isa, channels, kernel, unsigned):
     assert compare(g, y, strict=True).db > ROUNDING
 
 
+@pytest.mark.parametrize(
+    ("channels", "columns", "operator"), [(48, 24, "Linear"), (144, 24, "FloatConv"), (144, 40, "BlockConv")]
+)
+def test_a_pointwise_convolution_is_rounded_only_where_that_pays(channels, columns, operator):
+    g = Graph()
+    result = compare(
+        g, g.Conv(g.Sin(g.given(g.normal(2, channels, 5, 7))), g.dq_weight(columns, channels, 1, 1, axis=0))
+    )
+    assert result.ours == {operator: 1}
+    assert result.db > (ROUNDING if operator == "FloatConv" else BLOCKS)
+
+
 TABLES = {
     "one grid": lambda g: g.dq(*g.weight(50, 32, unsigned=True)),
     "by row": lambda g: g.dq_weight(50, 32, axis=0, unsigned=True),

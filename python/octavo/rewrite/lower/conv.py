@@ -34,6 +34,8 @@ from octavo.rewrite.match.convolutions import read_convolution
 from octavo.rewrite.match.quantized import CODES, Codes, DynamicCodes, float_constant, read_activation
 from octavo.rewrite.match.weights import Weight, read_weight
 
+_FEW_COLUMNS = 32
+
 
 def _channel_grids(x: ir.Value, conv: Convolution) -> tuple[Array, Array] | None:
     """A depthwise convolution sums within a channel, so each may have a grid of its own."""
@@ -66,6 +68,9 @@ def _why_not_weight_only(node: ir.Node, conv: Convolution) -> Reason | None:
         return reason
     if conv.op_type != "Conv" or conv.groups != 1 or conv.channels < MIN_ACTIVATION_BLOCK:
         text = f"its input is not quantized, and it is transposed, grouped or has under {MIN_ACTIVATION_BLOCK} channels"
+        return Reason(text, Remedy.QUANTIZE_ACTIVATIONS)
+    if conv.is_pointwise and conv.columns <= _FEW_COLUMNS and conv.channels > MAX_ACTIVATION_BLOCK:
+        text = "its input is not quantized, and rounding it would take longer than so few output channels take in float"
         return Reason(text, Remedy.QUANTIZE_ACTIVATIONS)
     return None
 
