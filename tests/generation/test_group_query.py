@@ -120,6 +120,41 @@ def test_a_rotation_by_itself(isa, tables, middle):
     assert result.db == np.inf
 
 
+def cut(g, x, start, end=2**62, step=1):
+    return g.Slice(x, *(np.array([number]) for number in (start, end, -1, step)))
+
+
+def rotation_of_neighbours(g, x, cos, sin, negated=1):
+    stacked = (
+        g.Unsqueeze(part, np.array([-1]))
+        for part in (g.Neg(cut(g, x, negated, step=2)), cut(g, x, 1 - negated, step=2))
+    )
+    return g.Add(g.Mul(x, cos), g.Mul(g.Reshape(g.Concat(*stacked, axis=-1), np.array([0, 0, 0, -1])), sin))
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize("width", [6, 36, 40])
+def test_a_rotation_of_neighbours_or_of_the_start_of_each_head(isa, interleaved, width):
+    g = Graph()
+    x, cos, sin = (g.free(g.normal(*shape), 2) for shape in ((2, 3, 5, 40), (1, 1, 1, width), (2, 1, 5, width)))
+    x = g.Add(x, g.ReduceMean(g.Add(cos, sin), axes=[3]))  # From here on, the tables are known to fit.
+    start = cut(g, x, 0, width) if width < 40 else x
+    y = rotation_of_neighbours(g, start, cos, sin) if interleaved else spelled_rotation(g, start, cos, sin, width // 2)
+    result = compare(g, g.Concat(y, cut(g, x, width), axis=3) if width < 40 else y)
+    assert (result.ours, result.theirs["Slice"], result.theirs["Concat"]) == ({"Rotate": 1}, 0, 0)
+    assert result.db == np.inf
+
+
+def test_near_misses_of_those_rotations():
+    g = Graph()
+    x, cos, sin = (g.given(g.normal(2, 3, 5, width)) for width in (12, 8, 8))
+    backwards = rotation_of_neighbours(g, cut(g, x, 4), cos, sin, negated=0)
+    overlapping = g.Concat(rotation_of_neighbours(g, cut(g, x, 0, 8), cos, sin), cut(g, x, 6), axis=3)
+    result = compare(g, [backwards, overlapping])
+    assert (result.ours, result.attribute("width")) == ({"Rotate": 1}, [])
+    assert result.db == np.inf
+
+
 @pytest.mark.parametrize(
     ("more", "attributes"),
     [

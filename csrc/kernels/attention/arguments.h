@@ -74,7 +74,7 @@ struct Rotation {
   const float *cos, *sin;
   Index stride;  // Of the tables, from one row to the next.
   Index pairs;
-  Index second;  // Unless `interleaved`, where the tables' entries for the pairs' second members start.
+  Index second;  // 0 if a pair shares an entry of the tables. Otherwise `pairs`, and the entries lie as the values do.
   bool interleaved;
 };
 

@@ -15,18 +15,23 @@ void rotate_halves(const float* x, const float* cos, const float* sin, Index pai
   });
 }
 
-void rotate_neighbours(const float* x, const float* cos, const float* sin, Index pairs, float* y) {
+void rotate_neighbours(const float* x, const float* cos, const float* sin, Index pairs, bool shared, float* y) {
   const F32 signs = zip<0>(splat(-1), splat(1));
   for_pieces<kLanes>(2 * pairs, [&](Index at, int count) OCTAVO_ALWAYS {
-    const F32 both = load(x + at, count), c = load(cos + at / 2, count / 2), s = load(sin + at / 2, count / 2);
-    store(y + at, both * zip<0>(c, c) + swap_lanes<1>(both) * (zip<0>(s, s) * signs), count);
+    const auto entries = [&](const float* table) OCTAVO_ALWAYS {
+      if (!shared) return load(table + at, count);
+      const F32 once = load(table + at / 2, count / 2);
+      return zip<0>(once, once);
+    };
+    const F32 both = load(x + at, count);
+    store(y + at, both * entries(cos) + swap_lanes<1>(both) * (entries(sin) * signs), count);
   });
 }
 
 void rotate_rows(const Rotation& r, const float* x, Index rows, Index depth, float* y) {
   for (Index row = 0; row < rows; ++row, x += depth, y += depth) {
     const float *cos = r.cos + row * r.stride, *sin = r.sin + row * r.stride;
-    r.interleaved ? rotate_neighbours(x, cos, sin, r.pairs, y) : rotate_halves(x, cos, sin, r.pairs, r.second, y);
+    r.interleaved ? rotate_neighbours(x, cos, sin, r.pairs, r.second == 0, y) : rotate_halves(x, cos, sin, r.pairs, r.second, y);
     if (x != y && 2 * r.pairs < depth)
       __builtin_memcpy(y + 2 * r.pairs, x + 2 * r.pairs, (depth - 2 * r.pairs) * sizeof(float));
   }
