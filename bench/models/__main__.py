@@ -14,6 +14,7 @@ from bench.harness.scoring import lead, measure, print_header, print_scores
 from bench.models.applications import APPLICATIONS
 from bench.models.catalog import recipe_named
 from bench.models.exporting import built, name_of
+from bench.models.families import FAMILIES
 from bench.models.others import OTHER_MODELS
 from bench.models.workloads import WORKLOADS
 from octavo import _native
@@ -32,6 +33,7 @@ def main() -> None:
     sets.add_argument(
         "--others", dest="chosen", action="store_const", const=OTHER_MODELS, help="the models in neither set"
     )
+    sets.add_argument("--families", dest="chosen", action="store_const", const=FAMILIES, help="further architectures")
     sets.add_argument("--all", dest="chosen", action="store_const", const=(*WORKLOADS, *APPLICATIONS), help="both sets")
     parser.add_argument(
         "--baseline",
