@@ -106,7 +106,7 @@ struct BlockGrids {
   Index block;
   float* scales;
   int32_t* zeros;
-  int32_t* sums;  // Of code - zero. Null unless 8-bit weights have zero points.
+  int32_t* sums;  // Of code - zero. Null unless 8-bit weights have zero points, or one row meets 4-bit weights.
   // If not 0, there are two more copies, widened to 16 bits: the even codes at this offset, and the odd ones at twice
   // it. A table that `widens_blocks` needs them to multiply more than kDecodeRows rows by 8-bit weights.
   Index plane;
@@ -132,9 +132,10 @@ struct BlockProduct {
   BlockGrids grids;
   BlockWeights weights;
   const float* bias;  // May be null.
-  void* scratch;      // kBlockScratch bytes for each of the depth. Needed for more than kDecodeRows rows.
+  void* scratch;      // kBlockScratch bytes for each of the depth. Needed for more rows than below.
 };
-constexpr Index kDecodeRows = 8;
+constexpr Index kDecodeRows = 8;  // With 8-bit weights.
+constexpr Index kNibbleRows = 2;  // With 4-bit ones.
 constexpr Index kBlockScratch = 96;
 
 // A value that was taken out of a row, and where along the depth it stood.

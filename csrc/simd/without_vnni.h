@@ -146,10 +146,28 @@ OCTAVO_INLINE I32 first_bytes(int count) {
   return first_lanes(count / 4) | (first_lanes(count / 4 + 1) & splat_int(part_of_a_lane));
 }
 
+// `multiply_bytes` gives each lane a pair of 16-bit sums. These add further products to the pair, and join it.
+OCTAVO_INLINE I32 multiply_bytes(I32 codes, I32 weights) {
+  OCTAVO_EACH_PART(I32, multiply_bytes(codes.part[p], weights.part[p]));
+}
+OCTAVO_INLINE IntRegister add_byte_products(IntRegister pairs, IntRegister codes, IntRegister weights) {
+  IntRegister products;
+  asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(pairs), "=&v"(products) : "v"(codes), "v"(weights));
+  return pairs;
+}
+OCTAVO_INLINE I32 add_byte_products(I32 pairs, I32 codes, I32 weights) {
+  OCTAVO_EACH_PART(I32, add_byte_products(pairs.part[p], codes.part[p], weights.part[p]));
+}
+OCTAVO_INLINE IntRegister join_pairs(IntRegister pairs) {
+  asm("vpmaddwd %1, %0, %0" : "+v"(pairs) : "vm"(kOnePairs));
+  return pairs;
+}
+OCTAVO_INLINE I32 join_pairs(I32 pairs) { OCTAVO_EACH_PART(I32, join_pairs(pairs.part[p])); }
+
 // Sixteen codes times four quads of weights within 15 of zero. Eight such products fit in 16 bits.
-OCTAVO_INLINE I32 dot_nibbles(I32 sums, const uint8_t* codes, const I32* weights, int stride) {
+OCTAVO_INLINE I32 dot_nibbles(I32 sums, const uint8_t* codes, const I32* weights) {
   UnsignedShorts pairs[kParts] = {};
-  OCTAVO_UNROLL for (int i = 0; i < 4; ++i, codes += 4, weights += stride) {
+  OCTAVO_UNROLL for (int i = 0; i < 4; ++i, codes += 4, ++weights) {
     const I32 quad = splat_int(read<int32_t>(codes));
     OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
       pairs[p] += UnsignedShorts(multiply_bytes(quad.part[p], weights->part[p]));

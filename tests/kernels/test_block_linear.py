@@ -38,6 +38,19 @@ def test_products(isa, rng, bits, block, strict):
             np.testing.assert_array_equal(layer(x[:rows]), whole[:rows])
 
 
+@pytest.mark.parametrize("block", [16, 32, 64])
+@pytest.mark.parametrize("zero", [0, 8, 15])
+def test_the_greatest_sums_of_four_bit_weights(isa, block, zero):
+    """Some kernels add products in 16 bits. Here every code is 255 or 0, and every weight is at an end of its range."""
+    weight = np.tile(np.array([0, 15], np.uint8), (128, 10))
+    layer = kernels.BlockLinear(
+        weight, np.ones((128 // block, 20), np.float32), zero_point=zero, bits=4, block_size=block
+    )
+    for rows, value in itertools.product((1, 2, 3, 11), (255, -255)):
+        x = np.full((rows, 128), value, np.float32)
+        np.testing.assert_array_equal(layer(x), x @ (weight - np.float32(zero)))
+
+
 def test_an_outlier_coarsens_only_its_block(isa, rng):
     weight = rng.integers(-127, 128, (512, 64), np.int8)
     weight[0] = 0

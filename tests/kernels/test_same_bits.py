@@ -26,7 +26,7 @@ def products(rng, batch, threads):
     yield kernels.matmul_integer(codes(rng, np.int8, batch, 5, 1100), weight, 3, 7, threads=threads)
     yield kernels.FloatLinear(floats)(x, threads=threads)
     scales = rng.uniform(0.001, 0.002, (35, 75)).astype(np.float32)
-    for bits, rows, strict in (8, 40, False), (4, 40, False), (8, 2, False), (4, 2, False), (4, 9, True):
+    for bits, rows, strict in (8, 40, False), (4, 40, False), (8, 2, False), (4, 1, False), (4, 2, False), (4, 9, True):
         layer = kernels.BlockLinear(weight >> (8 - bits), scales, zero_point=7, bits=bits, block_size=32, strict=strict)
         yield layer(x[:, :rows], threads=threads)
     yield kernels.matmul(x, floats, threads=threads)

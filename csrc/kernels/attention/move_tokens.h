@@ -31,7 +31,8 @@ void rotate_neighbours(const float* x, const float* cos, const float* sin, Index
 void rotate_rows(const Rotation& r, const float* x, Index rows, Index depth, float* y) {
   for (Index row = 0; row < rows; ++row, x += depth, y += depth) {
     const float *cos = r.cos + row * r.stride, *sin = r.sin + row * r.stride;
-    r.interleaved ? rotate_neighbours(x, cos, sin, r.pairs, r.second == 0, y) : rotate_halves(x, cos, sin, r.pairs, r.second, y);
+    r.interleaved ? rotate_neighbours(x, cos, sin, r.pairs, r.second == 0, y)
+                  : rotate_halves(x, cos, sin, r.pairs, r.second, y);
     if (x != y && 2 * r.pairs < depth)
       __builtin_memcpy(y + 2 * r.pairs, x + 2 * r.pairs, (depth - 2 * r.pairs) * sizeof(float));
   }

@@ -5,94 +5,20 @@
 // first unpack a group of columns into scratch, and share that. Both compute the same integers, hence the same bits.
 #pragma once
 
-#include "kernels/gemm/int8_gemm.h"
+#include "kernels/gemm/block_panel.h"
+
+#if defined(OCTAVO_MULTIPLIES_BYTES) || defined(OCTAVO_VNNI_ENCODING)
+#define OCTAVO_HAS_NIBBLE_ROW
+#include "kernels/gemm/nibble_blocks.h"
+#endif
 
 namespace octavo {
 namespace {
 
-// Walks one panel of weights, block by block.
-template <int Bits>
-class BlockPanel {
- public:
-  OCTAVO_INLINE BlockPanel(const BlockWeights& w, Index panel)
-      : codes_(w.codes + panel * w.depth * kPanel * Bits / 8), block_(w.block) {
-    const Index first = panel * ((w.depth + w.block - 1) / w.block) * kPanel;
-    scales_ = w.scales + first;
-    zeros_ = w.zeros ? w.zeros + first : nullptr;
-  }
-
-  // Call before reading the next `depth` weights of each column, which must lie within one block.
-  OCTAVO_INLINE void begin(Index depth) {
-    if (left_ == 0) {
-      scale = load(scales_);
-      prefetch_to_l2(reinterpret_cast<uintptr_t>(scales_) + kAhead / 4);
-      scales_ += kPanel;
-      if (zeros_) {
-        zero = load_codes(zeros_) - splat_int(Bits == 8 ? 128 : 0);
-        if constexpr (Bits == 4) shift_ = shift_for(zero);
-        zeros_ += kPanel;
-      }
-      left_ = block_;
-    }
-    left_ -= depth;
-  }
-
-#ifdef OCTAVO_MULTIPLIES_BY_LANE
-  // Calls use(quad, p, weights) on each register of the next two quads, as signed bytes. 4-bit ones have their zero
-  // point taken off.
-  template <class Use>
-  OCTAVO_INLINE void next_registers(Use use) {
-    OCTAVO_UNROLL for (int line = 0; line < Bits / 4; ++line) {
-      prefetch_to_l2(reinterpret_cast<uintptr_t>(codes_) + kAhead + line * kVectorBytes);
-    }
-    OCTAVO_UNROLL for (int p = 0; p < kParts; ++p) {
-      const auto bytes = uint8x16_t(register_at(codes_, p)), zeros = uint8x16_t(shift_.part[p]);
-      use(0, p, IntRegister(Bits == 4 ? (bytes & 15) - zeros : bytes));
-      use(1, p, Bits == 4 ? IntRegister((bytes >> 4) - zeros) : register_at(codes_, kParts + p));
-    }
-    codes_ += Bits * kVectorBytes / 4;
-  }
-  OCTAVO_INLINE void next(I32* quads) {
-    next_registers([&](int quad, int p, IntRegister weights) OCTAVO_ALWAYS { quads[quad].part[p] = weights; });
-  }
-  static OCTAVO_INLINE I32 shift_for(I32 zeros) { return zeros * splat_byte(1); }
-#else
-  // The next two quads, as signed bytes. 4-bit ones have their zero point taken off, with no borrow between bytes.
-  OCTAVO_INLINE void next(I32* quads) {
-    const I32 bytes = load_words(codes_);
-    prefetch_to_l2(reinterpret_cast<uintptr_t>(codes_) + kAhead);
-    if constexpr (Bits == 4) {
-      quads[0] = ((bytes & splat_byte(15)) + shift_) ^ splat_byte(128);
-      quads[1] = (((bytes >> 4) & splat_byte(15)) + shift_) ^ splat_byte(128);
-    } else {
-      prefetch_to_l2(reinterpret_cast<uintptr_t>(codes_) + kAhead + kVectorBytes);
-      quads[0] = bytes;
-      quads[1] = load_words(codes_ + kVectorBytes);
-    }
-    codes_ += Bits * kVectorBytes / 4;
-  }
-  static OCTAVO_INLINE I32 shift_for(I32 zeros) { return (splat_int(128) - zeros) * splat_byte(1); }
-#endif
-
-  F32 scale = splat(0);
-  I32 zero = splat_int(0);  // Only 8-bit weights still need it.
-
- private:
-  static constexpr uintptr_t kAhead = 4096;  // The hardware's prefetch stops at each page.
-
-  const uint8_t* codes_;
-  const float* scales_;
-  const uint8_t* zeros_;
-  Index block_, left_ = 0;
-  I32 shift_ = shift_for(splat_int(8));
-};
-
-OCTAVO_INLINE UnsignedQuads quad_at(const uint8_t* codes) { return unsigned_quads(splat_int(read<int32_t>(codes))); }
-
 template <int Bits>
 OCTAVO_INLINE I32 dot_sixteen(I32 sums, const uint8_t* codes, const I32* quads) {
 #ifdef OCTAVO_MULTIPLIES_BYTES
-  if constexpr (Bits == 4) return dot_nibbles(sums, codes, quads, 1);
+  if constexpr (Bits == 4) return dot_nibbles(sums, codes, quads);
 #endif
   OCTAVO_UNROLL for (int i = 0; i < 4; ++i) { sums = dot(sums, quad_at(codes + i * kQuad), signed_quads(quads[i])); }
   return sums;
@@ -121,15 +47,6 @@ OCTAVO_INLINE void decode_sixteen(BlockPanel<Bits>& panel, const uint8_t* codes,
   weight_sums = dot_sixteen<Bits>(weight_sums, kOnes, quads);
   OCTAVO_UNROLL for (int r = 0; r < Rows; ++r) { sums[r] = dot_sixteen<Bits>(sums[r], codes + starts[r], quads); }
 #endif
-}
-
-template <int Rows, int Vecs>
-OCTAVO_INLINE void finish_totals(F32 (&totals)[Rows][Vecs], const BlockProduct& p, const FloatFinish& finish,
-                                 const Strip& strip, Index row) {
-  if (p.bias) {
-    OCTAVO_FOR_TILE (r, v) totals[r][v] = totals[r][v] + load(p.bias + strip.column + v * kLanes);
-  }
-  finish.finish(totals, strip, row);
 }
 
 template <int Bits, int Rows>
@@ -247,7 +164,7 @@ class PromptTiles {
           const I32* terms = unpacked;
           const Index grid = k >> shift;
           I32 sums[Rows][Vecs];
-          OCTAVO_FOR_TILE (r, v) sums[r][v] = terms[v] * splat_int(grids.zeros[first_grids[r] + grid] - kCodeOffset);
+          OCTAVO_FOR_TILE (r, v) sums[r][v] = times_zero(terms[v], grids.zeros[first_grids[r] + grid]);
           if (grids.sums) {
             OCTAVO_FOR_TILE (r, v)
               sums[r][v] = sums[r][v] - terms[2 * Vecs + v] * splat_int(grids.sums[first_grids[r] + grid]);
@@ -266,6 +183,14 @@ class PromptTiles {
   }
 
  private:
+  static OCTAVO_INLINE I32 times_zero(I32 weight_sums, int32_t zero) {
+#ifdef OCTAVO_VNNI_ENCODING
+    return add_small_product(splat_int(0), splat_int(zero), weight_sums);
+#else
+    return weight_sums * splat_int(zero - kCodeOffset);
+#endif
+  }
+
   template <int Bits>
   static OCTAVO_INLINE void put(I32* to, [[maybe_unused]] int vecs, I32 quads) {
 #ifdef OCTAVO_WIDENS_QUADS
@@ -297,13 +222,7 @@ class PromptTiles {
       return;
     }
 #endif
-#ifdef OCTAVO_MULTIPLIES_BYTES
-    for (; k != end; k += kLanes, unpacked += Index{4} * Vecs) {
-      ahead.advance();
-      ahead.advance();
-      OCTAVO_FOR_TILE (r, v) sums[r][v] = dot_nibbles(sums[r][v], rows[r] + k, unpacked + v, Vecs);
-    }
-#elif defined(OCTAVO_MULTIPLIES_BY_LANE)
+#ifdef OCTAVO_MULTIPLIES_BY_LANE
     const auto for_sixteens = [&](auto add) OCTAVO_ALWAYS {
       do {
         ahead.advance();
@@ -320,7 +239,7 @@ class PromptTiles {
 #else
     for_sixteens([&](const int8_t* weights) OCTAVO_ALWAYS { add_by_lane<4>(sums, rows, k, weights, 0); });
 #endif
-#else
+#elif !defined(OCTAVO_MULTIPLIES_BYTES)  // There, 4-bit weights have tiles of their own.
     do {
       ahead.advance();
       OCTAVO_UNROLL for (int i = 0; i < 2; ++i, k += kQuad, unpacked += Vecs) {
@@ -346,6 +265,12 @@ class PromptTiles {
 void block_gemm(const BlockProduct& product, const Epilogue& epilogue, Index rows, Index columns) {
   const FloatFinish finish(epilogue);
   const bool nibbles = product.weights.bits == 4;
+#ifdef OCTAVO_HAS_NIBBLE_ROW
+  if (nibbles && rows == 1 && product.grids.sums) return multiply_nibble_row(product, finish, columns);
+#endif
+#ifdef OCTAVO_MULTIPLIES_BYTES
+  if (nibbles && rows > kNibbleRows) return multiply_nibble_tiles(product, finish, rows, columns);
+#endif
   if (rows <= kDecodeRows)
     return nibbles ? decode<4>(product, finish, rows, columns) : decode<8>(product, finish, rows, columns);
   PromptTiles tiles(product, finish);

@@ -19,7 +19,8 @@ class Rotate {
     for (const int input : {kX, kCos, kSin}) OCTAVO_TRY(call.expect(input, Type::kFloat));
     OCTAVO_TRY(call.expect_rank(kX, 1, kMaxRank));
     const Index depth = call[kX].shape.from_end(0), width = width_ ? width_ : depth;
-    if (width > depth || width % 2 != 0) return fail("cannot turn ", width, " values in each row of x ", call[kX].shape);
+    if (width > depth || width % 2 != 0)
+      return fail("cannot turn ", width, " values in each row of x ", call[kX].shape);
     if (!broadcast(call[kCos].shape, call[kSin].shape, tables) || !broadcast(tables, {width}, tables) ||
         !broadcast(call[kX].shape.with_last(width), tables, turned)) {
       return fail("x ", call[kX].shape, ", cos ", call[kCos].shape, " and sin ", call[kSin].shape,
@@ -35,9 +36,9 @@ class Rotate {
     call.for_rows(shape.rows() / run, rows_per_task(run * depth), [&](Index first, Index count) {
       for (Index row = first * run; count > 0; --count, row += run) {
         const Index entry = broadcast_source(tables, turned, row * width);
-        call.kernels.rotate_rows(
-            {call[kCos].as<float>() + entry, call[kSin].as<float>() + entry, stride, width / 2, width / 2, interleaved_},
-            call[kX].as<float>() + row * depth, run, depth, y + row * depth);
+        call.kernels.rotate_rows({call[kCos].as<float>() + entry, call[kSin].as<float>() + entry, stride, width / 2,
+                                  width / 2, interleaved_},
+                                 call[kX].as<float>() + row * depth, run, depth, y + row * depth);
       }
     });
     return {};

@@ -43,7 +43,7 @@ bool BlockCodes::reserve(Call& call, Index count, Index rows, const BlockFormat&
   grids_ = {format.activation_block(), scale_scratch_.take<float>(call, blocks),
             zero_scratch_.take<int32_t>(call, 2 * blocks), nullptr, widens ? count : 0};
   if (!grids_.scales || !grids_.zeros) return false;
-  if (format.needs_sums(call)) grids_.sums = grids_.zeros + blocks;
+  if (format.needs_sums(call, rows)) grids_.sums = grids_.zeros + blocks;
   return true;
 }
 
@@ -70,8 +70,9 @@ void BlockCodes::fill_with_zeros(Index count, Index offset) const {
 void BlockCodes::multiply(Call& call, CodeRows left, Index offset, const BlockWeights& weights, const float* bias,
                           const Epilogue& epilogue, Index rows, Index columns) const {
   Lease lease;
-  void* scratch = rows > kDecodeRows ? lease.take<char>(call, kBlockScratch * weights.depth) : nullptr;
-  if (rows > kDecodeRows && !scratch) return;
+  const bool unpacks = rows > (weights.bits == 4 ? kNibbleRows : kDecodeRows);
+  void* scratch = unpacks ? lease.take<char>(call, kBlockScratch * weights.depth) : nullptr;
+  if (unpacks && !scratch) return;
   left.codes = codes_ + offset;
   call.kernels.block_gemm({left, grids_at(offset), weights, bias, scratch}, epilogue, rows, columns);
 }

@@ -19,7 +19,9 @@ class BlockFormat {
   [[nodiscard]] Index activation_block() const { return activation_block_; }
   [[nodiscard]] int bits() const { return bits_; }
   Status check(const Call& call, Index panels, Index depth) const;
-  [[nodiscard]] bool needs_sums(const Call& call) const { return bits_ == 8 && call[kFirstInput + 2]; }
+  [[nodiscard]] bool needs_sums(const Call& call, Index rows) const {
+    return bits_ == 8 ? static_cast<bool>(call[kFirstInput + 2]) : rows == 1;
+  }
   // From `column` on, which starts a panel.
   [[nodiscard]] BlockWeights weights(const Call& call, Index depth, Index column) const;
   [[nodiscard]] static const float* bias(const Call& call, Index column);
