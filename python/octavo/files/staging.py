@@ -81,5 +81,10 @@ def after_whoever_is_first(parent: Path, name: str, patience_seconds: float) -> 
 
 def flush_to_disk(path: Path) -> None:
     """Before a rename, or a power cut could leave the name with nothing behind it."""
-    with path.open("r+b" if sys.platform == "win32" else "rb") as file:  # Windows flushes only what is open to write.
-        os.fsync(file)
+    if sys.platform == "win32" and path.is_dir():
+        return  # Windows flushes only what is open to write, which a folder cannot be.
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
