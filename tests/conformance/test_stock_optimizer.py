@@ -136,6 +136,7 @@ def test_a_backward_slice_to_the_largest_number_before_a_reshape():
 
 def test_branches_of_unlike_shapes_in_an_opset_that_forbids_them():
     """onnxruntime cannot infer the size after this Reshape, and Octavo can."""
+    need_onnxruntime(21, "refuses the original")
     g = Graph()
     x = g.given(g.normal(2, 8))
 
@@ -165,6 +166,7 @@ def test_a_product_of_unknown_rank_whose_activation_has_a_scale_for_each_channel
 
 
 def test_branches_of_unlike_ranks_whose_sizes_are_folded():
+    need_onnxruntime(21, "refuses the original")
     g = Graph()
     x = g.given(g.normal(2, 8))
 
