@@ -55,6 +55,54 @@ def test_positions_bias_sinks_and_a_length_for_each_sequence(batch, past, tokens
     assert result.db > ROUNDING
 
 
+def windowed_layer(g, batch, room, window):
+    qkv, tables = new_tokens(g, batch, 1), rotary_tables(60, DEPTH // 2)
+    settings = {"local_window_size": window, "sliding_window_cache": 1, "do_rotary": 1}
+    return g.model(attend(g, qkv, batch, room, 1, *tables, **settings))
+
+
+@pytest.mark.parametrize(("room", "window"), [(5, 5), (8, 5), (4, 1)])
+@pytest.mark.parametrize(
+    ("pasts", "steps"), [([0], [3, 1, 9, 1, 2, 1, 4]), ([0], [23, 1]), ([19, 2, 7], [1] * 5)], ids=str
+)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_cache_that_holds_only_its_window(room, window, pasts, steps, in_place):
+    need_onnxruntime(32, "lacks such a cache")
+    g, batch = Graph(), len(pasts)
+    model = windowed_layer(g, batch, room, window)
+    rewritten, (report,) = optimized(model)
+    assert report.operator == "CachedAttention"
+    session, names, outputs = plain_session(rewritten, threads=2), list(g.feed), [x.name for x in model.graph.output]
+    theirs, lengths = g.normal(2, batch, KV_HEADS, room, DEPTH), np.array(pasts)
+    ours = list(theirs.copy())
+    for tokens in steps:
+        qkv = [g.normal(batch, tokens, heads * DEPTH) for heads in (HEADS, KV_HEADS, KV_HEADS)]
+        lengths += tokens
+        counts = [np.array(lengths - 1, np.int32), np.array(lengths.max(), np.int32)]
+        truth, *theirs = as_written(model, dict(zip(names, [*qkv, *theirs, *counts], strict=True)))
+        binding = session.io_binding()
+        for name, array in zip(names, [*qkv, *ours, *counts], strict=True):
+            binding.bind_cpu_input(name, array)
+        binding.bind_output(outputs[0])
+        for name, x in zip(outputs[1:], ours, strict=True):
+            binding.bind_output(name, *("cpu", 0, x.dtype, x.shape, x.ctypes.data) * in_place)
+        session.run_with_iobinding(binding)
+        answer, *presents = binding.copy_outputs_to_cpu()
+        ours = ours if in_place else presents
+        for i, length in enumerate(lengths):
+            kept = length - max(0, -((room - length) // (room - window + 1))) * (room - window + 1)
+            assert decibels(truth[i, :length], answer[i, :length]) > ROUNDING
+            assert decibels(np.array(theirs)[:, i, :, :kept], np.array(ours)[:, i, :, :kept]) > ROUNDING
+
+
+def test_a_cache_that_is_smaller_than_its_window():
+    need_onnxruntime(32, "lacks such a cache")
+    g = Graph()
+    session = plain_session(optimized(windowed_layer(g, 1, 3, 4))[0])
+    with pytest.raises(Exception, match="must hold the window of 4"):
+        session.run(None, g.feed)
+
+
 def normed(g, x, heads, epsilon):
     by_head = g.Reshape(x, np.array([0, -1, DEPTH]))
     return g.Reshape(

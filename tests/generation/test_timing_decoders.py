@@ -15,6 +15,7 @@ from support import decoders
 from support.checks import as_written
 from support.decoders import DEPTH, KV_HEADS
 from support.graphs import Graph
+from support.versions import need_onnxruntime
 
 
 @pytest.fixture
@@ -39,6 +40,16 @@ def test_invented_inputs_agree_with_the_cache(past, tokens):
     feed = make_feed(ir.from_proto(model), [("sequence_length", (tokens,)), ("past_sequence_length", (past,))])
     assert feed["attention_mask"].shape == (1, past + tokens)
     assert as_written(model, feed)[1].shape == (1, KV_HEADS, past + tokens, DEPTH)
+
+
+def test_a_cache_that_holds_only_its_window_is_given_room(command, tmp_path):
+    need_onnxruntime(32, "lacks such a cache")
+    model = decoders.decoder(Graph(), tied=False, local_window_size=4, sliding_window_cache=1)
+    decoders.genai_folder(tmp_path / "sliding", model)
+    octavo.optimize("sliding", "fast")
+    for folder in "sliding", "fast":
+        later = command(f"explain {folder} --shape sequence_length=20 --json")["cached_step"]["shapes"]
+        assert (later["attention_mask"], later["past_key_values.0.key"]) == ([1, 21], [1, KV_HEADS, 8, DEPTH])
 
 
 @pytest.mark.parametrize(

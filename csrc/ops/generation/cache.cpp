@@ -5,12 +5,15 @@ namespace octavo {
 StepSettings::StepSettings(Attributes& attributes)
     : heads(attributes.integer("heads", 1, kMaxWindow)),
       kv_heads(attributes.integer("kv_heads", 1, heads)),
+      window(attributes.integer("window", 0, kMaxSize, 0)),
+      evicts(attributes.flag("evicts")),
       cache_type(attributes.flag("float16_cache") ? Type::kHalf : Type::kFloat),
       position_rule(static_cast<PositionRule>(attributes.flag("positions_as_given"))),
       interleaved(attributes.flag("interleaved")),
       query_epsilon(attributes.real("q_epsilon", 0)),
       key_epsilon(attributes.real("k_epsilon", 0)) {
   if (heads % kv_heads != 0) attributes.report(fail("attribute 'heads' must be a multiple of 'kv_heads'"));
+  if (evicts && !window) attributes.report(fail("attribute 'evicts' needs 'window'"));
 }
 
 Status CacheStep::bind() {
@@ -21,7 +24,28 @@ Status CacheStep::bind() {
   OCTAVO_TRY(call_.output(0, Type::kFloat, {batch, tokens, settings_.heads * depth}, out_));
   for (const int which : {0, 1}) {
     OCTAVO_TRY(call_.host.make_update(1 + which, kPastKey + which, settings_.cache_type,
-                                      {batch, settings_.kv_heads, room_, depth}, &present_[which]));
+                                      {batch, settings_.kv_heads, room_, depth}, &outputs_[which]));
+    present_[which] = outputs_[which];
+  }
+  return settings_.evicts ? plan_eviction() : Status{};
+}
+
+// A full cache drops all tokens but the window's at once, so that it seldom has to move them.
+Index CacheStep::evicted(Index count) const {
+  return settings_.evicts && count > past_room_ ? round_up(count - past_room_, past_room_ - settings_.window + 1) : 0;
+}
+
+Status CacheStep::plan_eviction() {
+  for (Index sequence = 0; sequence < batch; ++sequence) {
+    const Index first_seen = max_of(0, earlier(sequence) + 1 - settings_.window), first_kept = evicted(total(sequence));
+    is_staged_ |= first_kept > first_seen || earlier(sequence) + tokens - first_kept > past_room_;
+  }
+  if (!is_staged_) return {};
+  room_ = past_room_ + tokens;
+  const Index bytes = checked_product({batch, settings_.kv_heads, room_, depth, size_of(settings_.cache_type)});
+  for (const int which : {0, 1}) {
+    present_[which] = stages_[which].take<char>(call_, bytes);
+    if (!present_[which]) return fail("there is no memory for a cache of ", room_, " tokens");
   }
   return {};
 }
@@ -57,14 +81,17 @@ Status CacheStep::bind_cache() {
     return fail("last_places must have one value for each of ", batch, " sequences, not shape ",
                 call_[kLastPlaces].shape);
   const Index total = *call_[kTotalLength].as<int32_t>();
-  if (total < tokens || total > min_of(kMaxSize, past_room_ + tokens)) {
+  if (settings_.evicts && (past_room_ < settings_.window || call_[kScoreBias]))
+    return fail("a cache of ", past_room_, " that evicts must hold the window of ", settings_.window,
+                ", and takes no bias");
+  if (total < tokens || total > (settings_.evicts ? kMaxSize : min_of(kMaxSize, past_room_ + tokens))) {
     return fail("a total length of ", total, " does not fit ", tokens, " new tokens and a cache of ", past_room_);
   }
-  is_first_ = total == tokens, room_ = max_of(total, past_room_);
+  is_first_ = total == tokens, room_ = settings_.evicts ? past_room_ : max_of(total, past_room_);
   for (Index sequence = 0; sequence < batch; ++sequence) {
     const int64_t length = int64_t{last_place(sequence)} + 1;
     // In a first prompt, a sequence may be nothing but padding.
-    if (length < (is_first_ ? 0 : tokens) || length > room_) {
+    if (length < (is_first_ ? 0 : tokens) || length > max_of(total, room_)) {
       return fail("sequence ", sequence, " has a length of ", length, ", which does not fit ", tokens,
                   " new tokens and a cache of ", room_);
     }
@@ -97,7 +124,7 @@ Status CacheStep::bind_rotation() {
 int64_t CacheStep::position(Index sequence, Index token) const {
   const Tensor& positions = call_[kPositions];
   const bool as_given = settings_.position_rule == PositionRule::kAsGiven;
-  if (!positions) return (as_given ? sequence * tokens : past(sequence)) + token;
+  if (!positions) return (as_given ? sequence * tokens : earlier(sequence)) + token;
   if (as_given ? positions.shape.rank < 2 : is_first_) return positions.as<int64_t>()[0] + token;
   return positions.as<int64_t>()[(positions.shape[0] == 1 ? 0 : sequence * positions.shape[1]) + token];
 }
@@ -115,27 +142,42 @@ TokenMatrix CacheStep::cached(int which, Index sequence, Index head, Index first
 
 void CacheStep::append() const {
   const Index heads = settings_.kv_heads;
-  for (const int which : {0, 1}) {
-    if (present_[which] == call_[kPastKey + which].data || room_ == 0) continue;
+  const auto for_heads = [&](const auto& copy) {
     call_.for_rows(batch * heads, rows_per_task(room_ * depth), [&](Index first, Index count) {
-      for (Index i = first; i < first + count; ++i) carry_over(which, i / heads, i % heads);
+      for (Index i = first; i < first + count; ++i) copy(i / heads, i % heads);
     });
+  };
+  bool moves = false;
+  for (Index sequence = 0; sequence < batch; ++sequence) moves |= origin(sequence) > evicted(earlier(sequence));
+  for (const int which : {0, 1}) {
+    if (room_ > 0 && (moves || present_[which] != call_[kPastKey + which].data))
+      for_heads([&](Index sequence, Index head) { carry_over(which, sequence, head); });
   }
   call_.for_rows(batch * tokens, rows_per_task((settings_.heads + 2 * heads) * depth), [&](Index first, Index count) {
     Lease memory;
     auto* scratch = memory.take<float>(call_, heads * depth);
     for (Index i = first; scratch && i < first + count; ++i) append_token(i / tokens, i % tokens, scratch);
   });
+  if (!is_staged_) return;
+  for (const int which : {0, 1}) for_heads([&](Index sequence, Index head) { unstage(which, sequence, head); });
 }
 
 void CacheStep::carry_over(int which, Index sequence, Index head) const {
   const Index token_bytes = depth * size_of(settings_.cache_type), end = past(sequence) + tokens;
   if (past(sequence) > 0) {
-    const Index from = (sequence * settings_.kv_heads + head) * past_room_ * token_bytes;
-    __builtin_memcpy(slot(which, sequence, head, 0), call_[kPastKey + which].as<char>() + from,
-                     past(sequence) * token_bytes);
+    const Index dropped = origin(sequence) - evicted(earlier(sequence));
+    const Index from = ((sequence * settings_.kv_heads + head) * past_room_ + dropped) * token_bytes;
+    __builtin_memmove(slot(which, sequence, head, 0), call_[kPastKey + which].as<char>() + from,
+                      past(sequence) * token_bytes);
   }
   __builtin_memset(slot(which, sequence, head, end), 0, (room_ - end) * token_bytes);
+}
+
+void CacheStep::unstage(int which, Index sequence, Index head) const {
+  const Index token_bytes = depth * size_of(settings_.cache_type), kept = total(sequence) - evicted(total(sequence));
+  char* to = static_cast<char*>(outputs_[which]) + (sequence * settings_.kv_heads + head) * past_room_ * token_bytes;
+  __builtin_memcpy(to, slot(which, sequence, head, length(sequence) - kept), kept * token_bytes);
+  __builtin_memset(to + kept * token_bytes, 0, (past_room_ - kept) * token_bytes);
 }
 
 void CacheStep::append_token(Index sequence, Index token, float* scratch) const {

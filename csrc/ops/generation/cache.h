@@ -34,6 +34,8 @@ struct StepSettings {
   explicit StepSettings(Attributes& attributes);
 
   Index heads, kv_heads;
+  Index window;  // How many tokens each one sees, or 0 for all.
+  bool evicts;   // The cache has a fixed room, and drops tokens that have left the window.
   Type cache_type;
   PositionRule position_rule;
   bool interleaved;
@@ -49,10 +51,10 @@ class CacheStep {
   // Brings the cache up to date, and leaves the queries in `out`, normalized and rotated as the keys are.
   void append() const;
 
-  // The tokens that a sequence had in the cache before this step.
-  [[nodiscard]] Index past(Index sequence) const { return is_first_ ? 0 : last_place(sequence) + 1 - tokens; }
+  // The tokens that a sequence has in the cache from before this step.
+  [[nodiscard]] Index past(Index sequence) const { return earlier(sequence) - origin(sequence); }
   // Those that it has now, less any padding.
-  [[nodiscard]] Index length(Index sequence) const { return min_of(last_place(sequence) + 1, past(sequence) + tokens); }
+  [[nodiscard]] Index length(Index sequence) const { return total(sequence) - origin(sequence); }
   // The keys (0) or the values (1) of one head, from token `first` on.
   [[nodiscard]] TokenMatrix cached(int which, Index sequence, Index head, Index first) const;
   [[nodiscard]] float* query(Index sequence, Index token, Index head) const {
@@ -65,10 +67,21 @@ class CacheStep {
   Status bind_new_tokens();
   Status bind_cache();
   Status bind_rotation();
+  Status plan_eviction();
   [[nodiscard]] Index last_place(Index sequence) const { return call_[kLastPlaces].as<int32_t>()[sequence]; }
+  // A sequence's tokens before this step and after it, including any that have been evicted.
+  [[nodiscard]] Index earlier(Index sequence) const { return is_first_ ? 0 : last_place(sequence) + 1 - tokens; }
+  [[nodiscard]] Index total(Index sequence) const {
+    return min_of(last_place(sequence) + 1, earlier(sequence) + tokens);
+  }
+  // How many of so many tokens the cache no longer has.
+  [[nodiscard]] Index evicted(Index count) const;
+  // The token in the first place of the cache that this step attends to.
+  [[nodiscard]] Index origin(Index sequence) const { return evicted(is_staged_ ? earlier(sequence) : total(sequence)); }
   [[nodiscard]] int64_t position(Index sequence, Index token) const;
   [[nodiscard]] char* slot(int which, Index sequence, Index head, Index token) const;
   void carry_over(int which, Index sequence, Index head) const;
+  void unstage(int which, Index sequence, Index head) const;
   void append_token(Index sequence, Index token, float* scratch) const;
   // Returns where the result is: in `y`, or still in `x`.
   const float* transform(const float* x, Index heads, CacheInput gain, float epsilon, Index position, float* y) const;
@@ -78,9 +91,12 @@ class CacheStep {
   const float* new_[3] = {};
   Index new_strides_[3] = {};
   float* out_ = nullptr;
+  void* outputs_[2] = {};
+  // The outputs, unless the step would evict keys that it needs. It is then staged in a larger cache.
   void* present_[2] = {};
+  Lease stages_[2];
   Index past_room_ = 0, room_ = 0, pairs_ = 0;
-  bool is_first_ = false;
+  bool is_first_ = false, is_staged_ = false;
 };
 
 }  // namespace octavo

@@ -27,13 +27,12 @@ class CachedAttention {
   explicit CachedAttention(Attributes& attributes)
       : step_(attributes),
         group_(step_.heads / step_.kv_heads),
-        window_(attributes.integer("window", 0, kMaxSize, 0)),
         scale_(attributes.real("scale", 1)),
         cap_(attributes.real("cap", 0)),
         causal_(attributes.flag("causal")),
         integer_(attributes.flag("integer")) {
     if (scale_ <= 0 || cap_ < 0) attributes.report(fail("attribute 'scale' must be positive, and 'cap' not negative"));
-    if (window_ && !causal_) attributes.report(fail("attribute 'window' needs 'causal'"));
+    if (step_.window && !causal_) attributes.report(fail("attribute 'window' needs 'causal'"));
   }
 
   Status run(Call& call) const {
@@ -65,7 +64,7 @@ class CachedAttention {
 
   // Over all of a sequence's keys, for its new tokens from `token` on.
   [[nodiscard]] Causality causality(const CacheStep& step, Index sequence, Index token) const {
-    return causal_ ? Causality{step.past(sequence) + token + 1, 1, window_} : Causality{step.length(sequence), 0};
+    return causal_ ? Causality{step.past(sequence) + token + 1, 1, step_.window} : Causality{step.length(sequence), 0};
   }
 
   // The queries of one head, over some keys.
@@ -115,7 +114,7 @@ class CachedAttention {
     const Index groups = p.step.batch * step_.kv_heads * p.step.tokens, width = partial_width(p.step.depth);
     Index longest = 1;
     for (Index sequence = 0; sequence < p.step.batch; ++sequence) longest = max_of(longest, p.step.length(sequence));
-    if (window_) longest = min_of(longest, window_);
+    if (step_.window) longest = min_of(longest, step_.window);
     const Index chunks = ceil_div(longest, kKeyChunk), each = group_ * width;
     Lease memory;
     auto* partials = memory.take<float>(call, checked_product({groups, chunks, each}));
@@ -189,7 +188,7 @@ class CachedAttention {
       });
     }
     // Only floats can tell whether a bias hides all of a window.
-    if (!integer_ || (window_ && head.masks.bias))
+    if (!integer_ || (step_.window && head.masks.bias))
       return for_heads([&] { attend_in_floats(call, head, 0, tokens.count, all); });
     if (head.masks.bias) return for_heads([&] { attend_with_bias(call, head); });
     WordHead words(call, head, all, tokens.start);
@@ -218,7 +217,7 @@ class CachedAttention {
   }
 
   StepSettings step_;
-  Index group_, window_;
+  Index group_;
   float scale_, cap_;
   bool causal_, integer_;
 };

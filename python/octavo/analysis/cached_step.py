@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from octavo.analysis import engines
 from octavo.analysis.explanation import Explanation
-from octavo.files.caches import carried_outputs, next_step
+from octavo.files.caches import carried_outputs, fixed_room, is_cache, next_step
 from octavo.files.feeds import Feed
 from octavo.library import opening
 
@@ -14,14 +14,16 @@ HEADING = "The next token, with the cache that this run gave:"
 
 
 def feed_after(model: ir.Model, path: str, feed: Feed, strict: bool) -> Feed | None:
-    """The inputs of the step that follows `feed`. None unless the model is a decoder whose cache grows."""
+    """The inputs of the step that follows `feed`. None unless the model is a decoder whose cache grows or slides."""
     if not (carried := carried_outputs(model.graph)):
         return None
     with opening(path):
         session = engines.open_octavo(path, engines.quiet_options(0), strict)
     outputs = engines.run(session, feed, path)
     cache = {name: outputs[present] for name, present in carried.items()}
-    return next_step(feed, cache) if any(array.size > feed[name].size for name, array in cache.items()) else None
+    grows = any(array.size > feed[name].size for name, array in cache.items())
+    slides = any(is_cache(value) and fixed_room(value) for value in model.graph.inputs)
+    return next_step(feed, cache) if grows or slides else None
 
 
 def with_note(first: Explanation, later: Explanation) -> Explanation:

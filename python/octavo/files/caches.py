@@ -12,6 +12,10 @@ from octavo.format.packing import Array
 USES_CACHE = "use_cache_branch"  # Optimum's merged decoders choose a branch by it.
 _AGE = re.compile(r"^(past|present)(_key_values)?")
 _HEADS = {"GroupQueryAttention": ("num_heads", "kv_num_heads"), "CachedAttention": ("heads", "kv_heads")}
+_EVICTION = {
+    "GroupQueryAttention": ("sliding_window_cache", "local_window_size"),
+    "CachedAttention": ("evicts", "window"),
+}
 
 
 def is_cache(value: ir.Value) -> bool:
@@ -53,11 +57,21 @@ def head_depth(cache: ir.Value) -> int | None:
     return None
 
 
+def fixed_room(cache: ir.Value) -> int | None:
+    """A cache that holds only a window never grows. With twice the window's room, it seldom has to move its tokens."""
+    for node in cache.consumers():
+        flag, window = _EVICTION.get(node.op_type, ("", ""))
+        if flag and node.attributes.get_int(flag):
+            return 2 * max(1, node.attributes.get_int(window) or 0)
+    return None
+
+
 def cached_tokens(feed: Mapping[str, Array], inputs: Iterable[ir.Value]) -> int:
     """How many earlier tokens a cache that grows holds in this feed."""
     for value in filter(is_cache, inputs):
         name = value.name or ""
-        if name in feed and "encoder" not in name and isinstance((declared_sizes(value) or [])[-2], str):
+        grows = isinstance((declared_sizes(value) or [])[-2], str) and not fixed_room(value)
+        if name in feed and "encoder" not in name and grows:
             return int(feed[name].shape[-2])
     return 0
 

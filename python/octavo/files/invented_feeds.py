@@ -38,6 +38,8 @@ def _default_size(value: ir.Value, axis: int) -> int:
         return 1
     if axis == len(declared) - 1 and caches.is_cache(value) and (depth := caches.head_depth(value)):
         return depth
+    if axis == len(declared) - 2 and caches.is_cache(value) and (room := caches.fixed_room(value)):
+        return room
     if "past" in label and "+" not in label:
         return 0  # An empty cache agrees with a mask as long as the tokens.
     if len(declared) == 4 and "seq" not in label and "mask" not in name:

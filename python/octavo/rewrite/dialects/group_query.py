@@ -75,8 +75,10 @@ def _why_not(node: ir.Node, inputs: dict[str, ir.Value]) -> Reason | None:
     if dtype not in {FLOAT, FLOAT16}:
         return Reason("it computes in neither float32 nor float16", Remedy.EXPORT_FLOAT32)
     is_quantized = any(attribute(node, f"{name}_quant_type", "NONE") != "NONE" for name in "kv")
-    if is_quantized or inputs.keys() & {"k_scale", "v_scale"} or attribute(node, "sliding_window_cache", 0):
-        return Reason("its cache is quantized, or holds only a window", Remedy.NONE)
+    if is_quantized or inputs.keys() & {"k_scale", "v_scale"}:
+        return Reason("its cache is quantized", Remedy.NONE)
+    if attribute(node, "sliding_window_cache", 0) and (window < 1 or "past_key" not in inputs or "bias" in inputs):
+        return Reason("its cache holds only a window, and it has a bias, no window or no past", Remedy.NONE)
     if any(inputs[name].dtype != dtype for name in _CACHE if name in inputs):
         return Reason("its cache has another type than its queries", Remedy.NONE)
     if attribute(node, "qk_output", 0) or any(map(is_used, node.outputs[3:])):
@@ -155,6 +157,7 @@ def _spell(speller: Speller) -> Spelling:
         cap=attribute(node, "softcap", 0.0),
         causal=attribute(node, "causal", 1) != 0,
         window=min(max(0, attribute(node, "local_window_size", -1)), _WIDEST_WINDOW),
+        evicts=attribute(node, "sliding_window_cache", 0) != 0 or None,
         float16_cache=dtype == FLOAT16,
         **settings,
     )
