@@ -14,7 +14,7 @@ set(CMAKE_EXECUTABLE_SUFFIX_CXX .wasm)
 include_directories(../..)
 add_compile_options(-O2 -DNDEBUG -Wall -Wextra -ffp-contract=off -fno-math-errno -fno-exceptions -fno-rtti
                     -msimd128 -matomics -mbulk-memory -mnontrapping-fptoint)
-add_link_options(-nostdlib LINKER:--no-entry,--strip-all)
+add_link_options(-nostdlib LINKER:--no-entry,--strip-all,--compress-relocations)
 
 file(GLOB operator_sources CONFIGURE_DEPENDS ../../base/*.cpp ../../ops/*/*.cpp)
 add_library(common OBJECT ${operator_sources} exports.cpp heap.cpp node.cpp thread_pool.cpp)
