@@ -26,11 +26,18 @@ OCTAVO_INLINE void for_pieces(Index total, Body body) {
   if (start < total) body(start, static_cast<int>(total - start));
 }
 
+// For long code that many kernels inline. In WebAssembly its copies would lengthen the download.
+#ifdef __wasm__
+#define OCTAVO_UNROLL_NATIVELY _Pragma("nounroll")
+#else
+#define OCTAVO_UNROLL_NATIVELY OCTAVO_UNROLL
+#endif
+
 // Lane i of the result combines all the lanes of rows[i], which are overwritten.
 template <class Combine>
 OCTAVO_INLINE I32 reduce_each(I32 (&rows)[kLanes], Combine combine) {
-  OCTAVO_UNROLL for (int half = kLanes / 2; half > 0; half /= 2) {
-    OCTAVO_UNROLL for (int i = 0; i < half; ++i) {
+  OCTAVO_UNROLL_NATIVELY for (int half = kLanes / 2; half > 0; half /= 2) {
+    OCTAVO_UNROLL_NATIVELY for (int i = 0; i < half; ++i) {
       const F32 a = from_bits(rows[i]), b = from_bits(rows[i + half]);
       rows[i] = combine(bits_of(zip<0>(a, b)), bits_of(zip<1>(a, b)));
     }

@@ -116,8 +116,7 @@ class InterleavedRows {
  private:
   static constexpr Index kMostTileQuads = 8192, kMostQuads = 2048;  // Half a megabyte of stack.
 
-  // The registers that one quad of four rows becomes. Widened, it has its even and then its odd codes, as pairs of 16
-  // bits.
+  // The registers that a quad of four rows becomes. Widened, it has its even codes and then its odd ones.
   static constexpr int kPlanes = kPreparesRows ? 2 : 1;
 
   __attribute__((noinline)) void copy_panel(const int8_t* panel) const {
