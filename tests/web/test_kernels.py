@@ -140,6 +140,13 @@ def test_without_vnni_the_weights_decide(start, weight, kernels):
     np.testing.assert_array_equal(result["answers"][0][0], np.full((2, 3), 8 * 255 * weight))
 
 
+@on_x86
+def test_without_vnni_convolutions_take_the_binary_with_winograd(start):
+    page = start("chromium-page", NO_VNNI)
+    plan = page.prepare(convolutions(SevenBitGraph("convolutions"))[0])
+    assert [page.run(plan, kernels=kernels)["kernels"] for kernels in ("auto", "relaxed")] == ["simd128", "relaxed"]
+
+
 def test_without_vnni_a_product_of_two_inputs_does_not_saturate(start):
     page, g = start("chromium-page", NO_VNNI), Graph()
     model = product(g, g.given(np.full((2, 8), 255, np.uint8)), g.given(np.full((8, 3), 127, np.int8)))

@@ -1,4 +1,5 @@
 // Chooses among the binaries.
+import type { Description } from "./plan.js";
 
 export type Kernels = "simd128" | "relaxed" | "signed";
 
@@ -60,11 +61,14 @@ export function checkKernels(wanted: string): void {
   throw new TypeError(`kernels must be 'auto', 'simd128', 'relaxed' or 'signed', not '${wanted}'.`);
 }
 
-export function chooseKernels(wanted: Kernels | "auto", sevenBitWeights: boolean): Kernels {
+export function chooseKernels(wanted: Kernels | "auto", { sevenBitWeights, actions }: Description): Kernels {
   if (wanted === "simd128") return wanted;
   const dot = probeRelaxedDot();
   const isUnsigned = dot === "all" || (dot === "seven-bit" && sevenBitWeights);
-  const best = isUnsigned ? "relaxed" : dot === "signed" ? "signed" : "simd128";
-  if (wanted === "auto" || wanted === best) return best;
+  const exact = isUnsigned ? "relaxed" : dot === "signed" ? "signed" : "simd128";
+  // Without VNNI the relaxed product is hardly faster, and only simd128 has Winograd's algorithm.
+  const convolves = actions.some((action) => action.kind === "operator" && action.op === "Conv");
+  if (wanted === "auto") return dot === "seven-bit" && convolves ? "simd128" : exact;
+  if (wanted === exact) return exact;
   throw new Error("Here the relaxed dot product is missing, or would give this model wrong sums. Use kernels: 'auto'.");
 }

@@ -57,10 +57,10 @@ async function loadAll(
   const { signal, onProgress, kernels = "auto", loadOnnxruntime = importOnnxruntime } = options;
   const start = async () => startOnnxruntime(options.onnxruntime ?? (await loadOnnxruntime()), threads);
   let onnxruntime: Promise<Onnxruntime> | undefined;
-  const loadRuntimes = ({ sevenBitWeights, actions }: Description) =>
+  const loadRuntimes = (description: Description) =>
     Promise.all([
-      Engine.shared(chooseKernels(kernels, sevenBitWeights)),
-      actions.some(({ kind }) => kind === "graph") ? (onnxruntime ??= start()) : undefined,
+      Engine.shared(chooseKernels(kernels, description)),
+      description.actions.some(({ kind }) => kind === "graph") ? (onnxruntime ??= start()) : undefined,
     ]);
   const plan = await loadPlan(source, { signal, onProgress, onDescription: loadRuntimes });
   return [plan, ...(await loadRuntimes(plan.description))];
