@@ -279,7 +279,7 @@ def test_kernels_beside_those_without_matrix_instructions(one_layer, monkeypatch
     monkeypatch.setattr(microbenchmarks, "_MATRIX_ISAS", supported[-1:])
     monkeypatch.delenv("OCTAVO_ISA")
     assert main(["bench", "--kernels"]) == 0
-    title, _, _, headings, _, row = capfd.readouterr().out.splitlines()
+    title, _, _, headings, _, row, *_ = capfd.readouterr().out.splitlines()
     assert title.startswith("Some CPU")
     assert headings.split()[2::2] == supported[-2:]
     assert row.split()[:3] == ["int8", "GEMM", "20x64x32"]

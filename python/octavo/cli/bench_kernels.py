@@ -37,6 +37,9 @@ def run_kernels(arguments: argparse.Namespace) -> int:
         ours = (cell for isa in isas for cell in (f"{times[isa]:.3f} ms", f"{times['stock'] / times[isa]:.2f}x"))
         rows.append([result.layer, f"{times['stock']:.3f} ms", *ours])
     print_table(headings, rows, headings[1:])
+    if isas[0] in ("avx2", "avx512"):
+        say()
+        say("Without VNNI, stock lets int8 sums saturate on such random codes. Octavo keeps them exact.")
     if differing:
         say(f"This is a fault in Octavo: {' and '.join(isas)} give different results for {', '.join(differing)}.")
     return int(bool(differing))
