@@ -7,7 +7,7 @@ from numpy import uint8 as u8
 from onnx import TensorProto, helper
 
 from conformance.agreement import GRID, assert_agrees, dequantized_input, ints, model_of
-from support.checks import compare
+from support.checks import ROUNDING, compare
 from support.graphs import MS, Graph
 from support.versions import need_onnxruntime
 
@@ -211,3 +211,23 @@ def test_an_output_that_declares_the_size_of_one_sample_after_two_reshapes():
     model = model_of(g, [])
     model.graph.output.append(helper.make_tensor_value_info(y, TensorProto.FLOAT, [2, 4, 4, 1]))
     assert_agrees(model, g.feed)
+
+
+def test_float16_scales_around_a_concat_of_unlike_codes():
+    need_onnxruntime(21, "has no quantizers for float16")
+    g, half = Graph(), np.float16
+    parts = [
+        g.dq(g.given(g.rng.integers(0, 100, (1, 3, 8)).astype(dtype)), half(0.02), dtype(19)) for dtype in (u8, np.int8)
+    ]
+    y = g.qdq(g.Concat(*parts, axis=0), half(0.03125), np.int8(18))
+    assert_agrees(model_of(g, y, 19, TensorProto.FLOAT16), g.feed)
+
+
+@pytest.mark.parametrize("zero", [u8(118), np.int8(-9), None])
+@pytest.mark.parametrize("scale", [0.02, -0.02, 0.0])
+def test_a_product_whose_grid_is_fed(scale, zero):
+    g = Graph()
+    codes = g.given(g.rng.integers(0, 256, (2, 7, 64)).astype(u8 if zero is None else zero.dtype))
+    x = g.dq(codes, g.given(np.array(scale, f32)), *([] if zero is None else [g.given(np.array(zero))]))
+    result = compare(g, g.Add(g.MatMul(x, g.Transpose(g.dq_weight(48, 64, axis=0))), g.bias(48)))
+    assert (result.ours, result.db > ROUNDING) == ({"Linear": 1}, True)

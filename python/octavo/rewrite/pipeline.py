@@ -13,6 +13,7 @@ from octavo.rewrite.finish.guard import (
     guard_bad_scales,
     guard_bodies,
     guard_clamps,
+    guard_float16,
     guard_hidden_activations,
     guard_leftovers,
     guard_output_types,
@@ -138,6 +139,7 @@ FINISHING_STAGES = (
         "guard",
         [
             *map(sweep, (guard_bad_scales, guard_bodies, guard_leftovers, guard_reductions, guard_output_types)),
+            sweep(guard_float16),
             sweep(
                 guard_hidden_activations, guard_unusual_codes, guard_clamps, guard_traced_outputs, hide_branch_shapes
             ),

@@ -6,17 +6,19 @@ from octavo.graph.annotations import Annotation
 from octavo.graph.editor import Builder, Editor, Operand, like
 from octavo.graph.queries import FLOAT, UINT8, attribute, operand, producer, source
 from octavo.graph.shapes.dims import dims_of
-from octavo.rewrite.match.quantized import CODES, Codes, DynamicCodes, Grid
+from octavo.rewrite.match.quantized import CODES, Codes, DynamicCodes, FedCodes, Grid
 
 # Octavo's twin of a DynamicQuantizeLinear, which all its readers share.
 _TWIN = Annotation[ir.Node, ir.Node | None]("twin", None)
 
 
-def code_inputs(build: Builder, codes: Codes | DynamicCodes, name: str = "x") -> dict[str, Operand]:
+def code_inputs(build: Builder, codes: Codes | DynamicCodes | FedCodes, name: str = "x") -> dict[str, Operand]:
     """An activation with its scale and zero point. One that is given in float, the operator quantizes row by row."""
     names = name, f"{name}_scale", f"{name}_zero"
     if isinstance(codes, Codes):
         return dict(zip(names, (codes.value, *codes.grid.operands(codes.value.dtype)), strict=True))
+    if isinstance(codes, FedCodes):
+        return dict(zip(names, (operand(codes.dequantizer, index) for index in range(3)), strict=True))
     quantizer, x = codes.quantizer, source(codes.quantizer)
     if not build.editor.strict:
         return {name: x}

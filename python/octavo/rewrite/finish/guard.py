@@ -34,14 +34,31 @@ _MAY_VANISH = {
     *("Add", "Cast", "CastLike", "Clip", "Concat", "Div", "Dropout", "Expand", "Flatten", "Gather", "Identity", "Mul"),
     *("Pad", "Relu", "Split", "Sub", "Where"),
 }
+_FUSED_WITH_QUANTIZERS = (
+    "Add",
+    "AveragePool",
+    "Concat",
+    "GlobalAveragePool",
+    "LeakyRelu",
+    "Mul",
+    "Sigmoid",
+    "Softmax",
+    "Where",
+)
 _LONGEST_SEARCH = 64
 
 _HAD_OTHER_READERS = Annotation[ir.Node, bool]("had other readers", False)
 
 
-def _separate(editor: Editor, node: ir.Node) -> None:
+def _separate(editor: Editor, node: ir.Node, index: int = 0) -> None:
     """Puts a node before this one that does nothing to floats, which onnxruntime does not know."""
-    editor.set_input(node, 0, editor.before(node).op("Sum", source(node)))
+    editor.set_input(node, index, editor.before(node).op("Sum", source(node, index)))
+
+
+def _before_movers(value: ir.Value) -> ir.Value:
+    while mover := producer(value, *_MOVERS, "Flatten"):
+        value = source(mover)
+    return value
 
 
 def _reaches_ours(value: ir.Value) -> bool:
@@ -165,8 +182,20 @@ def guard_leftovers(editor: Editor, node: ir.Node) -> bool:
 
 def guard_hidden_activations(editor: Editor, node: ir.Node) -> bool:
     """Behind a Dequantize of ours, onnxruntime would take a product for a weight-only one, and round its input."""
-    is_product = kind(node) in {"Gemm", "MatMul"}
-    return is_product and is_new(source(node).producer(), "Dequantize") and hide_dequantizer(editor, source(node, 1))
+    if kind(node) not in {"Gemm", "MatMul"} or not is_new(source(node).producer(), "Dequantize"):
+        return False
+    return hide_dequantizer(editor, _before_movers(source(node, 1)))
+
+
+def guard_float16(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime fuses these with their quantizers even if the scales are float16, which the result cannot take."""
+    if kind(node) not in _FUSED_WITH_QUANTIZERS or node.outputs[0].dtype != FLOAT16:
+        return False
+    index = int(kind(node) == "Where")
+    if not producer(_before_movers(source(node, index)), "DequantizeLinear"):
+        return False
+    _separate(editor, node, index)
+    return True
 
 
 def guard_reductions(editor: Editor, node: ir.Node) -> bool:

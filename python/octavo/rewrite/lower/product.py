@@ -31,7 +31,14 @@ from octavo.graph.rounding_marks import BLOCK_OUTLIER_RATIO, KEEPS_FLOATS, ROW_O
 from octavo.graph.shapes.dims import dims_of, rank_of
 from octavo.rewrite.drafts import Draft, with_drafts
 from octavo.rewrite.emit.quantizers import code_inputs
-from octavo.rewrite.match.quantized import Codes, DynamicCodes, float_constant, read_activation
+from octavo.rewrite.match.quantized import (
+    Codes,
+    DynamicCodes,
+    FedCodes,
+    float_constant,
+    read_activation,
+    read_fed_codes,
+)
 from octavo.rewrite.match.weights import COULD_OVERFLOW, Weight, read_weight
 
 _NOT_FLOAT = Reason("it computes in neither float32 nor float16", Remedy.EXPORT_FLOAT32)
@@ -71,7 +78,8 @@ class _Product:
         if isinstance(weight, Weight) and (left is None or (weight.block and not isinstance(left, Reason))):
             reason = self.lower_weight_only(weight)
         else:
-            reason = self.lower_integers(left, weight, right)
+            fed = read_fed_codes(self.a) if isinstance(weight, Weight) else None
+            reason = self.lower_integers(fed or left, weight, right)
         if reason is None or not reason.is_hazard:
             return reason
         # As a node of ours it is safe from onnxruntime's fusion, and is computed in float, as written.
@@ -79,14 +87,14 @@ class _Product:
         return self.lower_floats(always=True)
 
     def lower_integers(
-        self, left: Codes | DynamicCodes | Reason | None, weight: Weight | Reason | None, right: object
+        self, left: Codes | DynamicCodes | FedCodes | Reason | None, weight: Weight | Reason | None, right: object
     ) -> Reason | None:
         reasons = [side for side in (left, right) if isinstance(side, Reason)]
         if reasons:
             return max(reasons, key=lambda reason: reason.is_hazard)
         if self.result.dtype not in {FLOAT, FLOAT16}:
             return _NOT_FLOAT
-        if not isinstance(left, Codes | DynamicCodes):
+        if left is None or isinstance(left, Reason):
             return Reason("its first input is not quantized, and its second is no constant", Remedy.NO_WEIGHT)
         if isinstance(weight, Weight) and self.is_stack(weight):
             matrices = [part.matrix() for part in weight.stack()]

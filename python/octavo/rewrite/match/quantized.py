@@ -73,6 +73,13 @@ class DynamicCodes:
     quantizer: ir.Node
 
 
+@dataclass(frozen=True)
+class FedCodes:
+    """An activation on one grid, which the graph computes or is fed."""
+
+    dequantizer: ir.Node
+
+
 def make_grid(scale_value: ir.Value | None, zero_value: ir.Value | None, dtype: ir.DataType | None) -> Grid | Reason:
     scale, zero = constant(scale_value), np.zeros(1) if zero_value is None else constant(zero_value)
     if dtype not in CODES:
@@ -106,6 +113,15 @@ def read_activation(value: ir.Value) -> Codes | DynamicCodes | Reason | None:
         return DynamicCodes(quantizer)
     grid = grid_of(dequantizer)
     return Codes(source(dequantizer), grid) if isinstance(grid, Grid) else grid
+
+
+def read_fed_codes(value: ir.Value) -> FedCodes | None:
+    node = producer(value, "DequantizeLinear")
+    if node is None or source(node).dtype not in CODES or attribute(node, "block_size", 0):
+        return None
+    grid = list(present(node.inputs[1:]))
+    is_one_grid = all(fixed_dims(x) == () for x in grid) and {value.dtype, grid[0].dtype} == {FLOAT}
+    return FedCodes(node) if is_one_grid and not all(map(is_constant, grid)) else None
 
 
 def unsigned_codes(value: ir.Value | None) -> Codes | None:
