@@ -10,6 +10,7 @@ from web.hosts import PACKAGE, Driver, Host
 from web.models import assert_agree, convolutions, layer, mixed, mixed_feeds, native
 
 FORMATS = Path(__file__).parent / "formats"
+THREADED = "node", "chromium-isolated-page", "chromium-isolated-worker", "firefox-isolated-page"
 
 
 def test_one_session_takes_many_shapes(host, rng):
@@ -26,7 +27,7 @@ def test_threads_need_isolation_and_change_no_bit(host):
     model, feed = convolutions()
     plan = host.prepare(model)
     alone, together = (host.run(plan, *[feed] * 8, intraOpNumThreads=threads) for threads in (1, 3))
-    assert (alone["threads"], together["threads"]) == (1, 3 if host.kind == "node" or "isolated" in host.kind else 1)
+    assert (alone["threads"], together["threads"]) == (1, 3 if host.kind in THREADED else 1)
     assert_agree(alone["answers"][:1], native(model, feed))
     np.testing.assert_array_equal(together["answers"], alone["answers"])
 
@@ -79,7 +80,7 @@ def test_loading_can_be_aborted(host):
 def test_workers_end_with_the_last_session_that_needs_them(host):
     model, feed = convolutions()
     result = host.call("countWorkers", plan=host.prepare(model), feed=feed)
-    assert result["counts"] == ([1, 3, 1, 0, 2, 0] if host.kind == "node" or "isolated" in host.kind else [0] * 6)
+    assert result["counts"] == ([1, 3, 1, 0, 2, 0] if host.kind in THREADED else [0] * 6)
     assert_agree([answer.values() for answer in result["answers"]], native(model, *[feed] * 3))
 
 

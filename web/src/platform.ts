@@ -27,8 +27,12 @@ export async function request(location: string | URL, signal?: AbortSignal): Pro
   return new Response(new ReadableStream({ start }));
 }
 
+// There, a worker that starts and ends workers of its own now and then stalls for good.
+const isFirefoxWorker = () => !("document" in globalThis) && navigator.userAgent.includes("Firefox/");
+
 /** A page can share memory with workers only if it is cross-origin isolated. */
-export const canUseThreads = (): boolean => isNode || (globalThis.crossOriginIsolated && typeof Worker === "function");
+export const canUseThreads = (): boolean =>
+  isNode || (globalThis.crossOriginIsolated && typeof Worker === "function" && !isFirefoxWorker());
 
 export async function countProcessors(): Promise<number> {
   return isNode ? (await importInNode("node:os")).availableParallelism() : navigator.hardwareConcurrency || 1;
