@@ -78,7 +78,7 @@ class _Product:
         if isinstance(weight, Weight) and (left is None or (weight.block and not isinstance(left, Reason))):
             reason = self.lower_weight_only(weight)
         else:
-            fed = read_fed_codes(self.a) if isinstance(weight, Weight) else None
+            fed = read_fed_codes(self.a) if isinstance(weight, Weight) and isinstance(left, Reason) else None
             reason = self.lower_integers(fed or left, weight, right)
         if reason is None or not reason.is_hazard:
             return reason
