@@ -231,3 +231,10 @@ def test_a_product_whose_grid_is_fed(scale, zero):
     x = g.dq(codes, g.given(np.array(scale, f32)), *([] if zero is None else [g.given(np.array(zero))]))
     result = compare(g, g.Add(g.MatMul(x, g.Transpose(g.dq_weight(48, 64, axis=0))), g.bias(48)))
     assert (result.ours, result.db > ROUNDING) == ({"Linear": 1}, True)
+
+
+def test_a_qlinear_pool_that_counts_what_hangs_over_the_edge():
+    g, window = Graph(), {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1}
+    codes = g.given(g.rng.integers(0, 256, (2, 3, 5, 10), u8))
+    y = g.QLinearAveragePool(codes, *GRID, *GRID, domain=MS, **window)
+    assert_agrees(model_of(g, y, dtype=TensorProto.UINT8), g.feed)

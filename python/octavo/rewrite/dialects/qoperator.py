@@ -59,6 +59,8 @@ def _spell(speller: Speller) -> Spelling:
         return Reason("onnxruntime has already given it its own layout", Remedy.EXPORT_UNFUSED)
     if twin == "Softmax" and attribute(node, "opset", 1) < 13 and not is_on_last_axis(node, 1):
         return None
+    if twin == "AveragePool" and attribute(node, "ceil_mode", 0) and attribute(node, "count_include_pad", 0):
+        return None  # Unlike AveragePool, it also counts the part of a window that lies beyond the padding.
     has_weight = twin == "Conv" or (twin in _PRODUCTS and is_constant(operand(node, 3)))
     activations = _activations(node, twin, has_weight)
     if isinstance(activations, Reason):
