@@ -238,3 +238,10 @@ def test_a_qlinear_pool_that_counts_what_hangs_over_the_edge():
     codes = g.given(g.rng.integers(0, 256, (2, 3, 5, 10), u8))
     y = g.QLinearAveragePool(codes, *GRID, *GRID, domain=MS, **window)
     assert_agrees(model_of(g, y, dtype=TensorProto.UINT8), g.feed)
+
+
+@pytest.mark.parametrize("kind", ["Squeeze", "Unsqueeze"])
+def test_negative_axes_in_an_opset_that_lacks_them(kind):
+    g = Graph()
+    y = g.node(kind, g.free(g.normal(2, 3, 1), 0), axes=[-1])
+    assert_agrees(model_of(g, g.Identity(g.Shape(y)), 9, TensorProto.INT64), g.feed)

@@ -8,7 +8,7 @@ namespace octavo::light {
 namespace {
 
 template <class T>
-using Wrapping = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>, std::type_identity<T>>::type;
+using Wrapping = std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>, std::type_identity<T>>::type;
 
 // Calls use(T{}) with the type of the elements. A bool is a byte.
 template <bool TakesBytes, class Use>

@@ -106,6 +106,8 @@ def _infer_standard(node: ir.Node) -> None:
         return make_opaque(node, Reason(f"the model's opset is older than {_OLDEST_OPSET}", Remedy.EXPORT_NEWER_OPSET))
     if not onnx.defs.has(node.op_type, opset(node)):
         return make_opaque(node, Reason(f"ONNX has no such operator in opset {opset(node)}", Remedy.UPGRADE))
+    if opset(node) < 11 and node.op_type in {"Flatten", "Squeeze", "Unsqueeze"}:
+        _count_axes_from_the_front(node)
     symbols: dict[str, Symbol] = {}
     inputs = present(node.inputs)
     schema = onnx.defs.get_schema(node.op_type, opset(node))
@@ -133,6 +135,17 @@ def _infer_standard(node: ir.Node) -> None:
             dims = _read_dims(result, symbols) if node.op_type in SIZES_AGREE else _only_rank(node, result)
             describe(value, ir.DataType(result.tensor_type.elem_type), dims)
     return _sharpen(node)
+
+
+def _count_axes_from_the_front(node: ir.Node) -> None:
+    """onnxruntime's kernels take negative axes in any opset, but ONNX infers wrongly from them before 11."""
+    if (rank := rank_of(operand(node, 0))) is None:
+        return
+    if axes := list(attribute(node, "axes", ())):
+        rank += len(axes) if node.op_type == "Unsqueeze" else 0
+        node.attributes["axes"] = ir.AttrInt64s("axes", sorted(axis + rank if axis < 0 else axis for axis in axes))
+    elif (axis := attribute(node, "axis", 0)) < 0:
+        node.attributes["axis"] = ir.AttrInt64("axis", axis + rank)
 
 
 def _deduce_input_types(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
