@@ -245,3 +245,12 @@ def test_negative_axes_in_an_opset_that_lacks_them(kind):
     g = Graph()
     y = g.node(kind, g.free(g.normal(2, 3, 1), 0), axes=[-1])
     assert_agrees(model_of(g, g.Identity(g.Shape(y)), 9, TensorProto.INT64), g.feed)
+
+
+def test_a_pool_after_scales_in_blocks():
+    need_onnxruntime(21, "has no quantizers for blocks")
+    g = Graph()
+    codes, scales = g.given(g.rng.integers(0, 256, (1, 4, 2, 6), u8)), np.full((1, 2, 2, 6), 1 / 64, f32)
+    x = g.dq(codes, scales, np.full(scales.shape, 128, u8), axis=1, block_size=2)
+    y = g.qdq(g.AveragePool(x, kernel_shape=[1, 3]), f32(1 / 64), np.int8(-3))
+    assert_agrees(model_of(g, y, 21), g.feed)

@@ -13,7 +13,6 @@ from octavo.rewrite.finish.guard import (
     guard_bad_scales,
     guard_bodies,
     guard_clamps,
-    guard_float16,
     guard_hidden_activations,
     guard_leftovers,
     guard_output_types,
@@ -21,6 +20,7 @@ from octavo.rewrite.finish.guard import (
     guard_traced_outputs,
     guard_transposes,
     guard_unusual_codes,
+    guard_unusual_scales,
     note_shared_results,
 )
 from octavo.rewrite.finish.pack import pack
@@ -139,7 +139,7 @@ FINISHING_STAGES = (
         "guard",
         [
             *map(sweep, (guard_bad_scales, guard_bodies, guard_leftovers, guard_reductions, guard_output_types)),
-            sweep(guard_float16),
+            sweep(guard_unusual_scales),
             sweep(
                 guard_hidden_activations, guard_unusual_codes, guard_clamps, guard_traced_outputs, hide_branch_shapes
             ),

@@ -187,15 +187,16 @@ def guard_hidden_activations(editor: Editor, node: ir.Node) -> bool:
     return hide_dequantizer(editor, _before_movers(source(node, 1)))
 
 
-def guard_float16(editor: Editor, node: ir.Node) -> bool:
-    """onnxruntime fuses these with their quantizers even if the scales are float16, which the result cannot take."""
-    if kind(node) not in _FUSED_WITH_QUANTIZERS or node.outputs[0].dtype != FLOAT16:
+def guard_unusual_scales(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime fuses these with their quantizers, even if the result cannot take scales in float16 or in blocks."""
+    if kind(node) not in _FUSED_WITH_QUANTIZERS:
         return False
-    index = int(kind(node) == "Where")
-    if not producer(_before_movers(source(node, index)), "DequantizeLinear"):
-        return False
-    _separate(editor, node, index)
-    return True
+    for index, x in enumerate(node.inputs):
+        dequantizer = None if x is None else producer(_before_movers(x), "DequantizeLinear")
+        if dequantizer and (dequantizer.outputs[0].dtype == FLOAT16 or _has_blocks(dequantizer)):
+            _separate(editor, node, index)
+            return True
+    return False
 
 
 def guard_reductions(editor: Editor, node: ir.Node) -> bool:
