@@ -108,12 +108,13 @@ def test_dask_example(tmp_path):
 
 def test_the_transcription_recipe(caplog):
     from huggingface_hub import hf_hub_download
-    from piper import PiperVoice
+    from piper import PiperVoice, SynthesisConfig
     from scipy.signal import resample_poly
 
     file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", name) for name in (file, file + ".json")))
-    (chunk,) = voice.synthesize("The weather was cold, and most of the people stayed inside.")
+    without_noise = SynthesisConfig(noise_scale=0, noise_w_scale=0)  # Or each run would hear another recording.
+    (chunk,) = voice.synthesize("The weather was cold, and most of the people stayed inside.", without_noise)
     audio = resample_poly(chunk.audio_float_array, 16000, chunk.sample_rate)
     ours = recipe("Transcribe with Optimum", caplog, page="generation.md", audio=audio)
     assert {"weather", "cold", "people", "inside"} <= set(re.findall(r"\w+", ours["text"].lower()))
