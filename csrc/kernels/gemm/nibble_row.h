@@ -30,8 +30,8 @@ class NibbleRow {
     const auto add = [&](Index k) OCTAVO_ALWAYS {
       prefetch_to_l2(reinterpret_cast<uintptr_t>(panel) + k * kPanel + 2048);
       const I32 weights = load_words(panel + k * kPanel);
-      add_products(low, splat_int(read<int32_t>(low_ + k)), weights);
-      add_products(high, splat_int(read<int32_t>(high_ + k)), weights);
+      low = add_byte_products(low, splat_int(read<int32_t>(low_ + k)), weights);
+      high = add_byte_products(high, splat_int(read<int32_t>(high_ + k)), weights);
     };
     const auto widen = [&]() OCTAVO_ALWAYS {
       sums = dot_pairs(dot_pairs(sums, low, splat_int(0x00010001)), high, splat_int(0x00100010));
@@ -48,16 +48,6 @@ class NibbleRow {
   }
 
  private:
-  // Assembly keeps each product next to its add, as in `add_pairs`.
-  static OCTAVO_INLINE IntRegister add_products(IntRegister pairs, IntRegister nibbles, IntRegister weights) {
-    IntRegister products;
-    asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(pairs), "=&v"(products) : "v"(nibbles), "v"(weights));
-    return pairs;
-  }
-  static OCTAVO_INLINE void add_products(I32& pairs, I32 nibbles, I32 weights) {
-    OCTAVO_FOR_PARTS(pairs.part[p] = add_products(pairs.part[p], nibbles.part[p], weights.part[p]));
-  }
-
   alignas(64) uint8_t low_[kMostDepth];
   alignas(64) uint8_t high_[kMostDepth];
   Index depth_;
