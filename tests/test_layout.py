@@ -47,6 +47,7 @@ REWRITE_LAYERS = [
     "fuse",
     "lower",
     "padding",
+    "guard",
     "finish",
     "pipeline",
     "reporting",

@@ -254,3 +254,32 @@ def test_a_pool_after_scales_in_blocks():
     x = g.dq(codes, scales, np.full(scales.shape, 128, u8), axis=1, block_size=2)
     y = g.qdq(g.AveragePool(x, kernel_shape=[1, 3]), f32(1 / 64), np.int8(-3))
     assert_agrees(model_of(g, y, 21), g.feed)
+
+
+def test_a_body_that_is_left_alone_learns_no_new_sizes():
+    """onnxruntime would drop the Expand and fuse the Gemm, taking its bias to have the scale of the sums."""
+    g = Graph()
+    rows = g.dq(g.q("rows", *GRID), *GRID)
+    bias = g.dq(g.rng.integers(-900, 900, 8, np.int32), f32(0.001))
+    weight = g.Transpose(g.dq(g.rng.integers(-60, 60, (8, 6), np.int8), f32(0.005), np.int8(0)))
+    y = g.Relu(g.Gemm(g.Expand(rows, ints(1)), weight, bias))
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in ("rows", y)]
+    body, g.nodes, g.initializers = helper.make_graph(g.nodes, "body", *ends, g.initializers), [], []
+    x = g.Conv(dequantized_input(g, 2, 4, 8), g.dq_weight(4, 4, 3, axis=0))
+    model = model_of(g, g.Scan(x, body=body, num_scan_inputs=1))
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    assert_agrees(model, g.feed)
+
+
+def test_a_float16_gelu_that_broadcasts_its_bias():
+    need_onnxruntime(21, "has no quantizers for float16")
+    g, half = Graph(), np.float16
+    x = g.MatMul(g.given(g.normal(3, 32).astype(half)), g.dq(g.rng.integers(-60, 60, (32, 8), np.int8), half(0.01)))
+    y = g.FastGelu(x, half([0.375]), domain=MS)
+    assert_agrees(model_of(g, y, 21, TensorProto.FLOAT16), g.feed, tolerance=4e-3)  # A few roundings to float16.
+
+
+def test_a_skip_norm_keeps_the_shape_of_its_input():
+    g = Graph()
+    y = g.SkipLayerNormalization(g.given(g.normal(1, 1, 16)), g.free(g.normal(4, 1, 16), 0), g.normal(16), domain=MS)
+    assert_agrees(model_of(g, y), g.feed)

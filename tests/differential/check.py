@@ -11,7 +11,7 @@ import onnx
 
 import octavo
 from differential.builder import PROMISED, TRACED, bodies
-from differential.stock import Refused, inferred_outputs, open_stock, run_stock
+from differential.stock import Refused, inferred_outputs, is_undefined, open_stock, run_stock
 from differential.tolerance import Tolerance
 from support.checks import HEAVY, options
 
@@ -31,6 +31,7 @@ class Result:
     lowered: int = 0
     promised: int = 0
     feeds: int = 0  # Those that onnxruntime runs.
+    undefined: int = 0  # Those of them that it answers from memory that it never wrote.
     follows_stock: bool = False  # Whether onnxruntime's optimizer changes an answer, both with Octavo and without.
     is_vaguer: bool = False
 
@@ -90,7 +91,7 @@ def tells_as_much(ours, stock, true_shapes):
     if ours == stock or (not ours and any(len(shape) != len(stock) for shape in true_shapes)):
         return True
     if any(len(ours) != len(shape) for shape in true_shapes):
-        return False
+        return len(ours) == len(stock)  # Then stock's is false too.
     stock = stock if len(stock) == len(ours) else [None] * len(ours)
     for size, theirs, sizes in zip(ours, stock, map(set, zip(*true_shapes, strict=True)), strict=True):
         is_news = theirs is not None and (isinstance(theirs, str) or sizes == {theirs})
@@ -135,13 +136,30 @@ def run(session, feed):
         return session.run(None, feed)
 
 
+def check_answers(session, feed, truths, optimized, tolerance):
+    """Returns whether they are wrong, but only as stock's are.
+
+    onnxruntime's optimizer has faults of its own, and its integer operators saturate. That is an excuse only if it
+    spoils stock's answer too, and Octavo's is right without it.
+    """
+    if (fault := fault_in(run(session, feed), feed, truths, tolerance)) is None:
+        return False
+    unoptimized, _ = open_session(tolerance.model, tolerance.strict, optimize=False)
+    is_ours = fault_in(run(unoptimized, feed), feed, truths, tolerance)
+    if is_ours or not fault_in(optimized, feed, truths, tolerance):
+        sizes = [list(array.shape) for array in feed.values()]
+        remark = "" if is_ours else ", only once onnxruntime optimizes it"
+        raise Failure(fault.kind, f"{fault.detail} (strict={tolerance.strict}, inputs {sizes}{remark})")
+    return True
+
+
 def excused(model, strict):
-    """A layer makes its promise without seeing what the one before left it: codes of other widths, or no known rank."""
+    """A layer makes its promise without seeing what the one before left it, or what the next one reads."""
     with tempfile.TemporaryDirectory() as folder:
         reports = octavo.optimize(model, Path(folder, "model.onnx"), strict=strict)
-    return sum(
-        bool(re.search("activation is .* not 8-bit|may have fewer than two axes", row.reason)) for row in reports
-    )
+    unforeseen = "activation is .* not 8-bit|scale for each block|may have fewer than two axes"
+    unread = max(0, len(heavy_nodes(model)) - len(reports)) if all(row.runs_in != "octavo" for row in reports) else 0
+    return unread + sum(bool(re.search(unforeseen, row.reason)) for row in reports)
 
 
 def count_lowered(model, strict, left, result):
@@ -168,16 +186,12 @@ def check(case, strict=True, saves=False, before_octavo=lambda: None):
     before_octavo()
     (session, left), tolerance = (open_saved if saves else open_session)(model, strict), Tolerance(model, strict)
     for feed, truths, optimized in runs:
-        if fault := fault_in(run(session, feed), feed, truths, tolerance):
-            # onnxruntime's optimizer has faults of its own, and its integer operators saturate. That is an excuse
-            # only if it spoils stock's answer too, and Octavo's is right without it.
-            unoptimized, _ = open_session(model, strict, optimize=False)
-            is_ours = fault_in(run(unoptimized, feed), feed, truths, tolerance)
-            if is_ours or not fault_in(optimized, feed, truths, tolerance):
-                sizes = [list(array.shape) for array in feed.values()]
-                remark = "" if is_ours else ", only once onnxruntime optimizes it"
-                raise Failure(fault.kind, f"{fault.detail} ({strict=}, inputs {sizes}{remark})")
-            result.follows_stock = True
+        try:
+            result.follows_stock |= check_answers(session, feed, truths, optimized, tolerance)
+        except Failure:
+            if not is_undefined(model, feed):
+                raise
+            result.undefined += 1
     result.is_vaguer = check_reports(model, session, stock, runs)
     count_lowered(model, strict, left, result)
     return result

@@ -15,6 +15,7 @@ from differential.stock import Refused
 _STATIC_OPTIONS = ["ActivationSymmetric", "ForceQuantizeNoInputCheck", "MatMulConstBOnly"]
 _QDQ_OPTIONS = ["AddQDQPairToWeight", "DedicatedQDQPair", "QDQKeepRemovableActivations", "QuantizeBias"]
 _QDQ_OPTIONS += ["UseQDQContribOps", "WeightSymmetric"]
+_PRODUCTS = {"MatMul", "Gemm", "Conv", "FusedMatMul", "MatMulNBits", "LSTM", "GRU"}
 
 
 class _Feeds(quantization.CalibrationDataReader):
@@ -59,5 +60,5 @@ def quantized(g, model):
         model = onnx.load(Path(folder, "model.onnx"))
     # Nothing tells which products it left with a float input.
     for node in (node for owner in owners(model) for node in owner.node):
-        node.doc_string = ROUNDED if node.op_type in ("MatMul", "Gemm", "Conv", "FusedMatMul", "MatMulNBits") else ""
+        node.doc_string = ROUNDED if node.op_type in _PRODUCTS else ""
     return model

@@ -1,4 +1,6 @@
-"""Stock onnxruntime. What it refuses is the only reason to leave a graph or a feed out."""
+"""Stock onnxruntime. A graph or a feed is left out only if stock refuses it, or has no defined answer."""
+
+import ctypes
 
 import onnxruntime as ort
 from onnx import inliner
@@ -33,3 +35,18 @@ def run_stock(session, feed, names=None):
         return session.run(names, feed)
     except Exception as error:
         raise Refused(str(error)) from error
+
+
+def is_undefined(model, feed):
+    """Whether the answer depends on memory that onnxruntime never wrote, as that of a product of depth 0 does."""
+    perturb, answers = -6, set()  # With this option, glibc fills all the memory that it gives out or takes back.
+    chosen = options(optimize=False)
+    chosen.enable_cpu_mem_arena = chosen.enable_mem_pattern = chosen.enable_mem_reuse = False
+    try:
+        for filling in 0xFF, 0x3C:
+            ctypes.CDLL(None).mallopt(perturb, filling)
+            session = ort.InferenceSession(model.SerializeToString(), chosen, ["CPUExecutionProvider"])
+            answers.add(b"".join(array.tobytes() for array in run_stock(session, feed)))
+    finally:
+        ctypes.CDLL(None).mallopt(perturb, 0)
+    return len(answers) > 1

@@ -28,6 +28,7 @@ MARGIN = 2  # Octavo's error is one more draw. In an output of few elements, it 
 _DYNAMIC = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 _SUMS = {"MatMul", "Gemm", "FusedMatMul", "MatMulNBits", "Conv", "ConvTranspose", "LSTM", "GRU", "Softmax", "Attention"}
 _SUMS |= {"MultiHeadAttention", "GroupQueryAttention", "ReduceMean", "AveragePool", "GlobalAveragePool"}
+_BEFORE_ROUNDING = {"QuantizeLinear", "SplitToSequence"}  # The second stands for those in a SequenceMap's body.
 # Which input is the scale of the result, for the operators that round it themselves.
 _RESULT_SCALE = {"QLinearConv": 6, "QLinearMatMul": 6, "QGemm": 7, "QLinearAdd": 6, "QLinearMul": 6, "QLinearConcat": 0}
 
@@ -83,7 +84,13 @@ class _Disturber:
         is_rounded |= any(a.name == "accuracy_level" and a.i == 4 for a in node.attribute)
         if kind.startswith("QLinear") or kind == "QGemm":
             place = _RESULT_SCALE.get(kind, 3)
-        elif kind in _SUMS or kind in _DYNAMIC or kind == "QuantizeLinear" or kind.endswith("Normalization"):
+        elif (
+            kind in _SUMS
+            or kind in _DYNAMIC
+            or kind == "QuantizeLinear"
+            or kind.endswith("Normalization")
+            or kind == "SplitToSequence"
+        ):
             place = 0
         else:
             place = None

@@ -9,20 +9,6 @@ from octavo.rewrite import conditions
 from octavo.rewrite.dialects.expansion import Originals, expand_at_once, expand_integer_product
 from octavo.rewrite.drafts import is_new
 from octavo.rewrite.finish.body_constants import copy_constants_into_bodies
-from octavo.rewrite.finish.guard import (
-    guard_bad_scales,
-    guard_bodies,
-    guard_clamps,
-    guard_hidden_activations,
-    guard_leftovers,
-    guard_output_types,
-    guard_reductions,
-    guard_traced_outputs,
-    guard_transposes,
-    guard_unusual_codes,
-    guard_unusual_scales,
-    note_shared_results,
-)
 from octavo.rewrite.finish.pack import pack
 from octavo.rewrite.finish.shapes import declare_shapes, hide_branch_shapes
 from octavo.rewrite.finish.tidy import remove_unused, tidy
@@ -36,6 +22,22 @@ from octavo.rewrite.fuse.rotation import fuse_rotation
 from octavo.rewrite.fuse.share_quantization import share_quantization
 from octavo.rewrite.fuse.split_projection import split_convolution, split_projection
 from octavo.rewrite.fuse.static_attention import fuse_static_attention
+from octavo.rewrite.guard.fusions import (
+    guard_bad_scales,
+    guard_clamps,
+    guard_hidden_activations,
+    guard_leftovers,
+    guard_reductions,
+    guard_unusual_scales,
+    note_shared_results,
+)
+from octavo.rewrite.guard.moves import (
+    guard_bodies,
+    guard_output_types,
+    guard_traced_outputs,
+    guard_transposes,
+    guard_unusual_codes,
+)
 from octavo.rewrite.lower.attention import round_attention
 from octavo.rewrite.lower.codes import cut_codes_first, look_up_floats, lower_codes
 from octavo.rewrite.lower.conv import lower_conv

@@ -4,14 +4,16 @@ import numpy as np
 
 from octavo.graph.queries import FLOAT, MICROSOFT, attribute, is_used, operand, source
 from octavo.graph.reasons import Reason, Remedy
-from octavo.graph.shapes.dims import rank_of
+from octavo.graph.shapes.dims import dims_of, rank_of
 from octavo.rewrite.dialects.spelling import Speller, Spelling
 
 
 def _spell_skip_norm(speller: Speller) -> Spelling:
     node, build = speller.node, speller.build
     x, skip, gain = (source(node, i) for i in range(3))
-    if x.dtype != FLOAT or any(map(is_used, node.outputs[1:3])):
+    # The operator's result always has the shape of x, where an Add could grow it.
+    sizes = zip((dims_of(x) or ())[::-1], (dims_of(skip) or ())[::-1], strict=False)
+    if x.dtype != FLOAT or any(map(is_used, node.outputs[1:3])) or any(own == 1 != other for own, other in sizes):
         return None
     centered = node.op_type == "SkipLayerNormalization"
     shift, bias = ([operand(node, 3)], operand(node, 4)) if centered else ([], operand(node, 3))

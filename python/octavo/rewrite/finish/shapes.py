@@ -3,8 +3,9 @@
 import onnx_ir as ir
 
 from octavo.format.operators import MAX_RANK
+from octavo.graph.annotations import IS_OPAQUE
 from octavo.graph.editor import Editor
-from octavo.graph.queries import MICROSOFT, is_constant, kind, opset, present, source, subgraphs, walk
+from octavo.graph.queries import MICROSOFT, attribute, is_constant, kind, opset, present, source, subgraphs, walk
 from octavo.graph.shapes.dims import dims_of, fixed_dims, rank_of
 from octavo.graph.shapes.image_rules import RULES as IMAGE_RULES
 from octavo.rewrite.drafts import is_new
@@ -19,7 +20,7 @@ def declare_shapes(editor: Editor) -> None:
     for value in (value for node in nodes if node.domain in {"", MICROSOFT} for value in node.outputs):
         if not value.is_graph_output():
             value.shape = None
-    if any(map(_misleads_inference, nodes)):
+    if any(_misleads_inference(node) or _has_unguarded_body(node) for node in nodes):
         return  # The less onnxruntime knows of such a node's input, the less it gets wrong.
     for value in (value for node in filter(is_new, nodes) for value in node.outputs):
         _declare_shape(value)
@@ -31,9 +32,17 @@ def _misleads_inference(node: ir.Node) -> bool:
     """Whether ONNX's inference refuses this node, or may give it other sizes than its kernel does."""
     if kind(node) == "PRelu":
         return (rank_of(source(node, 1)) or 0) > (rank_of(source(node)) or MAX_RANK)
-    if kind(node) in IMAGE_RULES and fixed_dims(source(node)) is not None:
-        return fixed_dims(node.outputs[0]) is None and all(map(is_constant, present(node.inputs[1:])))
+    if kind(node) == "ConvTranspose" and attribute(node, "output_shape"):
+        return True
+    if kind(node) in IMAGE_RULES and all(map(is_constant, present(node.inputs[1:]))):
+        sizes = zip(dims_of(source(node)) or (), dims_of(node.outputs[0]) or (), strict=False)
+        return any(isinstance(before, int) and not isinstance(after, int) for before, after in sizes)
     return _has_unlike_branches(node)
+
+
+def _has_unguarded_body(node: ir.Node) -> bool:
+    """No rule sees into it. With more sizes than stock has, onnxruntime would make more fusions there, some wrong."""
+    return any(len(body) > 0 and all(IS_OPAQUE[inner] for inner in body) for body in subgraphs(node))
 
 
 def _has_unlike_branches(node: ir.Node) -> bool:

@@ -16,6 +16,7 @@ from octavo.graph.queries import (
     UINT8,
     attribute,
     constant,
+    follows_from_constants,
     is_constant,
     kind,
     operand,
@@ -151,3 +152,11 @@ def float_constant(value: ir.Value | None, most_elements: int = 1 << 20) -> Arra
             evaluate(dequantizer, [constant(x) for x in dequantizer.inputs]) if dtype and dtype.is_integer() else None
         )
     return None if array is None else array.astype(np.float32, copy=False)
+
+
+def has_four_bits(codes: ir.Value) -> bool:
+    return codes.dtype in {ir.DataType.INT4, ir.DataType.UINT4} and not follows_from_constants(codes)
+
+
+def has_blocks(node: ir.Node) -> bool:
+    return bool(attribute(node, "block_size", 0)) and not follows_from_constants(source(node))

@@ -16,10 +16,12 @@ from octavo.graph.queries import (
     follows_from_constants,
     is_used,
     kind,
+    operand,
     present,
     producer,
     source,
 )
+from octavo.graph.shapes.dims import dims_of, rank_of
 from octavo.rewrite.emit.float32 import VIEWS, before_narrowing, in_float32
 from octavo.rewrite.match.weights import Weight, read_weight
 
@@ -43,6 +45,12 @@ def _is_narrowed(value: ir.Value) -> bool:
     return cast is not None and IS_NEW[cast] and before_narrowing(value) is not None
 
 
+def _broadcasts_bias(node: ir.Node) -> bool:
+    """onnxruntime spells a float16 FastGelu out, with an Add. Its kernel for float32 wants a bias for each column."""
+    bias = operand(node, 1) if node.op_type == "FastGelu" else None
+    return bias is not None and (dims_of(bias) in {None, (1,)} or rank_of(bias) != 1)
+
+
 def _suits_float32(node: ir.Node, halves: list[ir.Value]) -> bool:
     name = kind(node)
     if name in _MOVERS:
@@ -54,7 +62,7 @@ def _suits_float32(node: ir.Node, halves: list[ir.Value]) -> bool:
         weight = source(node, 1)
         if not isinstance(read_weight(weight), Weight) and (read_weight(weight) or follows_from_constants(weight)):
             return False  # Its weight would double.
-    elif name not in _ARITHMETIC:
+    elif name not in _ARITHMETIC or _broadcasts_bias(node):
         return False
     # The rules for quantized activations read float16 as it is.
     return not any(producer(value, "DequantizeLinear") and not read_weight(value) for value in halves)

@@ -20,7 +20,9 @@ def inline_functions(model: ir.Model) -> None:
         raise TooLargeError(f"it has more than {MOST_NODES:,} nodes, counting each call of a function")
     if model.functions:
         _Inliner(model).inline(model.graph, depth=0)
-        _drop_uncalled(model)
+        # onnxruntime inlines ONNX's own functions early only if a model has some too. Later, it garbles a SequenceMap.
+        if not any(node.op_type == "SequenceMap" for node in walk(model.graph)):
+            _drop_uncalled(model)
 
 
 def _count_inlined(model: ir.Model) -> int:

@@ -1,0 +1,92 @@
+"""Keeps onnxruntime from moving a quantizer, a Transpose or a Reshape to where it does harm."""
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.graph.annotations import IS_NEW
+from octavo.graph.editor import Editor, like
+from octavo.graph.queries import (
+    FLOAT,
+    FLOAT16,
+    MICROSOFT,
+    attribute,
+    follows_from_constants,
+    kind,
+    operand,
+    producer,
+    source,
+    walk,
+)
+from octavo.graph.shapes.dims import dims_of
+from octavo.rewrite.emit.quantizers import hide_dequantizer, quantizer_inputs
+from octavo.rewrite.guard.paths import reaches_a_body, reaches_ours, separate
+from octavo.rewrite.match.quantized import Grid, grid_of, has_blocks, has_four_bits
+from octavo.rewrite.normalize.move_quantizers import RESHAPING
+
+
+def guard_output_types(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime copies a QuantizeLinear back through nodes that only move elements. Where that reaches one of ours,
+    it gives our output a new name and no type, and the session fails to open."""
+    if kind(node) != "QuantizeLinear" or not reaches_ours(x := source(node)):
+        return False
+    build, result = editor.before(node), node.outputs[0]
+    if isinstance(grid := grid_of(node), Grid) and x.dtype == FLOAT:
+        editor.substitute(node, build.ours("Quantize", quantizer_inputs(x, grid, result.dtype), [like(result)]))
+    elif x.dtype in {FLOAT, FLOAT16}:
+        separate(editor, node)
+    return True
+
+
+def guard_bodies(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime copies a DequantizeLinear forward through movers too, and crashes if a body reads their result."""
+    if kind(node) != "DequantizeLinear" or follows_from_constants(source(node)):
+        return False
+    return reaches_a_body(node.outputs[0]) and hide_dequantizer(editor, node.outputs[0])
+
+
+def guard_unusual_codes(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime moves a Transpose of ours onto the codes before it: even in an opset that cannot transpose 4 bits,
+    and without transposing the scales of blocks."""
+    dequantizer = producer(source(node), "DequantizeLinear") if kind(node) == "Transpose" and IS_NEW[node] else None
+    if dequantizer is None or not (has_four_bits(source(dequantizer)) or has_blocks(dequantizer)):
+        return False
+    separate(editor, node)
+    return True
+
+
+def guard_traced_outputs(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime merges a run of reshapes into one to the declared shape, which may be that of only one sample."""
+    result = node.outputs[0] if kind(node) in RESHAPING else None
+    if result is None or not result.is_graph_output() or result.dtype not in {FLOAT, FLOAT16}:
+        return False
+    sizes = zip(result.shape or (), dims_of(result) or (), strict=False)
+    is_traced = any(isinstance(declared, int) and declared != known for declared, known in sizes)
+    if not is_traced or not producer(source(node), *RESHAPING):
+        return False
+    separate(editor, node)
+    return True
+
+
+def _minds_the_layout(node: ir.Node) -> bool:
+    """Whether onnxruntime goes wrong when it pushes a Transpose through this node."""
+    name = kind(node)
+    return (
+        (name == "Resize" and "axes" in node.attributes)
+        # With channels last, it rounds interpolated integers another way.
+        or (name == "Resize" and attribute(node, "mode", "nearest") != "nearest" and source(node).dtype != FLOAT)
+        or (name == "QuantizeLinear" and (has_four_bits(node.outputs[0]) or has_blocks(node)))
+        or (name == "Resize" and attribute(node, "mode") == "cubic")
+        or (name == "Pad" and operand(node, 3) is not None)
+        or (name == f"{MICROSOFT}.QLinearSoftmax" and attribute(node, "opset", 1) < 13)
+    )
+
+
+def guard_transposes(editor: Editor) -> None:
+    """Ours must not reach such a node, and may travel far. A sequence is the one wrapper that they never pass."""
+    nodes = list(walk(editor.model.graph))
+    if editor.opset < 11 or not any(kind(node) == "Transpose" and IS_NEW[node] for node in nodes):
+        return
+    for node in filter(_minds_the_layout, nodes):
+        build, x = editor.before(node), source(node)
+        if not follows_from_constants(x):
+            editor.set_input(node, 0, build.op("SequenceAt", build.op("SequenceConstruct", x), np.int64(0)))
