@@ -3,7 +3,10 @@
 import argparse
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
+from typing import NoReturn
 
 from octavo import runtime
 from octavo.cli.arguments import add_skip_padding, add_strict
@@ -19,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> NoReturn:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         raise ValueError("expected a command, as in 'octavo run python app.py'")
@@ -38,4 +41,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.record:
         arguments.record.mkdir(0o700, parents=True, exist_ok=True)
         environment["OCTAVO_RECORD"] = str(arguments.record.absolute())
+    if sys.platform == "win32":  # There, exec would return to the shell at once, with an exit code of 0.
+        sys.exit(subprocess.call(command, env=environment))
     os.execvpe(command[0], command, environment)  # Signals and the exit code are then the command's own.
