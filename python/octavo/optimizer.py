@@ -1,7 +1,8 @@
 """Rewriting ahead of time."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -23,19 +24,43 @@ from octavo.web.export import export
 
 
 def named_refusal(error: ModelError, name: str) -> ModelError:
-    """The rewriter's errors speak of "it"."""
+    """Puts the model's name in front of one of the rewriter's errors, which call the model "it"."""
     if isinstance(error, TooLargeError):
         return TooLargeError(f"{name} is too large: {error}")
     return ModelError(f"{name} is not a valid ONNX model: {error}")
 
 
-def rewrite_named(model: ir.Model, name: str, strict: bool, skip_padding: bool = False) -> bool:
+@contextmanager
+def _reporting_bugs(name: str) -> Iterator[None]:
     try:
-        return pipeline.rewrite(model, strict, skip_padding=skip_padding)
-    except ModelError as error:
-        raise named_refusal(error, name) from error
+        yield
+    except (ModelError, OSError):
+        raise
     except Exception as error:
         raise RewriteError(f"Octavo failed to rewrite {name}: {type(error).__name__}: {squeezed(error)}") from error
+
+
+def rewrite_named(model: ir.Model, name: str, strict: bool, skip_padding: bool = False) -> bool:
+    """As `pipeline.rewrite`, with errors that name the model."""
+    with _reporting_bugs(name):
+        try:
+            return pipeline.rewrite(model, strict, skip_padding=skip_padding)
+        except ModelError as error:
+            raise named_refusal(error, name) from error
+
+
+def opening_check(original: str | bytes, destination: Path, name: str, strict: bool = False) -> saving.Check:
+    """Refuses a result that onnxruntime does not open, unless it does not open the user's `original` either.
+
+    An original may need custom operators of its own, which only the user's session has.
+    """
+
+    def check(result: str | bytes) -> None:
+        if (cause := refusal(result)) and not refusal(model_files.as_given(original, strict)):
+            cause = cause.replace(squeezed(result), str(destination)) if isinstance(result, str) else cause
+            raise RewriteError(f"onnxruntime opens {name}, but not what Octavo made of it: {cause[:400]}")
+
+    return check
 
 
 def rewrite_and_save(
@@ -48,18 +73,14 @@ def rewrite_and_save(
     skip_padding: bool = False,
     external_data: bool = False,
     is_cache: Callable[[str], bool] | None = None,
+    check: saving.Check | None = None,
 ) -> list[NodeReport]:
     """For a destination that has been checked. The user knows the model as `name`, and its files are `sources`.
 
-    The inputs whose names `is_cache` accepts may become float16.
+    The inputs whose names `is_cache` accepts may become float16. By default, the check is that the result opens if
+    `source` does.
     """
-
-    def check_opens(result: str | bytes) -> None:
-        # An original that does not open either, for want of its own custom operators perhaps, excuses the result.
-        if (cause := refusal(result)) and not refusal(model_files.as_given(source, strict)):
-            cause = cause.replace(squeezed(result), str(destination)) if isinstance(result, str) else cause
-            raise RewriteError(f"onnxruntime opens {name}, but not what Octavo made of it: {cause[:400]}")
-
+    check = check or opening_check(source, destination, name, strict)
     model = model_files.load(source, strict, name)
     external_data = external_data or bool(model_files.external_tensors(model))
     lowered = rewrite_named(model, name, strict, skip_padding)
@@ -69,7 +90,7 @@ def rewrite_and_save(
     elif is_cache and not strict:
         narrow_cache(model, is_cache)
     saving.stamp(model, summarize(reports))
-    saving.save(model, destination, external_data, sources=sources, check=check_opens)
+    saving.save(model, destination, external_data, sources=sources, check=check)
     return reports
 
 
@@ -115,7 +136,8 @@ def optimize(
     if not force and isinstance(source, str) and read_outline(source).is_optimized:
         saving.check_not_an_original(path, name)
     if target == "web":
-        plan, reports = export(source, strict, skip_padding)
+        with _reporting_bugs(name):
+            plan, reports = export(source, strict, skip_padding)
         destinations.write_bytes(path, plan, sources)
         return reports
     return rewrite_and_save(

@@ -58,3 +58,9 @@ def test_optimize_fails_and_writes_nothing(model, cause):
         octavo.optimize(model, model.with_name("fast.onnx"))
     assert "unfinished" not in str(caught.value)
     assert set(model.parent.iterdir()) == before
+
+
+def test_a_bug_while_making_a_plan_is_a_model_error(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("octavo.web.export.make_plan", raising)
+    with pytest.raises(octavo.ModelError, match=r"Octavo failed to rewrite .*a broken rule"):
+        octavo.optimize(model, tmp_path / "m.octavo", target="web")

@@ -102,11 +102,12 @@ def explain_model(
 
     try:
         make_uniform(model)
+        tidy(model)
+        _name_apart(model)
+        original = model_files.sorted_copy(model)
     except ModelError as error:
         raise named_refusal(error, name) from error
-    tidy(model)
-    _name_apart(model)
-    original, stock = model.clone(), None
+    stock = None
     try:
         stock = None if was_optimized else profile(original, file_name, feed, threads, off_disk)
     except ValueError as error:  # If the fault is the model's or the feed's, Octavo meets it too.

@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
+from onnx_ir.passes import common
 
 from octavo.errors import ModelError, TooLargeError
 from octavo.files import external_data, mending
@@ -101,6 +102,19 @@ def _check_attributes(model: onnx.ModelProto) -> None:
         for item in node.attribute:
             if not item.type and not item.ref_attr_name:
                 raise ModelError(f"is not a valid ONNX model: attribute {item.name!r} of {node.name!r} has no type")
+
+
+def sorted_copy(model: ir.Model) -> ir.Model:
+    """Sorts the nodes of `model` too, since onnx_ir copies only a sorted graph. Errors do not name the model."""
+    try:
+        common.TopologicalSortPass()(model)
+    except ValueError as error:  # The nodes form a cycle.
+        raise ModelError(squeezed(error)[:200]) from error
+    for graph in model.graphs():
+        for value in *graph.outputs, *(value for node in graph for value in node.inputs):
+            if value is not None and not (value.producer() or value.is_graph_input() or value.is_initializer()):
+                raise ModelError(f"it reads {value.name!r}, which nothing defines")
+    return model.clone()
 
 
 def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:

@@ -112,15 +112,18 @@ def _stored(value: ir.Value | None) -> tuple[ir.Value, Array] | None:
         value = operand(node, 0)
     if value is None or (array := constant(value)) is None:
         return None
-    for node in reversed(path):
-        if node.op_type == "Transpose":
-            array = array.transpose(attribute(node, "perm"))
-        elif node.op_type == "Cast":
-            array = array.astype(ir.DataType(attribute(node, "to")).numpy())
-        elif node.op_type == "Reshape":
-            if (shape := constant(operand(node, 1))) is None or not shape.all():
-                return None
-            array = array.reshape(shape)
+    try:
+        for node in reversed(path):
+            if node.op_type == "Transpose":
+                array = array.transpose(attribute(node, "perm"))
+            elif node.op_type == "Cast":
+                array = array.astype(ir.DataType(attribute(node, "to")).numpy())
+            elif node.op_type == "Reshape":
+                if (shape := constant(operand(node, 1))) is None or not shape.all():
+                    return None
+                array = array.reshape(shape)
+    except (TypeError, ValueError):  # The node is not valid.
+        return None
     return value, array
 
 

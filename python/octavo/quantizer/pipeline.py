@@ -17,11 +17,11 @@ from octavo.errors import ModelError
 from octavo.files import destinations, model_files, saving, serializing
 from octavo.files.feeds import Feed
 from octavo.files.outline import read_outline
-from octavo.files.sources import label, source_files
+from octavo.files.sources import label, plain_source, source_files
 from octavo.files.staging import staging_folder
 from octavo.format.packing import Array
 from octavo.graph.heavy_nodes import is_quantized
-from octavo.optimizer import rewrite_and_save, rewrite_named
+from octavo.optimizer import opening_check, rewrite_and_save, rewrite_named
 from octavo.quantizer import probes, search, static, writer
 from octavo.quantizer.fidelity import Fidelity, float_outputs, judge, worst_of
 from octavo.quantizer.outcome import QuantizeReport
@@ -67,15 +67,13 @@ def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
 def quantize_to(
     source: model_files.ModelSource, target: Path, samples: Samples | None, settings: Settings
 ) -> QuantizeReport:
-    original, given, sources = (
-        model_files.load(source),
-        [] if samples is None else listed(samples),
-        source_files(source),
-    )
+    name, source = label(source), plain_source(source)
+    original, sources = model_files.load(source, name=name), source_files(source)
+    given = [] if samples is None else listed(samples)
     destinations.check_writable(target, [*sources, *(Path(x) for x in given if isinstance(x, str | os.PathLike))])
     if not settings.force and sources and read_outline(sources[0]).is_ours:
-        saving.check_not_an_original(target, label(source))
-    model = prepare(original, settings.opset_for(original))
+        saving.check_not_an_original(target, name)
+    model = prepare(original, settings.opset_for(original), name)
     feeds = read_feeds(given, model)
     with (
         Progress(console=Console(stderr=True), transient=True, disable=not settings.progress) as progress,
@@ -86,23 +84,24 @@ def quantize_to(
         task, runner = progress.add_task("Quantizing", total=None), Runner(settings.threads)
         workshop = Workshop(model, runner, settings.block_size, settings.exclude, settings.op_types)
         if not workshop.has_layers or (not workshop.layers and is_quantized(model)):
-            raise ModelError(f"{label(source)} has no layer with float weights to quantize{_hint(workshop, model)}")
+            raise ModelError(f"{name} has no layer with float weights to quantize{_hint(workshop, model)}")
         if feeds:
-            plan, kept, fidelity = _Trials(original, workshop, runner, settings, progress, label(source)).choose(feeds)
+            plan, kept, fidelity = _Trials(original, workshop, runner, settings, progress, name).choose(feeds)
         else:
             planner = workshop.planner_without_samples()
             plan, kept, fidelity = planner.four_bits() if settings.bits == 4 else planner.dynamic(), [], None
 
         progress.update(task, description="Writing")
         result, external = workshop.build(plan, settings.portable), bool(model_files.external_tensors(original))
+        check = opening_check(source, target, name)
         if settings.portable:
             saving.stamp(result)
-            saving.save(result, target, external, sources=sources)
+            saving.save(result, target, external, sources=sources, check=check)
         else:
-            # Through a file, so that the rewriter can map the weights, and the float ones can be let go.
+            # Through a file, so that the rewriter can map large weights rather than copy them.
             external = external or not serializing.fits_one_file(result)
             serializing.write(result, standard := folder / "standard.onnx", "standard.data" if external else None)
-            rewrite_and_save(str(standard), target, label(source), sources)
+            rewrite_and_save(str(standard), target, name, sources, check=check)
     is_static = any(recipe.form == Form.STATIC for recipe in plan.recipes.values())
     return QuantizeReport(
         "4-bit" if settings.bits == 4 else "static" if is_static else "dynamic",

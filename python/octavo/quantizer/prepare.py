@@ -8,11 +8,13 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from octavo.errors import ModelError
-from octavo.files import model_files
+from octavo.files import mending, model_files, serializing
 from octavo.files.float16 import widen
+from octavo.files.tensor_slots import slots
 from octavo.graph.editor import Editor
 from octavo.graph.queries import attribute, constant, kind, operand, producer, sole_consumer
 from octavo.graph.shapes.dims import rank_of
+from octavo.optimizer import named_refusal
 from octavo.rewrite.normalize.simplify import simplify
 from octavo.rewrite.normalize.uniform import make_uniform
 from octavo.text import squeezed
@@ -20,18 +22,16 @@ from octavo.text import squeezed
 _SOFTMAX_ON_ONE_AXIS = 13  # Before this opset, Softmax flattens all axes from its own on.
 
 
-def prepare(model: ir.Model, opset: int) -> ir.Model:
-    """A copy with at least this opset. `model` only has its nodes sorted, without which it could not be copied."""
+def prepare(model: ir.Model, opset: int, name: str = "the model") -> ir.Model:
+    """A copy with at least this opset. The only change to `model` itself is that its nodes are sorted."""
     try:
-        common.TopologicalSortPass()(model)
-    except ValueError as error:
-        raise ModelError(f"the model is not valid: {squeezed(error)[:200]}") from error
-    model = model.clone()
+        model = model_files.sorted_copy(model)
+        _name_nodes(model)
+        make_uniform(model)
+    except ModelError as error:
+        raise named_refusal(error, name) from error
     # Older exporters list every weight as an input too, which would make it look like a mere default.
-    model.ir_version = max(model.ir_version, 4)
     common.RemoveInitializersFromInputsPass()(model)
-    common.InlinePass()(model)
-    model.graph.sort()  # onnxruntime takes nodes in any order.
     _name_nodes(model)
     current = model.opset_imports.setdefault("", opset)
     if current < _SOFTMAX_ON_ONE_AXIS <= opset:
@@ -102,16 +102,23 @@ def _mark_last_axes(model: ir.Model) -> None:
 
 
 def _upgrade(model: ir.Model, opset: int) -> ir.Model:
-    folders = {tensor.location: tensor.base_dir for tensor in model_files.external_tensors(model)}
+    """ONNX's converter loses the folders of external data, so each such tensor goes through it as a number."""
+    external = [slot for slot in slots(model) if isinstance(slot.tensor, ir.ExternalTensor)]
+    for number, slot in enumerate(external):
+        slot.put(serializing.external(slot.tensor, str(number), 0))
     try:
-        upgraded = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), opset))
+        proto = onnx.version_converter.convert_version(ir.to_proto(model), opset)
+        mending.hide_map_types(proto)  # The converter has inferred them again.
+        upgraded = ir.from_proto(proto)
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         cause = squeezed(error)[-200:]
         raise ModelError(
             f"this method needs opset {opset}, and ONNX cannot convert the model to it: {cause}"
         ) from error
-    for tensor in model_files.external_tensors(upgraded):
-        tensor.base_dir = folders[tensor.location]
+    upgraded.functions.update(model.functions)  # Those that could not be inlined. The converter drops them.
+    for slot in slots(upgraded):
+        if isinstance(slot.tensor, ir.ExternalTensor):
+            slot.put(external[int(str(slot.tensor.location))].tensor)
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
     upgraded.ir_version = max(upgraded.ir_version, needed)
     return upgraded

@@ -62,9 +62,9 @@ def layers_to_keep(plan: Plan, measure: Measure, target: float) -> list[str]:
     if count == len(ranked):
         # The quietest layer alone is too much. The estimate may have missed that another matters less.
         others = [tuple(name for name in ranked if name != one) for one in ranked[::-1][:_MOST_SECOND_LOOKS]]
-        if not (enough := next(((x,) for x in others if without(x).reaches(target)), ())):
-            raise TargetError(target, max(without(x).worst_channel for x in others))
-        (kept,) = enough
+        if (enough := next((x for x in others if without(x).reaches(target)), None)) is None:
+            raise TargetError(target, max(without(x).worst_channel for x in others or [()]))
+        kept = enough
     # The last layer tipped the balance, and may have made those just before it needless.
     for name in kept[:-1][::-1][:_MOST_SECOND_LOOKS]:
         if without(fewer := tuple(other for other in kept if other != name)).reaches(target):

@@ -150,12 +150,14 @@ class _Writer:
             node.replace_input_with(index, value)
         node.prepend(self._nodes)
 
-    def _constant(self, array: Array | np.generic, dtype: ir.DataType | None = None) -> ir.Value:
-        """In the main graph, where every subgraph can share it."""
+    def _constant(
+        self, array: Array | np.generic, dtype: ir.DataType | None = None, graph: ir.Graph | None = None
+    ) -> ir.Value:
+        """By default in the main graph, where every body can share it."""
         name = next(self._names)
         tensor = ir.Tensor(np.asarray(array, order="C"), dtype, name=name)
         value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor)
-        self._model.graph.register_initializer(value)
+        (self._model.graph if graph is None else graph).register_initializer(value)
         return value
 
     def _once(self, key: tuple[object, ...], make: Callable[[], Iterable[ir.Value]]) -> list[ir.Value]:
@@ -284,11 +286,13 @@ class _Writer:
             return self._op("MatMulNBits", x, *weights, name=layer.name, K=depth, N=columns, bits=4, block_size=size)
 
         def make() -> list[ir.Value]:
+            """In the layer's own graph: onnxruntime refuses a body that dequantizes 4-bit weights from outside it."""
             codes, uint4 = blocks.codes.reshape(-1, columns), ir.DataType.UINT4
-            return [self._constant(codes, uint4), self._constant(scale), self._constant(zero, uint4)]
+            typed = (codes, uint4), (scale, FLOAT), (zero, uint4)
+            return [self._constant(array, dtype, layer.node.graph) for array, dtype in typed]
 
         if missing := -depth % size:  # OpenVINO takes only whole blocks.
             pads, fill, axes = map(self._constant, (np.array([0, missing]), np.zeros((), np.float32), np.array([-1])))
             x = self._op("Pad", x, pads, fill, axes)
-        parts = self._once((recipe.form, *Weights.key(layer, recipe)), make)
+        parts = self._once((recipe.form, layer.node.graph, *Weights.key(layer, recipe)), make)
         return self._op("MatMul", x, self._op("DequantizeLinear", *parts, axis=0, block_size=size), name=layer.name)
