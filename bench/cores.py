@@ -23,6 +23,7 @@ from bench.harness.engines import Feed
 from bench.models.applications import APPLICATIONS
 from bench.models.catalog import recipe_named
 from bench.models.exporting import built, name_of
+from bench.models.folder import given_to_octavo
 from bench.models.workloads import WORKLOADS
 from octavo.analysis.engines import quiet_options
 
@@ -45,7 +46,7 @@ def _open(model: Path, library: Path, profiles: bool = False) -> ort.InferenceSe
 
 
 def _nodes_in_order(model: Path, feed: Feed) -> list[onnx.NodeProto]:
-    """Octavo's. The profiler would slow the timed runs, so it gets one of its own."""
+    """Octavo's nodes, in the order in which they run. This takes a separate run, since the profiler slows it."""
     nodes = onnx.load(model, load_external_data=False).graph.node
     ours = {f"{node.name}_kernel_time": node for node in nodes if node.domain == "ai.octavo"}
     session = _open(model, Path(octavo.library_path()), profiles=True)
@@ -82,10 +83,8 @@ def main() -> None:
         shim, model = _compile(Path(scratch)), Path(scratch, "model.onnx")
         for recipe in arguments.models:
             folder, feed = built(recipe)
-            if name_of(recipe).endswith("-own"):
-                octavo.quantize(folder / "float.onnx", model)
-            else:
-                octavo.optimize(folder / "model.onnx", model)
+            given, quantize = given_to_octavo(folder)
+            (octavo.quantize if quantize else octavo.optimize)(given, model)
             one, many = _best_seconds(model, feed, shim, (1, arguments.cores))
             operators = ["the start", *(node.op_type for node in _nodes_in_order(model, feed))]
             losses: dict[str, float] = defaultdict(float)

@@ -59,9 +59,8 @@ def _llama_rates(model: Path, threads: int) -> Rates:
     for test in f"-p {lengths} -n 0", f"-p 0 -n {_STEPS} -d {lengths}":
         options = f"-t {threads} -r 1 -fa 1 -o json --no-warmup {test}".split()
         for row in json.loads(subprocess.check_output(command + options, stderr=subprocess.DEVNULL)):
-            rates[f"prompt of {row['n_prompt']}" if row["n_prompt"] else f"decoding at {row['n_depth']}"] = row[
-                "avg_ts"
-            ]
+            column = f"prompt of {row['n_prompt']}" if row["n_prompt"] else f"decoding at {row['n_depth']}"
+            rates[column] = row["avg_ts"]
     return rates
 
 

@@ -1,4 +1,4 @@
-"""Each kernel beside its peers, with the share of the core's limit that it reaches. The limit takes turns with them."""
+"""Each kernel beside its peers, with the share of the core's limit that it reaches. All are timed in turns."""
 
 import argparse
 from collections.abc import Callable

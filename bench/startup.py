@@ -18,6 +18,7 @@ from bench.harness import tables
 from bench.models.applications import APPLICATIONS
 from bench.models.catalog import recipe_named
 from bench.models.exporting import built
+from bench.models.folder import given_to_octavo
 from bench.models.workloads import WORKLOADS
 
 # All that the measured process runs. It imports nothing that a user's program would not.
@@ -64,9 +65,8 @@ def _median(starts: list[Start]) -> Start:
 
 
 def _programs(folder: Path, scratch: Path) -> dict[str, str]:
-    """If the folder's name ends in -own, Octavo quantizes the float model itself."""
-    quantize, inputs, saved = folder.name.endswith("-own"), folder / "inputs.npz", scratch / f"{folder.name}.onnx"
-    given = folder / ("float.onnx" if quantize else "model.onnx")
+    inputs, saved = folder / "inputs.npz", scratch / f"{folder.name}.onnx"
+    given, quantize = given_to_octavo(folder)
     (octavo.quantize if quantize else octavo.optimize)(given, saved)
     return {
         "stock": _program("onnxruntime", folder / "model.onnx", inputs),

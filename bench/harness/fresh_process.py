@@ -30,7 +30,7 @@ def measure(action: str, model: Path, other: Path) -> tuple[float, float]:
 def _run(action: str, model: Path, other: Path) -> None:
     feed = None if action == "optimize" else dict(np.load(other))
     if action == "optimize":
-        importlib.import_module("octavo.rewrite.pipeline")
+        importlib.import_module("octavo.optimizer")  # Importing is not part of the figures.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before, start = _megabytes("VmRSS"), time.perf_counter()
     if feed is None:

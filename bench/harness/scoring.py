@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.harness import engines, tables
+from bench.models.folder import given_to_octavo
 from octavo.analysis.accuracy import decibels, spectral_decibels
 
 PEERS = {"float": "float", "stock": "stock", "openvino": "OpenVINO", "openvino-float": "OpenVINO on float"}
@@ -19,9 +20,9 @@ class Score:
 
 
 def open_engines(folder: Path, feed: engines.Feed, threads: int, baseline: str | None) -> dict[str, engines.Engine]:
-    """Those that can run the model. If its name ends in -own, Octavo quantizes the float model itself."""
-    original, model, quantize = folder / "float.onnx", folder / "model.onnx", folder.name.endswith("-own")
-    given = original if quantize else model
+    """The engines that can run the model."""
+    original, model = folder / "float.onnx", folder / "model.onnx"
+    given, quantize = given_to_octavo(folder)
     may_choose = "ONEDNN_MAX_CPU_ISA" not in os.environ  # Under that cap, OpenVINO fails if it chooses bfloat16.
     opened = {
         "float": engines.stock(original, threads),

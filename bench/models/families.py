@@ -90,10 +90,8 @@ def conformer_dynamic(out: Path) -> Feed:
 
 
 def moonshine_dynamic(out: Path) -> Feed:
-    feed, encoder = (
-        {"sound": 0.1 * noise(1, 80000)},
-        transformers.MoonshineModel(transformers.MoonshineConfig()).encoder,
-    )
+    feed = {"sound": 0.1 * noise(1, 80000)}
+    encoder = transformers.MoonshineModel(transformers.MoonshineConfig()).encoder
     export(FirstOutput(encoder, "input_values"), feed, out, {"sound": {1: "samples"}}, dynamo=True)
     quantize_dynamic(out)
     return feed
@@ -112,10 +110,10 @@ def modernbert_q4(out: Path) -> Feed:
 
 
 def mpnet_dynamic(out: Path) -> Feed:
-    name = "sentence-transformers/all-mpnet-base-v2"
-    feed = _text(tokens(name, 64))
+    repository = "sentence-transformers/all-mpnet-base-v2"
+    feed = _text(tokens(repository, 64))
     axes = {name: {0: "batch", 1: "tokens"} for name in feed}
-    export(FirstOutput(transformers.AutoModel.from_pretrained(name), *feed), feed, out, axes)
+    export(FirstOutput(transformers.AutoModel.from_pretrained(repository), *feed), feed, out, axes)
     quantize_dynamic(out, signed=True, per_channel=True)
     return feed
 

@@ -22,12 +22,12 @@ TASKS = {task.name: task for module in (text, vision, speech, tabular) for task 
 
 
 def score(task: Task, form: str) -> Score:
-    truth, answers = (answers_of(task, name).answers for name in ("float", form))
-    return task.measure.score(truth, lambda: answers_of(task, "noisy").answers, answers)
+    truth, answers = (answers_of(task, name) for name in ("float", form))
+    return task.measure.score(truth, lambda: answers_of(task, "noisy"), answers)
 
 
 def speeds(task: Task, forms: list[str]) -> list[float]:
-    """Over the earlier release's default, on the first sample."""
+    """How many times as fast each form is as the earlier release's default, on the first sample."""
     feed = dict(np.load(task.feeds("samples")[0]))
     calls = {form: partial(FORMS[form].open(made(task, form)), feed) for form in ("baseline", *forms)}
     seconds = median_seconds(calls, rounds=3, turn_seconds=0.05)

@@ -3,7 +3,6 @@
 import os
 import pickle
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -127,12 +126,6 @@ FORMS = {
 }
 
 
-@dataclass(frozen=True)
-class Answers:
-    answers: list[Any]
-    seconds: float  # Of CPU time, in the model's runs.
-
-
 def made(task: Task, form: str) -> Path:
     path, make = task.folder / f"{form}.onnx", FORMS[form].make
     if make and not path.exists():
@@ -141,20 +134,16 @@ def made(task: Task, form: str) -> Path:
 
 
 def forget(task: Task, form: str) -> None:
-    (task.folder / f"{form}.pickle").unlink(missing_ok=True)
+    (task.folder / f"{form}.answers").unlink(missing_ok=True)
     if FORMS[form].make:
         (task.folder / f"{form}.onnx").unlink(missing_ok=True)
 
 
-def answers_of(task: Task, form: str) -> Answers:
-    kept = task.folder / f"{form}.pickle"
+def answers_of(task: Task, form: str) -> list[Any]:
+    kept = task.folder / f"{form}.answers"
     if not kept.exists():
-        run, answers, seconds = FORMS[form].open(made(task, form)), [], 0.0
+        run = FORMS[form].open(made(task, form))
         feeds = (dict(np.load(path)) for path in task.feeds("inputs"))
-        for feed in _noisy_feeds(feeds) if form == "noisy" else feeds:
-            start = time.process_time()
-            outputs = run(feed)
-            seconds += time.process_time() - start
-            answers.append(task.read(feed, outputs))
-        kept.write_bytes(pickle.dumps((answers, seconds)))
-    return Answers(*pickle.loads(kept.read_bytes()))
+        answers = [task.read(feed, run(feed)) for feed in (_noisy_feeds(feeds) if form == "noisy" else feeds)]
+        kept.write_bytes(pickle.dumps(answers))
+    return pickle.loads(kept.read_bytes())

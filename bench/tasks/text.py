@@ -9,7 +9,7 @@ import numpy as np
 from bench.harness.engines import Feed
 from bench.tasks import measures
 from bench.tasks.measures import Agreement, Differences, Perplexity
-from bench.tasks.sources import paragraphs, sentences
+from bench.tasks.prose import paragraphs, sentences
 from bench.tasks.task import Feeds, Task
 
 
@@ -120,20 +120,23 @@ def language_task(name: str, model: str, repository: str) -> Task:
     return Task(name, model, partial(language, repository), partial(_next_tokens, "input_ids"), Perplexity())
 
 
-def translation_task(name: str, model: str, repository: str) -> Task:
-    read = partial(_next_tokens, "decoder_input_ids")
-    return Task(name, model, partial(translation, repository), read, Perplexity())
-
-
-def embedding_task(name: str, model: str, repository: str) -> Task:
-    return Task(name, model, partial(embeddings, repository), _mean_of_tokens, Agreement("neighbours", _neighbours))
-
-
 TASKS = [
     language_task("language", "GPT-2", "openai-community/gpt2"),
     language_task("chat", "SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"),
-    translation_task("translation", "T5-small", "google-t5/t5-small"),
-    embedding_task("embeddings", "MiniLM", "sentence-transformers/all-MiniLM-L6-v2"),
+    Task(
+        "translation",
+        "T5-small",
+        partial(translation, "google-t5/t5-small"),
+        partial(_next_tokens, "decoder_input_ids"),
+        Perplexity(),
+    ),
+    Task(
+        "embeddings",
+        "MiniLM",
+        partial(embeddings, "sentence-transformers/all-MiniLM-L6-v2"),
+        _mean_of_tokens,
+        Agreement("neighbours", _neighbours),
+    ),
     Task(
         "sentiment",
         "DistilBERT",
