@@ -1,4 +1,4 @@
-"""Names from models and file systems, made fit to show."""
+"""Text for people: names from models and file systems made safe to show, and figures."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -20,8 +20,12 @@ def one_line(text: str) -> str:
     return printable(" ".join(line.strip() for line in text.strip().split("\n")))
 
 
+def format_share(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
+
+
 def format_shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
-    """Many inputs of one shape, as a decoder's cache has, are named by the first of them."""
+    """If many inputs have one shape, as in a decoder's cache, only the first of them is named."""
     alike = defaultdict(list)
     for name, shape in shapes.items():
         alike[shape].append(name)

@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import count
 from pathlib import Path
 
 import onnx_ir as ir
@@ -20,6 +19,7 @@ from octavo.files.model_files import ModelSource
 from octavo.files.sources import label
 from octavo.format.packing import Array
 from octavo.graph.heavy_nodes import is_optimized
+from octavo.graph.node_names import name_nodes_apart
 from octavo.optimizer import named_refusal, rewrite_named
 from octavo.report import NodeReport
 from octavo.rewrite.finish.tidy import tidy
@@ -67,17 +67,6 @@ def _measured(node: NodeReport, covers: list[str], ours: list[Kernel], stock: li
     )
 
 
-def _name_apart(model: ir.Model) -> None:
-    """The branches of an If often repeat each other's names, and time is credited to a name."""
-    nodes = list(model.graph.all_nodes())
-    given, taken = {node.name for node in nodes}, set[str | None]()
-    for node in nodes:
-        if node.name in taken:
-            node.name = next(name for n in count(2) if (name := f"{node.name}_{n}") not in given)
-            given.add(node.name)
-        taken.add(node.name)
-
-
 def explain_model(
     model: ir.Model,
     name: str,
@@ -96,14 +85,14 @@ def explain_model(
         notes.append("This CPU has only the portable kernels, so a session would leave the model alone.")
     if feed is None:
         rewrite_named(model, name, strict, skip_padding)
-        _name_apart(model)
+        name_nodes_apart(model)
         nodes = describe(model)
         return Explanation(file_name, nodes, notes, repeated=repeated_layers(model, nodes))
 
     try:
         make_uniform(model)
         tidy(model)
-        _name_apart(model)
+        name_nodes_apart(model)
         original = model_files.sorted_copy(model)
     except ModelError as error:
         raise named_refusal(error, name) from error
@@ -113,7 +102,7 @@ def explain_model(
     except ValueError as error:  # If the fault is the model's or the feed's, Octavo meets it too.
         notes.append(f"Stock onnxruntime cannot run this model: {squeezed(error.__cause__ or error)[-200:]}")
     lowered = rewrite_named(model, name, strict, skip_padding)
-    _name_apart(model)
+    name_nodes_apart(model)
     ours = profile(model, name, feed, threads, off_disk) if lowered or stock is None else stock
 
     became = counterparts(original, model)

@@ -3,9 +3,9 @@
 import os
 import statistics
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 
@@ -26,18 +26,6 @@ class LayerTimes:
     """The median for "stock", and for each instruction set."""
     same_bits: bool
     """Whether all instruction sets gave the same result, as they must."""
-
-
-@contextmanager
-def _environment(**variables: str) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(before)
 
 
 def _cases() -> Iterator[Case]:
@@ -63,14 +51,14 @@ def instruction_sets() -> list[str]:
     supported, chosen = _native.supported_isas(), _native.isa()
     if supported[-1] not in _MATRIX_ISAS or chosen not in supported[-2:]:
         return [chosen]
-    with _environment(OCTAVO_ISA=supported[-1]):
+    with patch.dict(os.environ, OCTAVO_ISA=supported[-1]):
         return list(dict.fromkeys([supported[-2], _native.isa()]))  # The system may refuse AMX.
 
 
 def _time(case: Case, isas: list[str], threads: int, rounds: int, strict: bool) -> LayerTimes:
     sessions = {"stock": open_stock(case.model, quiet_options(threads))}
     for isa in isas:
-        with _environment(OCTAVO_ISA=isa, OCTAVO_CACHE="off"):
+        with patch.dict(os.environ, OCTAVO_ISA=isa, OCTAVO_CACHE="off"):
             sessions[isa] = open_octavo(case.model, quiet_options(threads), strict)
     calls = {name: partial(session.run, None, case.feed) for name, session in sessions.items()}
     first, *others = (calls[isa]()[0] for isa in isas)

@@ -7,12 +7,9 @@ from dataclasses import dataclass
 from octavo.analysis.explanation import Explanation
 from octavo.analysis.repetition import common_name
 from octavo.report import NodeReport, summarize
+from octavo.text import format_share
 
 HEADINGS = ("node", "stock runs", "stock time", "Octavo runs", "Octavo time")
-
-
-def percent(share: float | None) -> str:
-    return "" if share is None else f"{share:.1%}"
 
 
 @dataclass(frozen=True)
@@ -24,11 +21,11 @@ class Row:
     stock_share: float | None = None
     ours: str = ""
     share: float | None = None
-    stock_kind: str = "other"  # Of work, as in `time_split`.
+    stock_kind: str = "other"  # The kind of work, as in `time_split`.
     kind: str = "other"
 
     def cells(self) -> tuple[str, ...]:
-        return self.name, self.stock, percent(self.stock_share), self.ours, percent(self.share)
+        return self.name, self.stock, format_share(self.stock_share), self.ours, format_share(self.share)
 
 
 def _total(shares: Iterable[float | None]) -> float | None:

@@ -2,11 +2,9 @@
 
 import argparse
 import re
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from octavo.files.destinations import check_writable
 from octavo.text import one_line
 
 
@@ -45,22 +43,6 @@ def add_skip_padding(parser: argparse.ArgumentParser) -> None:
 
 def add_force(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace a file that this command did not write")
-
-
-def check_replaceable(
-    path: Path, inputs: Sequence[Path], force: bool, kind: str, is_of_kind: Callable[[Path], bool]
-) -> None:
-    """A slip such as `octavo quantize *.onnx` must not cost a model."""
-    check_writable(path, inputs)
-    if force or not (path.is_block_device() or (path.is_file() and path.stat().st_size)):
-        return
-    if path.is_block_device() or not is_of_kind(path):
-        raise ValueError(f"{path} exists, and is not {kind}; give another name, or --force to replace it")
-
-
-def first_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(1024)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

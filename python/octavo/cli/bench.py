@@ -13,12 +13,12 @@ from octavo.cli.arguments import add_inputs, add_json, add_model, add_strict, ad
 from octavo.cli.bench_kernels import run_kernels
 from octavo.cli.feed import feed_for
 from octavo.cli.lineup import line_up
-from octavo.cli.output import format_cosine, format_decibels, format_share, print_json, say, say_wrapped
+from octavo.cli.output import format_cosine, format_decibels, print_json, say, say_wrapped
 from octavo.cli.tables import print_table
 from octavo.graph.noise import draws_noise
 from octavo.runtime.opening import is_worth_rewriting
 from octavo.runtime.settings import Settings
-from octavo.text import format_shapes
+from octavo.text import format_shapes, format_share
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,9 +7,10 @@ from dataclasses import asdict
 from octavo.analysis.comparison import LayerScore, OutputScore, compare
 from octavo.cli.arguments import add_inputs, add_json, add_strict
 from octavo.cli.feed import feed_for
-from octavo.cli.output import format_decibels, format_share, print_json, say
+from octavo.cli.output import format_decibels, print_json, say
 from octavo.cli.tables import print_table
 from octavo.files import model_files
+from octavo.text import format_share
 
 _LONGEST_BAR = 20
 

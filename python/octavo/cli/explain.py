@@ -8,19 +8,10 @@ import onnx_ir as ir
 
 from octavo.analysis import cached_step, page, summary
 from octavo.analysis.explanation import Explanation, explain_model
-from octavo.cli.arguments import (
-    add_force,
-    add_inputs,
-    add_json,
-    add_model,
-    add_skip_padding,
-    add_strict,
-    add_threads,
-    check_replaceable,
-    first_bytes,
-)
+from octavo.cli.arguments import add_force, add_inputs, add_json, add_model, add_skip_padding, add_strict, add_threads
 from octavo.cli.feed import feed_for
 from octavo.cli.output import print_json, say
+from octavo.cli.replacing import check_replaceable, first_bytes
 from octavo.cli.tables import print_table
 from octavo.files import destinations, model_files
 from octavo.files.feeds import Feed

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from octavo.cli.arguments import add_force, add_skip_padding, add_strict, check_replaceable, first_bytes
+from octavo.cli.arguments import add_force, add_skip_padding, add_strict
 from octavo.cli.output import say_beside
+from octavo.cli.replacing import check_replaceable, first_bytes
 from octavo.files.genai_folders import is_genai_folder
 from octavo.files.outline import read_outline
 from octavo.files.sources import source_files

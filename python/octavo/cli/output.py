@@ -51,7 +51,3 @@ def format_decibels(value: float | None) -> str:
 
 def format_cosine(value: float | None) -> str:
     return "" if value is None else f"{value:.4f}"
-
-
-def format_share(value: float | None) -> str:
-    return "" if value is None else f"{value:.1%}"

@@ -5,13 +5,15 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from octavo.cli.arguments import add_force, check_replaceable, positive
-from octavo.cli.output import format_decibels, format_share, say_beside
+from octavo.cli.arguments import add_force, positive
+from octavo.cli.output import format_decibels, say_beside
+from octavo.cli.replacing import check_replaceable
 from octavo.files.outline import read_outline
 from octavo.files.sources import source_files
 from octavo.quantizer.api import BLOCK_SIZES, quantize
 from octavo.quantizer.layers import OP_TYPES
 from octavo.quantizer.outcome import QuantizeReport
+from octavo.text import format_share
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

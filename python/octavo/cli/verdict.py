@@ -6,10 +6,11 @@ import shlex
 from octavo.analysis.benchmark import Benchmark, Score
 from octavo.analysis.timing import TOLERANCE
 from octavo.cli.lineup import Lineup
-from octavo.cli.output import format_cosine, format_decibels, format_share
+from octavo.cli.output import format_cosine, format_decibels
 from octavo.files.lookup import FoundModel
 from octavo.quantizer.fidelity import LEAST_AGREEMENT
 from octavo.runtime.settings import Settings
+from octavo.text import format_share
 
 _LEAST_GAIN = 1.05
 _SAME_DECIBELS = 1.5  # Two roundings of one model differ by about this much from one input to the next.

@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
+from octavo.files.sources import needs_translation
+
 # The words for each form. Among quantized forms, the earlier one is the likelier to be run on a CPU.
 _QUANTIZED = (
     "quantized",
@@ -23,7 +25,6 @@ _QUANTIZED = (
 _FLOAT32 = ("float", "float32", "fp32", "f32")
 _QUALIFIERS = ("dynamic", "static", "avx2", "avx512", "vnni", "arm64", "fp16", "f16", "opt", "optimized")
 _OPTIMIZATION_LEVELS = ("o1", "o2", "o3", "o4")
-_PADDLE_GRAPHS = (".pdmodel", ".json")
 
 
 def _split(file: str) -> tuple[PurePosixPath, str, list[str]]:
@@ -52,8 +53,7 @@ def _preference(file: str) -> tuple[int, int, str]:
 
 
 def paddle_weights(file: str) -> str | None:
-    path = PurePosixPath(file)
-    return str(path.with_suffix(".pdiparams")) if path.suffix.lower() in _PADDLE_GRAPHS else None
+    return str(PurePosixPath(file).with_suffix(".pdiparams")) if needs_translation(file) else None
 
 
 def models_among(files: Collection[str]) -> list[str]:

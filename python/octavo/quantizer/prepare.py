@@ -1,7 +1,5 @@
 """Brings a float model to where every layer has a name of its own and a visible weight."""
 
-import itertools
-
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -12,6 +10,7 @@ from octavo.files import mending, model_files, serializing
 from octavo.files.float16 import widen
 from octavo.files.tensor_slots import slots
 from octavo.graph.editor import Editor
+from octavo.graph.node_names import name_nodes_apart
 from octavo.graph.queries import attribute, constant, kind, operand, producer, sole_consumer
 from octavo.graph.shapes.dims import rank_of
 from octavo.optimizer import named_refusal
@@ -76,15 +75,9 @@ def _fold_batch_norm(norm: ir.Node) -> None:
 
 
 def _name_nodes(model: ir.Model) -> None:
-    """Unique in the whole model, since the branches of an If often repeat each other's."""
-    nodes = list(model.graph.all_nodes())
-    given, taken = {node.name for node in nodes}, set[str]()
-    for node in nodes:
-        name = node.name or f"{node.op_type}_{node.outputs[0].name}"
-        if name in taken:
-            name = next(x for n in itertools.count(2) if (x := f"{name}_{n}") not in taken and x not in given)
-        node.name = name
-        taken.add(name)
+    for node in model.graph.all_nodes():
+        node.name = node.name or f"{node.op_type}_{node.outputs[0].name}"
+    name_nodes_apart(model)
     common.NameFixPass()(model)
 
 

@@ -34,8 +34,6 @@ if TYPE_CHECKING:
     from octavo.runtime.cache import Entry
     from octavo.runtime.rewriting import Supplies
 
-_CPU_PROVIDERS = {"CPUExecutionProvider", "AzureExecutionProvider"}
-
 
 def is_worth_rewriting() -> bool:
     """The portable kernels are slower than onnxruntime's own, so they run only on request."""
@@ -56,7 +54,7 @@ def _accelerator(options: ort.SessionOptions, providers: Sequence[Any] | None) -
         return "a provider from the session options"
     # Azure's provider takes no nodes, so the one after it decides.
     first = next((name for name in names if name != "AzureExecutionProvider"), None)
-    return None if first is None or first in _CPU_PROVIDERS else str(first)
+    return None if first in (None, "CPUExecutionProvider") else str(first)
 
 
 def _warn(message: str) -> None:
