@@ -283,3 +283,23 @@ def test_a_skip_norm_keeps_the_shape_of_its_input():
     g = Graph()
     y = g.SkipLayerNormalization(g.given(g.normal(1, 1, 16)), g.free(g.normal(4, 1, 16), 0), g.normal(16), domain=MS)
     assert_agrees(model_of(g, y), g.feed)
+
+
+CONVOLUTIONS = {
+    "Conv": lambda g, x: g.Conv(x, g.dq_weight(32, 32, 3, 3, axis=0), g.bias(32), pads=[1] * 4),
+    "pointwise": lambda g, x: g.Conv(x, g.dq_weight(24, 32, 1, 1, axis=0), g.bias(24)),
+    "DepthwiseConv": lambda g, x: g.Conv(x, g.dq_weight(32, 1, 3, 3, axis=0), g.bias(32), pads=[1] * 4, group=32),
+    "ConvTranspose": lambda g, x: g.ConvTranspose(x, g.dq_weight(32, 4, 2, 2, axis=1), g.bias(4), strides=[2, 2]),
+}
+
+
+@pytest.mark.parametrize("convolve", CONVOLUTIONS.values(), ids=CONVOLUTIONS)
+@pytest.mark.parametrize(("scale", "zero"), [(0.02, u8(118)), (-0.02, np.int8(-9)), (0.0, u8(3)), (-0.01, None)])
+def test_a_convolution_whose_grid_is_fed(convolve, scale, zero):
+    g = Graph()
+    codes = g.given(g.rng.integers(0, 256, (2, 32, 12, 13)).astype(u8 if zero is None else zero.dtype))
+    x = g.dq(codes, g.given(np.array(scale, f32)), *([] if zero is None else [g.given(np.array(zero))]))
+    y = convolve(g, x)
+    result = compare(g, y)
+    assert (result.theirs.keys() <= {"Transpose"}, result.db > ROUNDING) == (True, True)
+    assert compare(g, g.q(g.Relu(y), f32(0.031), u8(7))).most_steps <= 1  # A tie may tip.

@@ -136,9 +136,9 @@ class Int8Finish {
     const Index add_stride = add ? add->stride : 0;
     const float* added =
         add ? element(static_cast<const float*>(add->operand), add_stride, strip.row, strip.column) : nullptr;
-    const bool relu = is_final && floats_.relu;
+    const Clamp clamp = is_final ? floats_.clamp : Clamp();
     const auto store_all = [&](auto value) OCTAVO_ALWAYS {
-      if (!added && !relu && last_lanes == kLanes) {  // A shallow product would notice even the tests below.
+      if (!added && !clamp.applies && last_lanes == kLanes) {  // A shallow product would notice even the tests below.
         for (Index r = 0; r < rows; ++r) {
           F32 y[Vecs];
           OCTAVO_UNROLL for (int v = 0; v < Vecs; ++v) { y[v] = value(r, v); }
@@ -151,7 +151,7 @@ class Int8Finish {
           const int lanes = v + 1 < Vecs ? kLanes : last_lanes;
           F32 y = value(r, v);
           if (added) y = y + load(added + r * add_stride + v * kLanes, kParts > 1 ? kLanes : lanes);
-          if (relu) y = max(splat(0), y);
+          if (clamp.applies) y = clamp(y);
           store(to.values + r * to.stride + v * kLanes, y, lanes);
         }
       }

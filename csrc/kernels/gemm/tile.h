@@ -118,17 +118,30 @@ OCTAVO_INLINE void cover_columns(Index rows, Index columns, Group group) {
   cover_groups<lesser(kMostVecs, Sums)>(group_vecs<Sums, Width>(rows), columns, group);
 }
 
-// The float epilogues that stay in registers: an optional add, then an optional ReLU.
+// A ReLU or a Clip. NaN passes through.
+struct Clamp {
+  bool applies = false;
+  float low = 0, high = __builtin_inff();
+
+  Clamp() = default;
+  explicit Clamp(const Step& step) : applies(step.kind == StepKind::kRelu || step.kind == StepKind::kClip) {
+    if (step.kind == StepKind::kClip) low = step.a, high = step.b;
+  }
+  OCTAVO_INLINE F32 operator()(F32 x) const { return min(splat(high), max(splat(low), x)); }
+};
+
+// The float epilogues that stay in registers: an optional add, then an optional clamp.
 struct FloatFinish {
   const Epilogue& epilogue;
   const Step* add = nullptr;
-  bool relu = false;
+  Clamp clamp;
   bool in_registers;
 
   explicit FloatFinish(const Epilogue& e) : epilogue(e) {
     int used = 0;
     if (used < e.step_count && e.steps[used].kind == StepKind::kAdd) add = &e.steps[used++];
-    if (used < e.step_count && e.steps[used].kind == StepKind::kRelu) relu = ++used > 0;
+    if (used < e.step_count) clamp = Clamp(e.steps[used]);
+    if (clamp.applies) ++used;
     in_registers = used == e.step_count && e.store != Store::kCodes;
   }
 
@@ -166,8 +179,8 @@ struct FloatFinish {
       const float* other = element(static_cast<const float*>(add->operand), add->stride, row, strip.column);
       OCTAVO_FOR_TILE (r, v) y[r][v] = y[r][v] + load(other + r * add->stride + v * kLanes, whole.lanes<Vecs>(v));
     }
-    if (relu) {
-      OCTAVO_FOR_TILE (r, v) y[r][v] = max(splat(0), y[r][v]);
+    if (clamp.applies) {
+      OCTAVO_FOR_TILE (r, v) y[r][v] = clamp(y[r][v]);
     }
     store_tile(y, whole, row);
   }

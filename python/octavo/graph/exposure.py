@@ -107,8 +107,7 @@ def why_exposed(node: ir.Node, main: ir.Graph, weight_of: WeightOf) -> str | Non
     if not is_product and weight.ndim == 4 and weight.shape[1] * attribute(node, "group", 1) in {3, 4}:
         return None  # A picture has 8 bits to begin with.
     depth = len(weight) if is_product else math.prod(weight.shape[1:])
-    is_inner = kind(node) in _RECURRENT or _feeds_a_layer(
-        node.outputs[0]
-    )  # The recurrence follows its inputs' product.
+    # A recurrence is a layer that follows the product of its own inputs.
+    is_inner = kind(node) in _RECURRENT or _feeds_a_layer(node.outputs[0])
     is_cheap = weight.size <= _CHEAP_WEIGHTS and (depth < _FEW_INPUTS or is_inner)
     return "it reads the model's raw input" if is_cheap or (is_product and _has_uneven_inputs(weight)) else None

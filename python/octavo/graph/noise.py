@@ -6,12 +6,12 @@ from octavo.graph.queries import attribute
 
 _NORMAL = {"RandomNormal", "RandomNormalLike"}
 _UNIFORM = {"RandomUniform", "RandomUniformLike"}
-_RANDOM = _NORMAL | _UNIFORM | {"Bernoulli", "Multinomial"}
+RANDOM = _NORMAL | _UNIFORM | {"Bernoulli", "Multinomial"}
 
 
 def _random_nodes(model: ir.Model) -> list[ir.Node]:
     bodies = (model.graph, *(function.graph for function in model.functions.values()))
-    return [node for body in bodies for node in body.all_nodes() if node.op_type in _RANDOM]
+    return [node for body in bodies for node in body.all_nodes() if node.op_type in RANDOM]
 
 
 def draws_noise(model: ir.Model) -> bool:

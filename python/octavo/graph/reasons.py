@@ -44,6 +44,8 @@ class Reason:
     is_hazard: bool = False  # Whether onnxruntime's own integer fusion of the node would give a wrong answer.
 
 
+NOT_FLOAT = Reason("it computes in neither float32 nor float16", Remedy.EXPORT_FLOAT32)
+
 REASON = Annotation[ir.Node, Reason | None]("reason", None)
 
 

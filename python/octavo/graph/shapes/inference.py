@@ -10,6 +10,7 @@ import onnx_ir as ir
 from octavo.format.operators import MAX_RANK
 from octavo.graph.annotations import IS_FOLDABLE, IS_OPAQUE
 from octavo.graph.contrib import is_contrib, unknown_part
+from octavo.graph.noise import RANDOM
 from octavo.graph.queries import (
     FLOAT,
     SMALL,
@@ -30,7 +31,6 @@ from octavo.graph.shapes.rules import RULES, SIZES_AGREE
 from octavo.graph.shapes.size_values import CONTENT, trace_content
 from octavo.text import squeezed
 
-RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 # onnxruntime keeps a DequantizeLinear for its integer fusions, even that of a constant.
 _NEVER_FOLDED = {*RANDOM, "DequantizeLinear", "Dropout"}
 _QUANTIZER_ATTRIBUTES = {"axis", "block_size", "output_dtype", "saturate"}

@@ -11,13 +11,17 @@ import onnx_ir as ir
 
 from octavo.graph.queries import FLOAT, MICROSOFT, attribute, constant, is_constant, is_used, operand, producer
 from octavo.graph.reasons import Reason, Remedy
-from octavo.graph.shapes.dims import Dim, Symbol, dims_of, product, rank_of
+from octavo.graph.shapes.dims import Dim, Symbol, dims_of, product, rank_of, total
 from octavo.rewrite.dialects.dynamic import NOT_DYNAMIC
 from octavo.rewrite.dialects.spelling import Speller, Spelling
 from octavo.rewrite.emit.attention import Scores, earliest_views, emit_attention
 from octavo.rewrite.match.head_views import DEPTH, TOKEN, View, earliest_view
 from octavo.rewrite.match.weights import Weight, make_weight
 
+_STANDARD_ATTRIBUTES = {
+    *("is_causal", "kv_num_heads", "q_num_heads", "scale"),
+    *("qk_matmul_output_mode", "softcap", "softmax_precision"),
+}
 _LENGTH_MAKERS = (f"{MICROSOFT}.EmbedLayerNormalization", f"{MICROSOFT}.QEmbedLayerNormalization", "ReduceSum")
 
 
@@ -46,6 +50,7 @@ class _Attention:
         self.presents: list[tuple[ir.Value, ir.Value]] = []
 
     def packed(self) -> Spelling:
+        """onnxruntime's Attention and QAttention, which hold the weights of their projections."""
         node, quantized = self.node, self.node.op_type == "QAttention"
         x, weights, bias = self.inputs[:3]
         mask, past, extra = (self.inputs[5], self.inputs[8], None) if quantized else self.inputs[3:6]
@@ -102,15 +107,12 @@ class _Attention:
                 for i, new in enumerate((k, v))
             )
         if len(node.outputs) > 1 and is_used(node.outputs[1]):
-            self.presents.append(
-                (
-                    node.outputs[1],
-                    self.build.op("Concat", self.build.unsqueeze(k, 0), self.build.unsqueeze(v, 0), axis=0),
-                )
-            )
+            both = self.build.op("Concat", self.build.unsqueeze(k, 0), self.build.unsqueeze(v, 0), axis=0)
+            self.presents.append((node.outputs[1], both))
         return self.finish_contrib(q, k, v, mask, extra, widths[0] // self.heads)
 
     def separate(self) -> Spelling:
+        """onnxruntime's MultiHeadAttention."""
         query, key, value, bias, mask, extra, past_key, past_value, *rest = self.inputs
         sizes = [_head_size(x, self.heads) for x in (query, key, value)]
         if (
@@ -144,6 +146,7 @@ class _Attention:
         return self.finish_contrib(q, *self.cached(k, v, past_key, past_value), mask, extra, sizes[0] or 1)
 
     def standard(self) -> Spelling:
+        """ONNX's Attention."""
         node = self.node
         query, key, value, mask, past_key, past_value, *rest = self.inputs
         counts = [attribute(node, name, 0) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
@@ -155,20 +158,11 @@ class _Attention:
         ]
         if not isinstance(heads[0], int) or not isinstance(heads[1], int) or heads[1] < 1 or heads[0] % heads[1]:
             return Reason("its numbers of heads are not known", Remedy.DECLARE_SHAPES)
-        known = {
-            "is_causal",
-            "kv_num_heads",
-            "q_num_heads",
-            "qk_matmul_output_mode",
-            "scale",
-            "softcap",
-            "softmax_precision",
-        }
         if (
             any(rest)
             or any(map(is_used, node.outputs[3:]))
             or attribute(node, "softcap", 0)
-            or node.attributes.keys() - known
+            or node.attributes.keys() - _STANDARD_ATTRIBUTES
         ):
             return Reason("it caps or gives out its scores, or has a window or lengths for its keys", Remedy.NONE)
         causal = attribute(node, "is_causal", 0)
@@ -194,13 +188,9 @@ class _Attention:
     @staticmethod
     def covers_keys(mask: ir.Value, key: ir.Value, past: ir.Value | None) -> bool:
         """A shorter mask is padded. That is refused where it is certain; the operator checks the rest as it runs."""
-        covered, keys = (
-            (dims_of(mask) or (1,))[-1],
-            [(dims_of(x) or (None, None))[-2] for x in (key, past) if x is not None],
-        )
-        return not isinstance(covered, int) or (
-            all(isinstance(n, int) for n in keys) and covered == sum(n for n in keys if isinstance(n, int))
-        )
+        covered = (dims_of(mask) or (1,))[-1]
+        keys = total([(dims_of(x) or (Symbol(), Symbol()))[-2] for x in (key, past) if x is not None])
+        return not isinstance(covered, int) or covered == keys
 
     def by_head(self, x: ir.Value, heads: int) -> ir.Value:
         if rank_of(x) == 4:

@@ -18,7 +18,7 @@ from octavo.graph.queries import (
     producer,
     source,
 )
-from octavo.graph.reasons import Reason, Remedy
+from octavo.graph.reasons import NOT_FLOAT, Reason, Remedy
 from octavo.graph.shapes.dims import Symbol, dims_of, rank_of
 from octavo.rewrite.dialects.spelling import Speller, Spelling
 from octavo.rewrite.emit.float32 import before_narrowing, in_float32
@@ -73,7 +73,7 @@ def _norm_of(value: ir.Value, depth: int) -> tuple[ir.Value, ir.Value, float] | 
 def _why_not(node: ir.Node, inputs: dict[str, ir.Value]) -> Reason | None:
     window, dtype = attribute(node, "local_window_size", -1), inputs["q"].dtype
     if dtype not in {FLOAT, FLOAT16}:
-        return Reason("it computes in neither float32 nor float16", Remedy.EXPORT_FLOAT32)
+        return NOT_FLOAT
     is_quantized = any(attribute(node, f"{name}_quant_type", "NONE") != "NONE" for name in "kv")
     if is_quantized or inputs.keys() & {"k_scale", "v_scale"}:
         return Reason("its cache is quantized", Remedy.NONE)

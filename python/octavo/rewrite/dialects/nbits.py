@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from octavo.format.packing import Array
 from octavo.graph.queries import FLOAT, FLOAT16, MICROSOFT, attribute, attributes_of, constant, operand, source
-from octavo.graph.reasons import Reason, Remedy
+from octavo.graph.reasons import NOT_FLOAT, Reason, Remedy
 from octavo.graph.rounding_marks import KEEPS_FLOATS
 from octavo.rewrite.dialects.spelling import Speller, Spelling
 from octavo.rewrite.match.weights import Weight, made_once
@@ -48,7 +48,7 @@ def _spell(speller: Speller) -> Spelling:
     x, bias = source(node), operand(node, 5)
     dtype = x.dtype or source(node, 2).dtype
     if dtype not in {FLOAT, FLOAT16}:
-        return Reason("it computes in neither float32 nor float16", Remedy.EXPORT_FLOAT32)
+        return NOT_FLOAT
     key = (*node.inputs[2:5], *sorted(attributes_of(node).items()))
     weight = made_once(source(node, 1), key, lambda: _read_weight(node))
     if isinstance(weight, Reason):

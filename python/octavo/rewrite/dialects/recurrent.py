@@ -11,7 +11,7 @@ import onnx_ir as ir
 from octavo.format.packing import Array, Int8Matrix, pack_bias
 from octavo.graph.editor import Operand
 from octavo.graph.queries import FLOAT, FLOAT16, MICROSOFT, attribute, is_used, operand, sole_consumer, source
-from octavo.graph.reasons import Reason, Remedy
+from octavo.graph.reasons import NOT_FLOAT, Reason, Remedy
 from octavo.graph.recurrent import DYNAMIC_LSTM, Cell, read_cell
 from octavo.graph.rounding_marks import KEEPS_FLOATS, copy_mark, mark_of
 from octavo.graph.shapes.dims import Symbol, dims_of
@@ -75,7 +75,7 @@ def _why_not_rounded(speller: Speller) -> Reason | None:
     if speller.editor.strict:
         return _STRICT
     if x.dtype not in {FLOAT, FLOAT16}:
-        return Reason("it computes in neither float32 nor float16", Remedy.EXPORT_FLOAT32)
+        return NOT_FLOAT
     codes = read_activation(x)
     return replace(codes, is_hazard=False) if isinstance(codes, Reason) else KEEPS_FLOATS[speller.node]
 

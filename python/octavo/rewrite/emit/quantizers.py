@@ -1,24 +1,27 @@
 """Nodes and inputs that quantize or dequantize."""
 
+import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.annotations import Annotation
 from octavo.graph.editor import Builder, Editor, Operand, like
-from octavo.graph.queries import FLOAT, UINT8, attribute, operand, producer, source
+from octavo.graph.queries import FLOAT, INT8, UINT8, attribute, operand, producer, source
 from octavo.graph.shapes.dims import dims_of
-from octavo.rewrite.match.quantized import CODES, Codes, DynamicCodes, FedCodes, Grid
+from octavo.rewrite.match.quantized import CODES, Codes, FedCodes, Grid, Quantized
 
 # Octavo's twin of a DynamicQuantizeLinear, which all its readers share.
 _TWIN = Annotation[ir.Node, ir.Node | None]("twin", None)
 
 
-def code_inputs(build: Builder, codes: Codes | DynamicCodes | FedCodes, name: str = "x") -> dict[str, Operand]:
+def code_inputs(build: Builder, codes: Quantized, name: str = "x") -> dict[str, Operand]:
     """An activation with its scale and zero point. One that is given in float, the operator quantizes row by row."""
     names = name, f"{name}_scale", f"{name}_zero"
     if isinstance(codes, Codes):
         return dict(zip(names, (codes.value, *codes.grid.operands(codes.value.dtype)), strict=True))
     if isinstance(codes, FedCodes):
-        return dict(zip(names, (operand(codes.dequantizer, index) for index in range(3)), strict=True))
+        node = codes.dequantizer
+        no_zero = np.int8(0) if source(node).dtype == INT8 else np.uint8(0)
+        return dict(zip(names, (source(node), source(node, 1), operand(node, 2) or no_zero), strict=True))
     quantizer, x = codes.quantizer, source(codes.quantizer)
     if not build.editor.strict:
         return {name: x}

@@ -28,7 +28,8 @@ from octavo.rewrite.match.relative_terms import addends, match_lookup
 from octavo.rewrite.match.weights import read_weight
 
 _ABSORBS = -1e30  # A score added to this is lost in rounding, and its weight is 0 beside any ordinary score's.
-_MOST_NODES_BETWEEN = 8  # The first product and the Softmax.
+_MOST_NODES_BETWEEN = 8  # From the first product to the Softmax.
+_TOKENS_FIRST = {3: [1, 0, 2], 4: [0, 2, 1, 3]}  # For each rank, the Transpose that puts the tokens before the heads.
 
 
 class _Addend(NamedTuple):
@@ -172,10 +173,8 @@ class _Match:
             return False
         # The first size of a Reshape follows from the others. Behind a mask, it has a symbol of its own.
         for node in self.nodes:
-            if kind(node) == "Reshape" and (dims_of(node.outputs[0]) or ())[1:] not in {
-                flat[1:],
-                (split[1], *flat[1:]),
-            }:
+            is_usual = (dims_of(node.outputs[0]) or ())[1:] in {flat[1:], (split[1], *flat[1:])}
+            if kind(node) == "Reshape" and not is_usual:
                 return False
         for node in (node for node in self.masking if rank_of(node.outputs[0]) != 4):
             # A bias that is added while the two axes are one is split likewise.
@@ -215,10 +214,7 @@ def fuse_attention(editor: Editor, node: ir.Node) -> bool:
         return False
     rank = rank_of(match.result) or 0
     transpose = sole_consumer(match.result, "Transpose")
-    tokens_first = transpose is not None and list(attribute(transpose, "perm", ())) == {
-        3: [1, 0, 2],
-        4: [0, 2, 1, 3],
-    }.get(rank)
+    tokens_first = transpose is not None and list(attribute(transpose, "perm", ())) == _TOKENS_FIRST.get(rank)
     if transpose is not None and tokens_first:
         match.take(transpose)
     # Products of quantized tensors belong to the integer operators, and a mask must not be made from the scores.

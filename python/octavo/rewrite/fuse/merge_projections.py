@@ -86,9 +86,8 @@ def merge_projections(editor: Editor, node: ir.Node) -> bool:
             continue
         if len(drafts) == MAX_PROJECTIONS:
             break
-        if len(drafts) + len(drafts_of(other)) <= MAX_PROJECTIONS and len(operands) + len(operands_of(other)) <= len(
-            operand_names(node)
-        ):
+        has_room = len(operands) + len(operands_of(other)) <= len(operand_names(node))
+        if has_room and len(drafts) + len(drafts_of(other)) <= MAX_PROJECTIONS:
             members.append(other)
             drafts += drafts_of(other)
             operands += operands_of(other)

@@ -24,15 +24,8 @@ from octavo.rewrite.match.weights import Weight, read_weight
 from octavo.rewrite.normalize.signs import SIGNED_IN_STOCK
 
 _FUSED_WITH_QUANTIZERS = (
-    "Add",
-    "AveragePool",
-    "Concat",
-    "GlobalAveragePool",
-    "LeakyRelu",
-    "Mul",
-    "Sigmoid",
-    "Softmax",
-    "Where",
+    *("Add", "Concat", "LeakyRelu", "Mul", "Sigmoid", "Softmax", "Where"),
+    *("AveragePool", "GlobalAveragePool"),
 )
 
 _HAD_OTHER_READERS = Annotation[ir.Node, bool]("had other readers", False)

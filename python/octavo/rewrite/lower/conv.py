@@ -22,7 +22,7 @@ from octavo.graph.queries import (
     producer,
     source,
 )
-from octavo.graph.reasons import Reason, Remedy, refuse
+from octavo.graph.reasons import NOT_FLOAT, Reason, Remedy, refuse
 from octavo.graph.rounding_marks import KEEPS_FLOATS, mark_of
 from octavo.graph.shapes.dims import dims_of, rank_of
 from octavo.rewrite.drafts import Draft, with_drafts
@@ -31,7 +31,7 @@ from octavo.rewrite.lower.float_conv import fold_weight, lower_float_conv
 from octavo.rewrite.lower.layout import channels_first, input_image, result_image
 from octavo.rewrite.lower.product import row_attributes
 from octavo.rewrite.match.convolutions import read_convolution
-from octavo.rewrite.match.quantized import CODES, Codes, DynamicCodes, float_constant, read_activation
+from octavo.rewrite.match.quantized import CODES, DynamicCodes, Quantized, float_constant, read_activation
 from octavo.rewrite.match.weights import Weight, read_weight
 
 _FEW_COLUMNS = 32
@@ -117,7 +117,7 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
     if codes is None and (reason := _why_not_weight_only(node, conv)):
         return reason
     if result.dtype not in {FLOAT, FLOAT16}:
-        return Reason("it computes in neither float32 nor float16", Remedy.EXPORT_FLOAT32)
+        return NOT_FLOAT
     bias = operand(node, 2)
     if bias is not None and dims_of(bias) != (conv.columns,):
         return Reason("its bias does not fit its weight", Remedy.FIX_MODEL)
@@ -139,7 +139,7 @@ def _lower(editor: Editor, node: ir.Node) -> Reason | None:
         packed = matrix.scaled(by_channel[0])
     else:
         codes = read_activation(moved)
-        assert isinstance(codes, Codes | DynamicCodes)
+        assert isinstance(codes, Quantized)
         inputs = code_inputs(build, codes)
         if isinstance(codes, DynamicCodes) and mark_of(node) and not editor.strict and conv.is_pointwise:
             op_type, attributes = "Linear", row_attributes(editor, node, matrix)  # Each pixel is a row.

@@ -35,18 +35,7 @@ from octavo.rewrite.match.weights import Weight, read_weight
 _WITH_PARAMETERS = {"Clip", "QuantizeLinear", "Slice", "Split", "Pad", "Softmax"}
 _ORDERLESS = {
     *ELEMENTWISE,
-    "Ceil",
-    "Concat",
-    "Cos",
-    "Floor",
-    "Greater",
-    "Less",
-    "PRelu",
-    "Round",
-    "Selu",
-    "Sin",
-    "Softsign",
-    "Sum",
+    *("Ceil", "Concat", "Cos", "Floor", "Greater", "Less", "PRelu", "Round", "Selu", "Sin", "Softsign", "Sum"),
     f"{MICROSOFT}.QuickGelu",
 }
 # Other nodes that can work on an image whose channels are last, if it is their first input.

@@ -26,7 +26,7 @@ from octavo.graph.queries import (
     producer,
     source,
 )
-from octavo.graph.reasons import REASON, Reason, Remedy, refuse
+from octavo.graph.reasons import NOT_FLOAT, REASON, Reason, Remedy, refuse
 from octavo.graph.rounding_marks import BLOCK_OUTLIER_RATIO, KEEPS_FLOATS, ROW_OUTLIER_RATIO, Mark, mark_of
 from octavo.graph.shapes.dims import dims_of, rank_of
 from octavo.rewrite.drafts import Draft, with_drafts
@@ -34,14 +34,12 @@ from octavo.rewrite.emit.quantizers import code_inputs
 from octavo.rewrite.match.quantized import (
     Codes,
     DynamicCodes,
-    FedCodes,
+    Quantized,
     float_constant,
     read_activation,
-    read_fed_codes,
 )
 from octavo.rewrite.match.weights import COULD_OVERFLOW, Weight, read_weight
 
-_NOT_FLOAT = Reason("it computes in neither float32 nor float16", Remedy.EXPORT_FLOAT32)
 _MAY_BE_VECTORS = Reason("an input may have fewer than two axes", Remedy.DECLARE_SHAPES)
 _LEAST_DEPTH_FOR_OUTLIERS = 64  # Of a weight-only product. A shorter row is a block or two.
 
@@ -78,8 +76,7 @@ class _Product:
         if isinstance(weight, Weight) and (left is None or (weight.block and not isinstance(left, Reason))):
             reason = self.lower_weight_only(weight)
         else:
-            fed = read_fed_codes(self.a) if isinstance(weight, Weight) and isinstance(left, Reason) else None
-            reason = self.lower_integers(fed or left, weight, right)
+            reason = self.lower_integers(left, weight, right)
         if reason is None or not reason.is_hazard:
             return reason
         # As a node of ours it is safe from onnxruntime's fusion, and is computed in float, as written.
@@ -87,13 +84,13 @@ class _Product:
         return self.lower_floats(always=True)
 
     def lower_integers(
-        self, left: Codes | DynamicCodes | FedCodes | Reason | None, weight: Weight | Reason | None, right: object
+        self, left: Quantized | Reason | None, weight: Weight | Reason | None, right: object
     ) -> Reason | None:
         reasons = [side for side in (left, right) if isinstance(side, Reason)]
         if reasons:
             return max(reasons, key=lambda reason: reason.is_hazard)
         if self.result.dtype not in {FLOAT, FLOAT16}:
-            return _NOT_FLOAT
+            return NOT_FLOAT
         if left is None or isinstance(left, Reason):
             return Reason("its first input is not quantized, and its second is no constant", Remedy.NO_WEIGHT)
         if isinstance(weight, Weight) and self.is_stack(weight):
@@ -123,7 +120,7 @@ class _Product:
 
     def lower_weight_only(self, weight: Weight) -> Reason | None:
         if self.result.dtype not in {FLOAT, FLOAT16}:
-            return _NOT_FLOAT
+            return NOT_FLOAT
         is_stack = self.is_stack(weight)
         if weight.codes.ndim != 2 and not is_stack:
             return Reason("its weight or its input is not a matrix or a stack of them", Remedy.EXPORT_MATRIX)

@@ -60,22 +60,17 @@ def _plan_pool(node: ir.Node, rank: int) -> Plan | None:
 
 
 def _plan_global(node: ir.Node, rank: int) -> Plan | None:
-    if kind(node) == "ReduceMean" and sorted(axis % rank for axis in integers(node, "axes", 1) or ()) != list(
-        range(2, rank)
-    ):
-        return None
-    return (
-        "MaxPool" if kind(node) == "GlobalMaxPool" else "AveragePool",
-        {"global": True, "kernel": [1] * (rank - 2)},
-        None,
-    )
+    if kind(node) == "ReduceMean":
+        axes = sorted(axis % rank for axis in integers(node, "axes", 1) or ())
+        if axes != list(range(2, rank)):
+            return None
+    op_type = "MaxPool" if kind(node) == "GlobalMaxPool" else "AveragePool"
+    return op_type, {"global": True, "kernel": [1] * (rank - 2)}, None
 
 
 def _plan_resize(node: ir.Node, rank: int) -> Plan | None:
-    mode, coordinates = (
-        attribute(node, "mode", "nearest"),
-        attribute(node, "coordinate_transformation_mode", "half_pixel"),
-    )
+    mode = attribute(node, "mode", "nearest")
+    coordinates = attribute(node, "coordinate_transformation_mode", "half_pixel")
     rounding = attribute(node, "nearest_mode", "round_prefer_floor")
     choices = {"coordinates": choice_index("coordinates", coordinates)}
     choices |= {"rounding": choice_index("rounding", rounding)} if mode == "nearest" else {}

@@ -81,6 +81,9 @@ class FedCodes:
     dequantizer: ir.Node
 
 
+Quantized = Codes | DynamicCodes | FedCodes
+
+
 def make_grid(scale_value: ir.Value | None, zero_value: ir.Value | None, dtype: ir.DataType | None) -> Grid | Reason:
     scale, zero = constant(scale_value), np.zeros(1) if zero_value is None else constant(zero_value)
     if dtype not in CODES:
@@ -104,7 +107,7 @@ def grid_of(node: ir.Node) -> Grid | Reason:
     return make_grid(node.inputs[1], operand(node, 2), codes.dtype)
 
 
-def read_activation(value: ir.Value) -> Codes | DynamicCodes | Reason | None:
+def read_activation(value: ir.Value) -> Quantized | Reason | None:
     """None for a plain float."""
     dequantizer = producer(value, "DequantizeLinear")
     if dequantizer is None:
@@ -112,17 +115,17 @@ def read_activation(value: ir.Value) -> Codes | DynamicCodes | Reason | None:
     quantizer = producer(source(dequantizer), "DynamicQuantizeLinear")
     if quantizer is not None and tuple(dequantizer.inputs) == tuple(quantizer.outputs):
         return DynamicCodes(quantizer)
+    if _is_one_fed_grid(dequantizer):
+        return FedCodes(dequantizer)
     grid = grid_of(dequantizer)
     return Codes(source(dequantizer), grid) if isinstance(grid, Grid) else grid
 
 
-def read_fed_codes(value: ir.Value) -> FedCodes | None:
-    node = producer(value, "DequantizeLinear")
-    if node is None or source(node).dtype not in CODES or attribute(node, "block_size", 0):
-        return None
-    grid = list(present(node.inputs[1:]))
-    is_one_grid = all(fixed_dims(x) == () for x in grid) and {value.dtype, grid[0].dtype} == {FLOAT}
-    return FedCodes(node) if is_one_grid and not all(map(is_constant, grid)) else None
+def _is_one_fed_grid(node: ir.Node) -> bool:
+    grid = present(node.inputs[1:])
+    is_usual = source(node).dtype in CODES and {node.outputs[0].dtype, grid[0].dtype} == {FLOAT}
+    is_one_grid = not attribute(node, "block_size", 0) and all(fixed_dims(x) == () for x in grid)
+    return is_usual and is_one_grid and not all(map(is_constant, grid))
 
 
 def unsigned_codes(value: ir.Value | None) -> Codes | None:

@@ -29,20 +29,8 @@ from octavo.rewrite.match.tables import IDENTITY
 
 # They give codes of their first input, and take no other input of its type but for Clip's bounds.
 _CARRIERS = {
-    "Clip",
-    "DepthToSpace",
-    "Expand",
-    "Flatten",
-    "Gather",
-    "MaxPool",
-    "Reshape",
-    "Slice",
-    "SpaceToDepth",
-    "Split",
-    "Squeeze",
-    "Tile",
-    "Transpose",
-    "Unsqueeze",
+    *("Clip", "DepthToSpace", "Expand", "Flatten", "Gather", "MaxPool", "Reshape", "Slice", "SpaceToDepth", "Split"),
+    *("Squeeze", "Tile", "Transpose", "Unsqueeze"),
 }
 # This quantizer is now unsigned. onnxruntime alone would leave it signed: it only converts a pair with one reader.
 SIGNED_IN_STOCK = Annotation[ir.Node, bool]("signed in stock", False)

@@ -14,6 +14,7 @@ from octavo.format.packing import Array
 from octavo.graph.annotations import IS_FOLDABLE
 from octavo.graph.contrib import SEARCHES
 from octavo.graph.editor import Editor, Rule
+from octavo.graph.noise import RANDOM
 from octavo.graph.queries import (
     SMALL,
     attribute,
@@ -31,7 +32,7 @@ from octavo.graph.queries import (
 )
 from octavo.graph.reasons import Reason, Remedy
 from octavo.graph.shapes.dims import Symbol, dims_of, rank_of
-from octavo.graph.shapes.inference import RANDOM, describe_inputs, infer, make_opaque
+from octavo.graph.shapes.inference import describe_inputs, infer, make_opaque
 from octavo.graph.shapes.size_values import CONTENT, sizes_in
 from octavo.rewrite.normalize.fold import NUMPY_TYPES, Folder
 

@@ -61,9 +61,8 @@ def _obstacle(editor: Editor, stack: Stack | None, finder: StackFinder) -> str |
     if stack.gives_padding and not editor.skips_padding:
         return "they are outputs"
     masks = {masks for layer in stack.layers if (masks := _masks_of(layer))}
-    if len({bool(attribute(layer, "causal")) for layer in stack.layers}) > 1 or len(masks) > len(
-        _KEPT_TOKENS.numbered("mask")
-    ):
+    causalities = {bool(attribute(layer, "causal")) for layer in stack.layers}
+    if len(causalities) > 1 or len(masks) > len(_KEPT_TOKENS.numbered("mask")):
         return "its layers have too many kinds of mask"
     needed = [*stack.weights, *(value for bias, mask, _ in masks for value in (bias, mask) if value is not None)]
     return "its masks follow from its layers" if any(finder.follows(stack, x, True) for x in needed) else None
