@@ -46,7 +46,7 @@ class _Optimum:
             start = time.perf_counter()
             outputs = dict(zip(names, self.decoder(feed), strict=True))
             times.append(time.perf_counter() - start)
-            feed = caches.next_step(feed, {name: outputs[present] for name, present in carried.items()})
+            feed = caches.next_token_feed(feed, {name: outputs[present] for name, present in carried.items()})
         return statistics.mean(times[1:])
 
     def __call__(self) -> list[float]:

@@ -26,7 +26,7 @@ class MissingPackageError(ImportError):
 
 
 class _LateSympy(ModuleType):
-    """Stands for sympy inside onnx_ir, and imports it at its first use.
+    """Takes sympy's place inside onnx_ir, and imports the real one when it is first used.
 
     sympy takes longer to import than all the rest, and onnx_ir needs it only for arithmetic on sizes.
     """

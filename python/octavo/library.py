@@ -16,7 +16,7 @@ from octavo.text import squeezed
 from octavo.wire import field
 
 _FILE_NAMES = {"darwin": "liboctavo.dylib", "win32": "octavo.dll"}
-_probing = threading.RLock()  # Threads may share options.
+_probing = threading.RLock()  # Reading options changes them for a moment, and threads may share them.
 
 # onnxruntime's errors share no base class but Exception.
 RUNTIME_ERRORS: tuple[type[Exception], ...] = (
@@ -42,7 +42,10 @@ def config_entry(options: ort.SessionOptions, key: str) -> str | None:
 
 
 def load_only(options: ort.SessionOptions, node: bytes = b"") -> Any:
-    """onnxruntime's own session object, not initialized, on a graph with at most one node. It reveals the options."""
+    """Loads a graph with at most one node, without initializing it, and returns onnxruntime's inner session object.
+
+    This is the only way to copy the options, or to learn which custom operators they have.
+    """
     # The numbers are those of onnx.proto: a graph with a name, two opsets, and IR version 7.
     opsets = field(8, field(2, 13)) + field(8, field(1, b"ai.octavo") + field(2, 1))
     model = field(1, 7) + field(7, field(2, b"probe") + (node and field(1, node))) + opsets
@@ -66,7 +69,9 @@ def register(options: ort.SessionOptions) -> ort.SessionOptions:
     """Lets sessions made with these options open optimized models. Registering twice does no harm."""
     _native.isa()  # A wrong OCTAVO_ISA is a ValueError here, and one of onnxruntime's own errors below.
     with _probing:
-        # The library marks options, so as to add its operators once. A copy from get_session_options has only the mark.
+        # The library leaves a mark in the options, so that it adds its operators only once. But a copy from
+        # get_session_options has the mark without the operators. An entry cannot be removed, so such a mark is
+        # cancelled by a second entry, and the library then uses the same name with one more "+".
         mark = "octavo.registered"
         while config_entry(options, f"{mark}.cancelled"):
             mark += "+"
@@ -80,6 +85,7 @@ def register(options: ort.SessionOptions) -> ort.SessionOptions:
 
 @contextmanager
 def opening(name: str) -> Iterator[None]:
+    """Turns onnxruntime's refusal of a model into a ModelError that names it."""
     try:
         yield
     except RUNTIME_ERRORS as error:

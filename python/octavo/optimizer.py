@@ -75,10 +75,10 @@ def rewrite_and_save(
     is_cache: Callable[[str], bool] | None = None,
     check: saving.Check | None = None,
 ) -> list[NodeReport]:
-    """For a destination that has been checked. The user knows the model as `name`, and its files are `sources`.
+    """The caller must have checked the destination. The user knows the model as `name`.
 
-    The inputs whose names `is_cache` accepts may become float16. By default, the check is that the result opens if
-    `source` does.
+    `sources` are the model's files. The inputs whose names `is_cache` accepts may become float16. By default, the check
+    is that the result opens if `source` does.
     """
     check = check or opening_check(source, destination, name, strict)
     model = model_files.load(source, strict, name)

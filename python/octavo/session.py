@@ -77,7 +77,7 @@ class InferenceSession(StockSession):
         return paths
 
     def _hashed_files(self) -> list[Fingerprint]:
-        """With digests, so that a copy of the files will do for a copy of the session."""
+        """The fingerprints with hashes, so that the pickle also opens where the files are copies."""
         if not self._files and isinstance(self._source, str):
             raise ValueError(f"cannot pickle the session: {self._opener.label} cannot be read again")
         for known in self._files or ():

@@ -55,7 +55,7 @@ def _mean_spectrum(sound: NDArray[Any], window: int = 512) -> NDArray[np.float64
 
 
 def spectral_decibels(truth: NDArray[Any], result: NDArray[Any]) -> float | None:
-    """Compares two waveforms' long-term spectra, which a shift in time leaves alone. None if they are no waveforms."""
+    """Compares two waveforms' long-term spectra, which a shift in time leaves alone. None for other outputs."""
     if not all(sound.size >= 2048 and sound.size == sound.shape[-1] for sound in (truth, result)):
         return None
     return decibels(_mean_spectrum(truth), _mean_spectrum(result))

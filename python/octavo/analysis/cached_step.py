@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from octavo.analysis import engines
 from octavo.analysis.explanation import Explanation
-from octavo.files.caches import carried_outputs, fixed_room, is_cache, next_step
+from octavo.files.caches import carried_outputs, fixed_room, is_cache, next_token_feed
 from octavo.files.feeds import Feed
 from octavo.library import opening
 
@@ -23,7 +23,7 @@ def feed_after(model: ir.Model, path: str, feed: Feed, strict: bool) -> Feed | N
     cache = {name: outputs[present] for name, present in carried.items()}
     grows = any(array.size > feed[name].size for name, array in cache.items())
     slides = any(is_cache(value) and fixed_room(value) for value in model.graph.inputs)
-    return next_step(feed, cache) if grows or slides else None
+    return next_token_feed(feed, cache) if grows or slides else None
 
 
 def with_note(first: Explanation, later: Explanation) -> Explanation:

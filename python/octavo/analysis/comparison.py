@@ -15,7 +15,7 @@ from octavo.graph import noise
 from octavo.graph.heavy_nodes import is_heavy, is_optimized
 from octavo.library import opening
 
-# About what one rounding to 8 bits leaves. Falling from exact to this is no finding.
+# About what one rounding to 8 bits leaves. A layer that falls from exact to this has lost nothing worth reporting.
 _CLEAN_DECIBELS = 40.0
 
 
@@ -76,7 +76,7 @@ def _past_folded_clamp(original: ir.Value, node: ir.Node) -> ir.Value:
 
 
 def _is_layer(node: ir.Node) -> bool:
-    """A quantized embedding table costs no time, but its error must not be laid on the layer after it."""
+    """A quantized embedding table costs no time, but its error must not be blamed on the layer after it."""
     if node.op_type in {"Gather", "GatherBlockQuantized"} and (table := node.inputs[0]) is not None:
         if (maker := table.producer()) is not None:
             return maker.op_type == "DequantizeLinear" and any(x and x.is_initializer() for x in maker.inputs[:1])

@@ -77,7 +77,7 @@ def explain_model(
     skip_padding: bool = False,
 ) -> Explanation:
     """Rewrites `model` in place. Nothing is run without a feed."""
-    file_name = Path(name).name  # A report is passed around, and the folders are nobody else's business.
+    file_name = Path(name).name  # Reports get shared, so they leave out the user's folders.
     notes = [line for line in model.metadata_props.get("octavo.notes", "").splitlines() if line.strip()]
     if was_optimized := is_optimized(model):
         notes.append("This model is already optimized. Explain the original to see the reasons, and what stock does.")
@@ -99,7 +99,7 @@ def explain_model(
     stock = None
     try:
         stock = None if was_optimized else profile(original, file_name, feed, threads, off_disk)
-    except ValueError as error:  # If the fault is the model's or the feed's, Octavo meets it too.
+    except ValueError as error:  # If the model or the feed is at fault, Octavo's run below raises too.
         notes.append(f"Stock onnxruntime cannot run this model: {squeezed(error.__cause__ or error)[-200:]}")
     lowered = rewrite_named(model, name, strict, skip_padding)
     name_nodes_apart(model)

@@ -8,12 +8,12 @@ import onnx_ir as ir
 from octavo.graph.heavy_nodes import is_heavy
 
 
-def _breadth_first(start: Iterable[ir.Value], step: Callable[[ir.Value], Iterable[ir.Value]]) -> Iterator[ir.Value]:
+def _breadth_first(start: Iterable[ir.Value], follow: Callable[[ir.Value], Iterable[ir.Value]]) -> Iterator[ir.Value]:
     pending = deque(start)
     seen = set(pending)
     while pending:
         yield (value := pending.popleft())
-        for other in step(value):
+        for other in follow(value):
             if other not in seen:
                 seen.add(other)
                 pending.append(other)

@@ -58,8 +58,8 @@ class Profile:
 def _microseconds(trace: str, containers: Container[str]) -> Counter[tuple[str, str]]:
     """By node name and operator, without the first run, which allocates.
 
-    A container is a node with bodies. It gets the time that is left by the nodes inside and by the profiler's work on
-    them, which is taken to be the usual pause between two nodes.
+    A container is a node with bodies. The time of the nodes inside it is taken off its own, and so is the profiler's
+    work on each of them. That work is estimated as the median pause between two nodes.
     """
     events = json.loads(trace, strict=False)
     warm = min(event["ts"] + event["dur"] for event in events if event["name"] == "model_run")

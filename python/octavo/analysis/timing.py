@@ -1,8 +1,8 @@
 """Timing that a busy machine does not mislead.
 
 Engines take short turns, and are compared within each round, so that a change in the machine's speed falls on all
-alike. On one thread, the time during which other programs had the core is left out. On more that cannot be done, since
-a thread also waits for one that was put aside, so the figures are then called unreliable.
+alike. On one thread, the time during which other programs had the core is left out. With more threads that cannot be
+done, since each also waits for any other that has lost its core. The figures are then reported as unreliable.
 """
 
 import math

@@ -117,7 +117,7 @@ def report(arguments: argparse.Namespace, advises: bool) -> None:
             say_wrapped(sentence)
     if advises:
         say()
-        for line in verdict.next_step(result, lineup, settings):
+        for line in verdict.what_to_do_next(result, lineup, settings):
             say(line)
 
 

@@ -48,7 +48,7 @@ def _interface(graph: ir.Model) -> tuple[dict[str | None, ir.DataType | None], s
 
 
 def _found_twin(original: _Loaded, strict: bool, notes: list[str]) -> _Loaded | None:
-    """Only its name speaks for it, so one that does not fit is passed over."""
+    """The float original is only guessed from its name, so one that does not fit gets a note and no error."""
     if not is_quantized(original.graph) or not (found := original.found.float_twin()):
         return None
     try:

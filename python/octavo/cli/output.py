@@ -17,30 +17,30 @@ def say(text: str = "") -> None:
 
 
 def say_wrapped(sentences: str) -> None:
-    """In a pipe they stay on one line, for grep."""
+    """Wraps the sentences to the terminal's width. In a pipe they stay on one line, for grep."""
     text = printable(sentences)
     print(textwrap.fill(text, shutil.get_terminal_size().columns) if sys.stdout.isatty() else text)
 
 
 def say_beside(result: os.PathLike[str] | str, text: str) -> None:
-    """On standard error, if the result itself went to standard output."""
+    """Prints a line about a file that was written: on standard error, if that file is standard output."""
     stream = sys.stdout
     with suppress(OSError, ValueError):
         stream = sys.stderr if os.path.samestat(Path(result).stat(), os.fstat(sys.stdout.fileno())) else stream
     print(printable(text), file=stream)
 
 
-def _portable(value: object) -> object:
+def _without_infinities(value: object) -> object:
     if isinstance(value, dict):
-        return {key: _portable(item) for key, item in value.items()}
+        return {key: _without_infinities(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_portable(item) for item in value]
+        return [_without_infinities(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def print_json(value: object) -> None:
     """JSON has no infinity, so it is written as the string "inf" or "-inf"."""
-    print(json.dumps(_portable(value), indent=2))
+    print(json.dumps(_without_infinities(value), indent=2))
 
 
 def format_decibels(value: float | None) -> str:

@@ -112,7 +112,7 @@ def _opening_lines(model: FoundModel, keywords: str) -> list[str]:
     ]
 
 
-def next_step(result: Benchmark, lineup: Lineup, settings: Settings) -> list[str]:
+def what_to_do_next(result: Benchmark, lineup: Lineup, settings: Settings) -> list[str]:
     ours, model = result.scores["octavo"], lineup.saved or lineup.original
     quantizes, argument = settings.quantize and lineup.is_float, shlex.quote(model.argument)
     if _is_faster(ours) or (ours.speedup >= _LEAST_GAIN and not is_reliable(result)):

@@ -10,7 +10,7 @@ from octavo.files.feeds import Feed, declared_sizes
 from octavo.format.packing import Array
 
 USES_CACHE = "use_cache_branch"  # Optimum's merged decoders choose a branch by it.
-_AGE = re.compile(r"^(past|present)(_key_values)?")
+_PAST_OR_PRESENT = re.compile(r"^(past|present)(_key_values)?")
 _HEADS = {"GroupQueryAttention": ("num_heads", "kv_num_heads"), "CachedAttention": ("heads", "kv_heads")}
 _EVICTION = {
     "GroupQueryAttention": ("sliding_window_cache", "local_window_size"),
@@ -47,7 +47,7 @@ def _width(value: ir.Value | None, budget: int = 3) -> int | None:
 
 
 def head_depth(cache: ir.Value) -> int | None:
-    """onnxruntime-genai's builder leaves this last size of a cache free."""
+    """A cache's last size, found from the attention that reads it. onnxruntime-genai's builder does not declare it."""
     for node in cache.consumers():
         if node.op_type in _HEADS and len(node.inputs) > 2:
             heads, kv_heads = (node.attributes.get_int(name) or 1 for name in _HEADS[node.op_type])
@@ -58,7 +58,10 @@ def head_depth(cache: ir.Value) -> int | None:
 
 
 def fixed_room(cache: ir.Value) -> int | None:
-    """A cache that holds only a window never grows. With twice the window's room, it seldom has to move its tokens."""
+    """How many tokens to make room for in a cache that holds only a sliding window. None for one that grows.
+
+    With twice the window's room, such a cache seldom has to move its tokens.
+    """
     for node in cache.consumers():
         flag, window = _EVICTION.get(node.op_type, ("", ""))
         if flag and node.attributes.get_int(flag):
@@ -77,18 +80,22 @@ def cached_tokens(feed: Mapping[str, Array], inputs: Iterable[ir.Value]) -> int:
 
 
 def carried_outputs(graph: ir.Graph) -> dict[str, str]:
-    """For each input of the cache, the output that it takes in the next step. Empty if that cannot be one token."""
+    """For each input of the cache, the output that feeds it in the next run. Empty if no run can take one token."""
     tokens = [declared_sizes(value) or [] for value in graph.inputs if is_token_input(value.name or "")]
     if not tokens or not all(len(sizes) > 1 and (isinstance(sizes[1], str) or sizes[1] == 1) for sizes in tokens):
         return {}
-    presents = {_AGE.sub("", name): name for value in graph.outputs if (name := value.name or "").startswith("present")}
-    pasts = {value.name or "": _AGE.sub("", value.name or "") for value in filter(is_cache, graph.inputs)}
+    presents = {
+        _PAST_OR_PRESENT.sub("", name): name
+        for value in graph.outputs
+        if (name := value.name or "").startswith("present")
+    }
+    pasts = {value.name or "": _PAST_OR_PRESENT.sub("", value.name or "") for value in filter(is_cache, graph.inputs)}
     return {name: presents[rest] for name, rest in pasts.items() if rest in presents}
 
 
-def next_step(feed: Feed, cache: Mapping[str, Array]) -> Feed:
+def next_token_feed(feed: Feed, cache: Mapping[str, Array]) -> Feed:
     """The feed for one more token, which repeats the last."""
-    # A merged decoder that has used its cache gives out empty keys for the encoder, whose own stay as they were.
+    # Once a merged decoder uses its cache, it returns empty keys and values for the encoder. The earlier ones stay.
     later = feed | {name: array for name, array in cache.items() if array.size}
     for name, array in feed.items():
         if is_token_input(name):

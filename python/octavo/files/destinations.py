@@ -14,7 +14,7 @@ _SECONDS_FOR_A_READER = 5
 
 
 def check_writable(destination: Path, inputs: Sequence[Path]) -> None:
-    """Before any work is done."""
+    """Raises for a destination that cannot or must not be written, so that no work is done in vain."""
     if destination.exists() and any(path.exists() and destination.samefile(path) for path in inputs):
         raise ValueError(f"{destination} is one of the inputs; give another destination")
     if destination.is_dir():
@@ -29,7 +29,7 @@ def is_stream(destination: Path) -> bool:
 
 
 def followed(destination: Path) -> Path:
-    """A link stays, and the file that it leads to is replaced."""
+    """The file to replace: the destination, or its target if it is a link."""
     if not destination.is_symlink():
         return destination
     if (target := Path(os.path.realpath(destination))).is_symlink():
@@ -39,7 +39,7 @@ def followed(destination: Path) -> Path:
 
 @contextmanager
 def blaming(destination: Path) -> Iterator[None]:
-    """A failure to write names the user's file, and not one of ours beside it."""
+    """Makes a failure to write name the user's file, and not a temporary one beside it."""
     try:
         yield
     except OSError as error:
@@ -47,7 +47,7 @@ def blaming(destination: Path) -> Iterator[None]:
 
 
 def _readers(status: os.stat_result, group: int) -> int:
-    """The permissions that a file of `group` may have, if nobody new is to read what this file holds."""
+    """The most permissions that a new file of `group` may have, if only readers of this file are to read it."""
     by_group, by_others = status.st_mode & stat.S_IRGRP, status.st_mode & stat.S_IROTH
     if status.st_gid != group:
         return 0o777 if by_group and by_others else 0o700

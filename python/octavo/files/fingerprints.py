@@ -30,7 +30,7 @@ def _digest(path: Path) -> str:
 
 
 def take(path: Path, settling_seconds: float = SETTLING_SECONDS, always_hash: bool = True) -> Fingerprint:
-    """No program can set a file's ctime, so restoring its size and its mtime hides no change."""
+    """Records the file as it is now. The status includes its ctime, which no program can set back."""
     now, (status, changed) = time.time_ns(), _status(path)
     settled = changed > _EARLIEST_REAL_TIME and (not settling_seconds or now - changed >= settling_seconds * _SECOND)
     return Fingerprint(str(path), status if settled else "", _digest(path) if always_hash or not settled else "")

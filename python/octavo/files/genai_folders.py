@@ -30,7 +30,7 @@ def _is_our_library(name: object) -> bool:
 
 
 def _files(folder: Path) -> list[Path]:
-    """Relative to the folder, and through links, as a hub's cache has them. Hidden ones belong to git and its like."""
+    """Paths relative to the folder, without hidden files. Links are followed, since a hub's cache is made of them."""
     found = []
     for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
         around = {path.resolve() for path in (Path(parent), *Path(parent).parents)}
@@ -129,7 +129,7 @@ class GenaiFolder:
 
 
 def _replace_folder(new: Path, target: Path, aside: Path) -> None:
-    """What a user has added to an earlier result stays in it."""
+    """Files that a user has added to an earlier result are carried over into the new one."""
     if not target.exists():
         new.rename(target)
         return

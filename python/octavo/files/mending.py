@@ -29,7 +29,7 @@ def _decoded(text: str | bytes) -> str:
 
 
 def spell_out_bad_text(message: Any) -> None:
-    """Protobuf reads such text as bytes, and will not write it. Equal names stay equal."""
+    """Escapes text that is not UTF-8, which Protobuf reads as bytes and will not write. Equal names stay equal."""
     texts, children = _parts(message.DESCRIPTOR)
     for name in texts:
         value = getattr(message, name)
@@ -75,7 +75,7 @@ def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
 
 
 def make_dense(model: onnx.ModelProto) -> None:
-    """As onnxruntime does when it opens a model."""
+    """Turns sparse constants into dense ones, as onnxruntime does when it opens a model."""
     graphs = [body for body in bodies(model) if isinstance(body, onnx.GraphProto)]
     nodes = [node for body in bodies(model) for node in body.node]
     constants = [
@@ -98,7 +98,7 @@ def make_dense(model: onnx.ModelProto) -> None:
 
 
 def _declarations(model: onnx.ModelProto) -> Iterator[onnx.ValueInfoProto]:
-    """Only the operators of ai.onnx.ml take or give maps, though a model may also pass one through."""
+    """Those that may be of maps. Without ai.onnx.ml, a map can only pass straight from an input to an output."""
     if not any(opset.domain == "ai.onnx.ml" for opset in model.opset_import):
         yield from (*model.graph.input, *model.graph.output)
         return
@@ -116,7 +116,7 @@ def _holds_map(declared: onnx.TypeProto) -> bool:
 
 
 def hide_map_types(model: onnx.ModelProto) -> None:
-    """Such a value has no type until `restore_map_types`, so the rewriter leaves it alone."""
+    """Moves each type that holds a map into metadata. The rewriter leaves a value without a type alone."""
     for value in _declarations(model):
         if _holds_map(value.type):
             value.metadata_props.add(key=_HIDDEN_TYPE, value=value.type.SerializeToString().hex())

@@ -28,7 +28,7 @@ logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 def load(source: ModelSource, strict: bool = False, name: str | None = None) -> ir.Model:
     """Never changes `source`. External data is left in its files until it is needed. Errors call the model `name`.
 
-    A PaddlePaddle model is translated, and only that depends on `strict`.
+    A PaddlePaddle model is translated to ONNX. `strict` matters only for that translation.
     """
     name, source = name or label(source), plain_source(source)
     if isinstance(source, bytes):

@@ -27,13 +27,13 @@ _PARTS: dict[str, dict[int, str]] = {
 _GRAPH, _OPSET, _NODE, _METADATA = 7, 8, 1, 16
 _OUTPUT, _OP_TYPE, _DOMAIN, _TENSOR_NAME, _KEY, _VALUE = 2, 4, 7, 8, 1, 2
 _OUR_DOMAIN = "ai.octavo"
-_WORTH_SEARCHING = 4096  # Bytes. A shorter message is searched for a word faster than it is taken apart.
+_WORTH_SEARCHING = 4096  # Bytes. Up to this size, searching a message for a word is faster than taking it apart.
 
 
 class Outline(NamedTuple):
     is_onnx: bool = False
     has_our_nodes: bool = False
-    release: str | None = None  # That wrote the model. None if none did, or if nodes were added or removed since.
+    release: str | None = None  # Of Octavo, if it wrote the model and no node was added or removed since.
     summary: str | None = None  # Of its heavy nodes. Only a model that went through the rewriter has one.
 
     @property
@@ -82,7 +82,7 @@ def _stamp(file: BinaryIO, start: int, end: int) -> dict[str, str]:
         if number == _METADATA:
             key, value = _texts(file, first, last, _KEY, _VALUE)
             stamp[key] = value
-    # Other tools keep metadata as they edit a graph.
+    # Other tools keep the metadata when they edit a graph, so the stamp counts only if the number of nodes still fits.
     return stamp if stamp.get(NODES_KEY) == str(nodes) else {}
 
 
@@ -116,7 +116,7 @@ def data_locations(source: str | Path | bytes) -> list[str]:
 
 
 def constant_names(source: str | Path | bytes) -> list[str]:
-    """Of initializers, and of Constant nodes, which onnxruntime turns into initializers."""
+    """The names of initializers, and of the outputs of Constant nodes, which onnxruntime makes into initializers."""
     found = set()
     with _reading(source) as (file, size):
         if _read(file, 4, 8) == b"ORTM":

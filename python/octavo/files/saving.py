@@ -26,7 +26,7 @@ def stamp(model: ir.Model, summary: str | None = None) -> None:
 
 
 def check_not_an_original(destination: Path, source: str) -> None:
-    """For a source that is already a result. If Octavo did not write the destination, that one is the original."""
+    """Call it if Octavo wrote the source. A destination that Octavo did not write is then probably the original."""
     if destination.is_file() and (there := outline.read_outline(destination)).is_onnx and not there.is_ours:
         raise ValueError(f"Octavo wrote {source}, and not {destination}; are the source and the destination swapped?")
 
@@ -36,7 +36,8 @@ def save(
 ) -> None:
     """Writes the model whole or not at all. If `external`, or if they are too large, weights go in a file beside it.
 
-    Nobody can read the result who cannot read all of `sources`. `check` gets it first, and may raise.
+    Only those who can read all of `sources` can read the result. `check` sees it before it is put in place, and may
+    raise.
     """
     fits = serializing.fits_one_file(model)
     if destinations.is_stream(destination):
@@ -78,13 +79,13 @@ class _Place:
 
     def __init__(self, destination: Path, sources: Sequence[Path]) -> None:
         self.destination, self.target, self.sources = destination, destinations.followed(destination), sources
-        self.spare = self._spare_data()
+        self.replaceable = self._replaceable_data()
 
-    def _spare_data(self) -> set[Path]:
+    def _replaceable_data(self) -> set[Path]:
         """The data files of earlier saves here, unless another model in the folder, a copy perhaps, reads them."""
         pattern, own = re.compile(re.escape(self.target.name) + r"(\.[0-9a-f]+)?\.data"), _data_of(self.target)
         files = list(self.target.parent.iterdir())
-        spare = {
+        replaceable = {
             path
             for path in files
             if pattern.fullmatch(path.name)
@@ -92,14 +93,14 @@ class _Place:
             and not path.is_symlink()
             and (path.resolve() in own or _has_our_mark(path))
         }
-        if not spare:
-            return spare
+        if not replaceable:
+            return replaceable
         others = [path for path in files if os.path.realpath(path) != os.path.realpath(self.target)]
         needed = {path.resolve() for path in self.sources}.union(*map(_data_of, others))
-        return {path for path in spare if path.resolve() not in needed}
+        return {path for path in replaceable if path.resolve() not in needed}
 
     def _beside_link(self, name: str) -> Path | None:
-        """onnxruntime looks for the data beside the path that it is given, so a link needs a link to the data."""
+        """Where a second link must go, if the destination links into another folder: onnxruntime seeks data there."""
         return None if self.destination.parent.samefile(self.target.parent) else self.destination.with_name(name)
 
     def data_name(self, may_exist: bool) -> str:
@@ -107,13 +108,13 @@ class _Place:
             path, link = self.target.with_name(name), self._beside_link(name)
             if link and os.path.lexists(link) and os.path.realpath(link) != os.path.realpath(path):
                 return False
-            return not os.path.lexists(path) or (may_exist and path in self.spare)
+            return not os.path.lexists(path) or (may_exist and path in self.replaceable)
 
         names = (f"{self.target.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
         return next(filter(is_free, names))
 
     def put(self, model: ir.Model, data_name: str | None, check: Check | None) -> None:
-        """`data_name` is not taken."""
+        """Replaces the destination, and then removes the old data files. No file may have `data_name` yet."""
         names = [name for name in (data_name, self.target.name) if name]
         with staging_folder(self.target.parent) as folder:
             serializing.write(model, folder / self.target.name, data_name)
@@ -121,13 +122,13 @@ class _Place:
                 check(str(folder / self.target.name))
             for name in names:
                 flush_to_disk(folder / name)
-                destinations.set_permissions(folder / name, self.target, [*self.sources, *self.spare])
+                destinations.set_permissions(folder / name, self.target, [*self.sources, *self.replaceable])
             if data_name and (link := self._beside_link(data_name)) and not link.is_symlink():
                 link.symlink_to(os.path.relpath(self.target.with_name(data_name), link.parent.resolve()))
             for name in names:
                 (folder / name).replace(self.target.with_name(name))
-        for path in self.spare:
+        for path in self.replaceable:
             if (link := self._beside_link(path.name)) and link.is_symlink() and link.resolve() == path.resolve():
                 link.unlink()
             path.unlink(missing_ok=True)
-        self.spare = {self.target.with_name(data_name)} if data_name else set()
+        self.replaceable = {self.target.with_name(data_name)} if data_name else set()

@@ -43,7 +43,7 @@ def needs_translation(source: object) -> bool:
 
 
 def data_file(model: Path, location: str) -> Path:
-    """Where external data lies. In a hub's cache, the model and its data are links into one other folder."""
+    """Where external data lies. It may be beside the model's target too, as in a hub's cache, where both are links."""
     path = (model.parent / location).resolve()
     folders = model.parent.resolve(), model.resolve().parent
     if Path(location).is_absolute() or not any(map(path.is_relative_to, folders)):
@@ -52,7 +52,7 @@ def data_file(model: Path, location: str) -> Path:
 
 
 def source_files(source: object) -> list[Path]:
-    """The model's file, and those of its weights that exist. Links are not followed, since they may be turned."""
+    """The model's file, and those of its weights that exist. Links are not followed, since they may change."""
     if not isinstance(source, str | os.PathLike) or not (path := Path(source).absolute()).is_file():
         return []
     names = [path.with_suffix(".pdiparams").name] if needs_translation(path) else data_locations(path)

@@ -17,7 +17,7 @@ _PREFIX, _SUFFIX = ".octavo-", ".unfinished"
 
 @contextmanager
 def _descriptor(folder: Path) -> Iterator[int]:
-    """For a lock."""
+    """Opens the folder so that it can be locked."""
     if sys.platform == "win32":
         raise OSError("Windows has no locks on folders")
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -37,7 +37,7 @@ def remove_abandoned(parent: Path) -> None:
 
 @contextmanager
 def staging_folder(parent: Path | None = None) -> Iterator[Path]:
-    """In `parent`, or in the temporary folder. It is removed afterwards, unless it has been renamed."""
+    """A new private folder in `parent`, or in the temporary folder. It is removed afterwards, unless renamed."""
     parent = (parent or Path(tempfile.gettempdir())).absolute()
     remove_abandoned(parent)
     with ExitStack() as stack:
@@ -59,7 +59,7 @@ def _try_lock(descriptor: int, kind: int) -> bool:
 
 
 @contextmanager
-def after_whoever_is_first(parent: Path, name: str, patience_seconds: float) -> Iterator[None]:
+def waiting_for_the_first(parent: Path, name: str, patience_seconds: float) -> Iterator[None]:
     """Of the processes that work on `name`, the first goes alone and the rest follow together.
 
     This only saves work, so on any trouble the caller goes ahead.
@@ -80,7 +80,7 @@ def after_whoever_is_first(parent: Path, name: str, patience_seconds: float) -> 
 
 
 def flush_to_disk(path: Path) -> None:
-    """Before a rename, or a power cut could leave the name with nothing behind it."""
+    """Call it before a rename. Otherwise a power cut could leave the new name on an empty file."""
     if sys.platform == "win32" and path.is_dir():
         return  # Windows flushes only what is open to write, which a folder cannot be.
     descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)

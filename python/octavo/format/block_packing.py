@@ -1,4 +1,4 @@
-"""Weights for models that quantize nothing else, in the layout of BlockLinear and BlockConv."""
+"""The weights of weight-only layers, in the layout of BlockLinear and BlockConv."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ _ACTIVATION_BLOCKS = [
 
 @dataclass(frozen=True)
 class BlockMatrix:
-    """Stands for (codes - zero) * scale, with a row of those two for each `block` rows of the codes."""
+    """Stands for (codes - zero) * scale, where each `block` rows of codes share one row of scales and zeros."""
 
     codes: Array  # [depth, columns], uint8, below 2 ** bits
     scale: Array  # [blocks, columns], float32
@@ -30,17 +30,17 @@ class BlockMatrix:
 
     @classmethod
     def of(cls, codes: Array, scale: Array, zero: Array, bits: int, block: int = 0) -> Self:
-        """Codes and zeros are signed or unsigned alike. Without a `block`, one spans the whole depth."""
+        """Codes and zeros are either both signed or both unsigned. If `block` is 0, one block spans the depth."""
         depth, columns = codes.shape
         offset = 2 ** (bits - 1) if codes.dtype == np.int8 else 0
         activation_block = next(size for size in _ACTIVATION_BLOCKS if block % size == 0)
         block = block or max(1, -(-depth // activation_block)) * activation_block
-        grid = (-(-depth // block), columns)
+        by_block = (-(-depth // block), columns)
         unsigned = codes.view(np.uint8) + np.uint8(offset) if offset else codes
         return cls(
             unsigned,
-            np.broadcast_to(scale, grid).astype(np.float32),
-            np.broadcast_to(zero.astype(np.int32) + offset, grid).astype(np.uint8),
+            np.broadcast_to(scale, by_block).astype(np.float32),
+            np.broadcast_to(zero.astype(np.int32) + offset, by_block).astype(np.uint8),
             bits,
             block,
             activation_block,
@@ -63,15 +63,14 @@ class BlockMatrix:
         """For a convolution: pads each tap to whole activation blocks, of the largest size that needs least padding."""
         channels, columns = self.shape[0] // taps, self.shape[1]
         size = min(_ACTIVATION_BLOCKS, key=lambda size: -channels % size)
-        codes = np.pad(self.codes.reshape(taps, channels, columns), ((0, 0), (0, -channels % size), (0, 0))).reshape(
-            -1, columns
-        )
+        padded = np.pad(self.codes.reshape(taps, channels, columns), ((0, 0), (0, -channels % size), (0, 0)))
+        codes = padded.reshape(-1, columns)
         return replace(self, codes=codes, block=len(codes), activation_block=size)
 
 
-def _in_panels(grid: Array, padding: int = 0) -> Array:
-    padded = np.pad(grid, ((0, 0), (0, -grid.shape[1] % PANEL)), constant_values=padding)
-    return padded.reshape(len(grid), padded.shape[1] // PANEL, PANEL).transpose(1, 0, 2).copy()
+def _in_panels(by_block: Array, padding: int = 0) -> Array:
+    padded = np.pad(by_block, ((0, 0), (0, -by_block.shape[1] % PANEL)), constant_values=padding)
+    return padded.reshape(len(by_block), padded.shape[1] // PANEL, PANEL).transpose(1, 0, 2).copy()
 
 
 def _pack_codes(matrix: BlockMatrix) -> Array:

@@ -24,6 +24,7 @@ class Window:
     auto_pad: str = "NOTSET"
 
     def fault(self, most_axes: int = 2) -> str | None:
+        """Why the operators cannot take this window, or None if they can."""
         axes = len(self.kernel)
         if not 1 <= axes <= most_axes:
             return f"it has {axes} spatial axes, and Octavo handles 1 to {most_axes}"
@@ -58,7 +59,11 @@ class Window:
 
 @dataclass(frozen=True)
 class Convolution:
-    """Its weights have a column for each output channel, and rows in the order [taps, inputs of a group]."""
+    """Its weights have a column for each output channel, and rows in the order [taps, inputs of a group].
+
+    A transposed convolution is computed as one plain convolution for each *phase*. A phase is the set of output pixels
+    whose positions leave the same remainder when divided by the stride.
+    """
 
     window: Window
     channels: int
@@ -80,8 +85,11 @@ class Convolution:
 
     @property
     def has_planes_in_lines(self) -> bool:
-        """A 3-D convolution runs as a 2-D one, on images that hold all the planes under its window. With groups, the
-        lines of those planes take turns. Without, their channels lie side by side."""
+        """A 3-D convolution runs as a 2-D one, on an image that holds all the planes under its window.
+
+        If this is true, that image has the first line of each plane, then the second line of each, and so on.
+        Otherwise each of its pixels has the channels of all planes side by side.
+        """
         return len(self.window.kernel) == 3 and (self.groups > 1 or self.op_type == "DepthwiseConv")
 
     def fault(self) -> str | None:
@@ -93,7 +101,7 @@ class Convolution:
         return None
 
     def in_tap_order(self, matrix: Int8Matrix) -> Int8Matrix:
-        """With its rows as the operators read them."""
+        """The matrix with its rows in the order that the operators read. Only a 3-D window changes that."""
         if len(self.window.kernel) < 3:
             return matrix
         taps = matrix.codes.reshape(*self.window.kernel, -1, self.columns)
@@ -102,7 +110,7 @@ class Convolution:
 
     @property
     def image_kernel(self) -> Sizes:
-        """The window over those images."""
+        """The window's size in the 2-D image that a 3-D convolution runs on. Other windows stay as they are."""
         if len(self.window.kernel) < 3:
             return self.window.kernel
         depth, height, width = self.window.kernel
@@ -129,6 +137,7 @@ class Convolution:
         return [self.reach(i) - w.strides[i] + extra[i] - w.pads[i] - w.pads[axes + i] for i in range(axes)]
 
     def reach(self, axis: int) -> int:
+        """How many pixels the dilated window spans."""
         return (self.window.kernel[axis] - 1) * self.window.dilations[axis] + 1
 
     @property
@@ -200,13 +209,11 @@ class Convolution:
     def _phases(self, matrix: Int8Matrix) -> list[Int8Matrix]:
         """A phase takes every stride-th tap, last first. Taps that the kernel lacks hold the zero point."""
         w = self.window
-        spread = np.empty(
-            (*np.multiply(self.phase_kernel, w.strides), self.channels // self.groups, self.columns), np.int8
-        )
+        sizes = np.multiply(self.phase_kernel, w.strides)
+        spread = np.empty((*sizes, self.channels // self.groups, self.columns), np.int8)
         spread[...] = matrix.zero
-        spread[tuple(slice(0, self.reach(i), step) for i, step in enumerate(w.dilations))] = matrix.codes.reshape(
-            *w.kernel, -1, self.columns
-        )
+        real_taps = tuple(slice(0, self.reach(axis), dilation) for axis, dilation in enumerate(w.dilations))
+        spread[real_taps] = matrix.codes.reshape(*w.kernel, -1, self.columns)
         taps = (spread[tuple(map(slice, phase, [None, None], w.strides))] for phase in np.ndindex(w.strides))
         return [
             replace(matrix, codes=np.flip(part, tuple(range(len(w.kernel)))).reshape(-1, self.columns)) for part in taps

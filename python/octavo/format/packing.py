@@ -47,7 +47,7 @@ class Int8Matrix:
         return replace(self, scale=(self.scale * factor).astype(np.float32))
 
     def can_overflow(self) -> bool:
-        """Whether some row of 8-bit codes has a sum that does not fit in int32."""
+        """Whether the product with some row of 8-bit activations would not fit in int32."""
         if self.shape[0] <= MAX_EXACT_DEPTH:
             return False
         reach = np.abs(self.codes.astype(np.int16) - self.zero.astype(np.int16)).sum(0, np.int64)
@@ -66,7 +66,7 @@ def dense(matrix: Array) -> Array:
 
 
 def aligned(array: Array) -> Array:
-    """At a multiple of 64 bytes, which NumPy does not promise. A vector that straddles two cache lines costs twice."""
+    """The array, or a copy, at a multiple of 64 bytes. Loading a vector that straddles two cache lines costs double."""
     if array.ctypes.data % 64 == 0:
         return array
     room = np.empty(array.nbytes + 64, np.uint8)

@@ -1,4 +1,4 @@
-"""Weights to codes, on arrays."""
+"""Rounding float weights to codes of 8 or 4 bits, on arrays."""
 
 from dataclasses import dataclass
 
@@ -7,13 +7,13 @@ import numpy as np
 from octavo.format.packing import Array
 
 _SHRINKAGES = (1.0, 0.94, 0.88, 0.8)  # Of a block's range. Clipping its extremes may serve its other weights better.
-_IN_CACHE = 2**17  # Weights that are searched at once.
+_SEARCHED_AT_ONCE = 2**17  # Weights. So many stay in the CPU's cache.
 _BATCH = 64  # Rows whose errors are passed on together.
 
 
-def _scale(span: Array, steps: float) -> Array:
-    """Never zero or denormal, so that it can be divided by."""
-    scale = (span / steps).astype(np.float32)
+def _scale(span: Array, intervals: float) -> Array:
+    """The scale that cuts a span into so many intervals. It is never zero or denormal, so it is a safe divisor."""
+    scale = (span / intervals).astype(np.float32)
     return np.where(scale < np.finfo(np.float32).tiny, np.float32(1), scale)
 
 
@@ -31,7 +31,7 @@ class Blocks:
 
     codes: Array  # [blocks, block size, columns], from 0 to 15
     scale: Array  # [blocks, 1, columns]
-    zero: Array  # The same.
+    zero: Array  # [blocks, 1, columns]
     depth: int
 
     def values(self) -> Array:
@@ -68,10 +68,10 @@ def nearest_in_blocks(weight: Array, block_size: int) -> Blocks:
 
 
 def _best_grids(blocks: Array, importance: Array) -> tuple[Array, Array]:
-    """Each candidate's scale is fitted to its codes by least squares, and the one that explains the most wins."""
+    """Rounds with each shrinkage, fits the scale to those codes by least squares, and keeps the smallest error."""
     limits, weighted = _limits(blocks), blocks * importance
     best_scale, best_zero = _grid(*limits, 1)
-    most: Array = np.zeros_like(best_scale)
+    most: Array = np.zeros_like(best_scale)  # The squared error is the weights' own power, less this.
     for shrinkage in _SHRINKAGES:
         scale, zero = _grid(*limits, shrinkage)
         levels = _levels(blocks, scale, zero)
@@ -88,7 +88,7 @@ def fitted_in_blocks(weight: Array, block_size: int, importance: Array | None = 
     blocks = _in_blocks(np.ascontiguousarray(weight), block_size)
     shares = np.ones(len(weight)) if importance is None else importance / (importance.mean() + 1e-30) + 0.01
     shares = _in_blocks(shares.astype(np.float32)[:, None], block_size)
-    count = max(1, _IN_CACHE // blocks[0].size)
+    count = max(1, _SEARCHED_AT_ONCE // blocks[0].size)
     with np.errstate(all="ignore"):  # A candidate that overflows does not win.
         grids = [_best_grids(blocks[at : at + count], shares[at : at + count]) for at in range(0, len(blocks), count)]
     scale, zero = (np.concatenate(parts) for parts in zip(*grids, strict=True))

@@ -25,7 +25,7 @@ Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "ha
 
 
 def as_numpy(name: str, value: Any) -> Any:
-    """A view of any array. What is no array stays as it is."""
+    """A NumPy view of any library's array. Any other value is returned as it is."""
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
@@ -62,7 +62,7 @@ def matrix(name: str, value: object, *dtypes: DTypeLike) -> Array:
 
 
 def scales(name: str, value: ArrayLike) -> Array:
-    """float32, or Python's own numbers."""
+    """Takes a float32 array, a Python number or a list of numbers."""
     if not isinstance(value, float | int | list):
         return floats(name, value)
     try:

@@ -89,10 +89,8 @@ class Conv:
         if output_scale is not None:
             if not 0 < (output_scale := number("output_scale", output_scale)) < math.inf:
                 raise ValueError(f"output_scale must be positive and finite, not {output_scale}")
-            store = Step(
-                "quantize",
-                (output_scale, int(codes_like("output_zero_point", output_zero_point, np.dtype(np.uint8))), 0, 255),
-            )
+            output_zero = int(codes_like("output_zero_point", output_zero_point, np.dtype(np.uint8)))
+            store = Step("quantize", (output_scale, output_zero, 0, 255))
         steps = activation_steps(activation)
         if activation == "relu" and store.constants:  # On a grid, ReLU is a clamp at the zero point.
             steps, store = [], Step("quantize", (*store.constants[:2], store.constants[1], 255))
@@ -126,6 +124,7 @@ class Conv:
             x = (checked("x", x, *CODES), scales("x_scale", x_scale), x_zero_point)
         if isinstance(x, tuple):
             codes, scale, zero = quantized_parts("x", x)
-            if scale.size == 1 or scale.shape != (*codes.shape[:-1], 1):  # Pixels with their own scales share no sum.
+            # Codes with a scale for each pixel cannot be added up in integers, so those go back to floats.
+            if scale.size == 1 or scale.shape != (*codes.shape[:-1], 1):
                 return self._operator(threads, out, x=codes, x_scale=scale, x_zero=zero, **self._weights)
         return self._operator(threads, out, x=as_floats(x, threads), **self._weights)

@@ -150,15 +150,13 @@ class BlockLinear(_Projection):
     ) -> None:
         weight = matrix("weight", weight, *CODES)
         bits, block_size = _checked_blocks(bits, block_size)
-        grid = (-(-len(weight) // block_size) if block_size else 1, weight.shape[1])
-        zero, low = (
-            fitting("zero_point", codes_like("zero_point", zero_point, weight.dtype), grid),
-            -(2 ** (bits - 1)) if weight.dtype == np.int8 else 0,
-        )
+        by_block = (-(-len(weight) // block_size) if block_size else 1, weight.shape[1])
+        zero = fitting("zero_point", codes_like("zero_point", zero_point, weight.dtype), by_block)
+        low = -(2 ** (bits - 1)) if weight.dtype == np.int8 else 0
         for name, array in ("weight", weight), ("zero_point", zero):
             if int(array.min(initial=0)) < low or int(array.max(initial=0)) >= low + 2**bits:
                 raise ValueError(f"{name} has values that do not fit in {bits} bits")
-        weights = BlockMatrix.of(weight, fitting("scale", scales("scale", scale), grid), zero, bits, block_size)
+        weights = BlockMatrix.of(weight, fitting("scale", scales("scale", scale), by_block), zero, bits, block_size)
         attributes = {"float_activations": flag("strict", strict), **weights.attributes()}
         super().__init__("BlockLinear", weight.shape, pack_blocks([weights]), bias, activation, **attributes)
         self._details |= {"bits": bits, "block_size": block_size, "strict": strict}
@@ -168,10 +166,8 @@ class BlockLinear(_Projection):
         cls, weight: Tensor, bias: Tensor | None = None, *, bits: int = 8, block_size: int = 32, **options: Any
     ) -> Self:
         """Rounds a float32 weight of [K, N], with a scale for each `block_size` values of a column."""
-        values, (bits, block_size) = (
-            finite("weight", matrix("weight", weight, np.float32)),
-            _checked_blocks(bits, block_size),
-        )
+        values = finite("weight", matrix("weight", weight, np.float32))
+        bits, block_size = _checked_blocks(bits, block_size)
         (depth, columns), size = values.shape, min(block_size or len(values), len(values))
         if bits == 4:
             blocks = rounding.fitted_in_blocks(values, size)
@@ -185,7 +181,7 @@ class BlockLinear(_Projection):
 
 
 class FloatLinear(_Projection):
-    """The same layer in float32. `weight` is [K, N], and is packed once."""
+    """A linear layer that computes in float32. `weight` is [K, N], and is packed once."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None, *, activation: Activation | None = None) -> None:
         weight = matrix("weight", weight, np.float32)

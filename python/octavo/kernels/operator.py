@@ -41,12 +41,9 @@ class Operator:
             self._native.keep(self._schema.position("weight"), weight)
 
     def outputs(self, threads: int, out: Tensor | None = None, /, **inputs: Array | None) -> list[Array]:
-        """The first goes into `out`: directly if that is dense and overlaps no input, and otherwise by a copy."""
-        threads, given, array = (
-            min(integer("threads", threads), _MOST_THREADS),
-            self._schema.in_order(inputs),
-            destination(out),
-        )
+        """The first output goes into `out`: directly if that is dense and overlaps no input, or else by a copy."""
+        threads = min(integer("threads", threads), _MOST_THREADS)
+        given, array = self._schema.in_order(inputs), destination(out)
         if threads < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")
         is_free = array is not None and not any(x is not None and np.may_share_memory(array, x) for x in given)

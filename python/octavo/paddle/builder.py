@@ -16,7 +16,7 @@ _LARGEST_SPELLED_OUT = 4096
 
 @dataclass(frozen=True)
 class Codes:
-    """An int8 tensor, where Paddle has whole numbers in float."""
+    """An int8 tensor of the ONNX graph. Paddle keeps the same whole numbers as floats."""
 
     name: str
 
@@ -26,7 +26,7 @@ Value = str | Codes | Array
 
 
 class UnsupportedError(Exception):
-    """A variant of a known operator. The text continues the operator's name: "with 16 bits"."""
+    """A known operator in a variant that is not translated. The text follows its name, as in "with 16 bits"."""
 
 
 class Builder:

@@ -43,7 +43,7 @@ def _gain_and_bias(x: ir.Value) -> tuple[Array | None, Array | None]:
 
 
 def rows_from_norm(x: ir.Value, channels: int) -> Array | None:
-    """With no data: rows like a product's input, if the norm that makes it shows channels that stand out."""
+    """Invents rows of a product's input from the gain and bias of the norm before it. None if no channel stands out."""
     gain, bias = _gain_and_bias(x)
     bias = np.zeros(channels, np.float32) if bias is None else bias
     if gain is None or not gain.shape == bias.shape == (channels,) or not np.isfinite([gain, bias]).all():

@@ -34,7 +34,7 @@ def _in_pieces(x: Array, size: int) -> Array:
 
 
 def _outliers(x: Array) -> Array:
-    """The values that the kernels would take out, with zeros for the others."""
+    """The values that the kernels would treat as outliers, with zeros for the others."""
     lanes = np.sort(_in_pieces(np.abs(x), _LANES).max(1), axis=1)
     typical, peak = lanes[:, 3:4], lanes[:, -1:]
     return np.asarray(x * ((np.abs(x) > 1.5 * typical) & (peak > ROW_OUTLIER_RATIO * typical)))
@@ -44,7 +44,7 @@ def _rounded_rows(x: Array, chosen: slice, activity: Activity, recipe: Recipe) -
     if recipe.form in {Form.WEIGHTS, Form.FOUR_BITS}:
         return _on_own_grids(_in_pieces(x, _BLOCK), 2).reshape(len(x), -1, x.shape[2])[:, : x.shape[1]]
     if recipe.form == Form.BY_ROW:
-        exact = _outliers(x) if recipe.takes_outliers else np.zeros(1, np.float32)
+        exact = _outliers(x) if recipe.separates_outliers else np.zeros(1, np.float32)
         return np.asarray(_on_own_grids(x - exact, 1) + exact)
     lows, highs = activity.span.limits(recipe.factors)
     if recipe.form == Form.STATIC:
@@ -54,7 +54,11 @@ def _rounded_rows(x: Array, chosen: slice, activity: Activity, recipe: Recipe) -
 
 @np.errstate(all="ignore")  # A layer whose sums overflow counts as all noise.
 def noise_of(layer: Layer, activity: Activity, recipe: Recipe, block_size: int) -> float:
-    """Over the power of what varies in the result. Weak columns and rows count as much as strong ones, to a point."""
+    """The power of the layer's error, over that of the part of its result that varies. It is at most 1.
+
+    Each column and each row is weighed against its own signal, so that strong ones do not hide the others. The weaker
+    ones are weighed against a typical signal instead, or those that are nearly zero would decide the figure.
+    """
     chosen = slice(None, None, -(-len(activity.rows) // _ROWS))
     factors = np.ones(layer.channels, np.float32) if recipe.factors is None else recipe.factors
     x = activity.rows[chosen] / factors[:, None]
@@ -75,7 +79,7 @@ def noise_of(layer: Layer, activity: Activity, recipe: Recipe, block_size: int) 
     if recipe.steady is not None:
         trust = 1 if recipe.are_rows_real else _TRUST
         error += trust * times((recipe.steady / factors[:, None])[None], weight - rounded)
-    if layer.is_product and columns >= _LANES:  # What all columns share is lost on a softmax or a norm.
+    if layer.is_product and columns >= _LANES:  # A softmax or a norm ignores what all columns share.
         exact -= exact.mean(1, keepdims=True)
     signal = np.square(exact - np.median(exact, axis=0) if len(exact) >= _LANES else exact)
     by_column = np.maximum(signal.mean(0), np.median(signal.mean(0)) + _TINY)

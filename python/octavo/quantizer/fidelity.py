@@ -17,7 +17,7 @@ LEAST_AGREEMENT = 0.97
 
 _FEWEST_VALUES = 16  # In a channel that is judged by itself.
 _MANY_CHANNELS = 16
-_CLEAR_LEAD = 0.1  # Of the spread of a position's scores. A closer race has no winner to keep.
+_CLEAR_LEAD = 0.1  # Of the spread of a position's scores. A position with a smaller lead is not counted.
 _NOT_CLASSES = ("embed", "feature", "hidden", "pooler", "present")
 
 Pairs = Sequence[tuple[Array, Array]]  # The float model's output and the other's, for each feed.
@@ -27,7 +27,7 @@ Pairs = Sequence[tuple[Array, Array]]  # The float model's output and the other'
 class Fidelity:
     decibels: float
     worst_channel: float  # In decibels too, and never more than the figure above.
-    top_class: float | None  # The share of positions whose highest score stays so. None if these are no scores.
+    top_class: float | None  # The share of positions whose highest score stays so. None for other outputs than scores.
 
     def reaches(self, decibels: float, agreement: float = LEAST_AGREEMENT) -> bool:
         return self.worst_channel >= decibels and (self.top_class is None or self.top_class >= agreement)
@@ -45,23 +45,31 @@ def _by_channel(x: Array, axis: int | None) -> Array:
 
 
 def _channel_axis(truths: list[Array]) -> int | None:
-    """The second axis or the last: of those whose size is fixed, the one along which the levels differ more."""
+    """The second axis or the last: of those whose size is fixed, the one along which the magnitudes differ more."""
     first = truths[0]
     if first.ndim < 2 or any(x.ndim != first.ndim for x in truths):
         return None
     axes = [axis for axis in (first.ndim - 1, 1) if all(x.shape[axis] == first.shape[axis] > 1 for x in truths)]
 
     def spread(axis: int) -> float:
-        levels = np.abs(_by_channel(first, axis)).mean(0, dtype=np.float64)
-        return float(np.log(levels + 1e-6 * levels.max() + 1e-300).std())
+        magnitudes = np.abs(_by_channel(first, axis)).mean(0, dtype=np.float64)
+        return float(np.log(magnitudes + 1e-6 * magnitudes.max() + 1e-300).std())
 
     return max(axes, key=spread, default=None)
 
 
-def _worst_channel(signal: Array, noise: Array, are_shares: Array) -> float:
-    """Probabilities count as one channel, since most classes are absent. So a weak channel counts as a typical one."""
-    figures = [in_decibels(signal[are_shares].sum(), noise[are_shares].sum())] if signal[are_shares].any() else []
-    signal, noise = signal[~are_shares], noise[~are_shares]
+def _worst_channel(signal: Array, noise: Array, are_probabilities: Array) -> float:
+    """The decibels of the worst channel, given each channel's power.
+
+    A channel with almost no signal would always be the worst. So all probabilities are judged together, as most classes
+    are absent. And among many other channels, none counts as weaker than the one at the first quartile.
+    """
+    figures = (
+        [in_decibels(signal[are_probabilities].sum(), noise[are_probabilities].sum())]
+        if signal[are_probabilities].any()
+        else []
+    )
+    signal, noise = signal[~are_probabilities], noise[~are_probabilities]
     if signal.size:
         signal = np.maximum(signal, np.quantile(signal, 0.25)) if signal.size >= _MANY_CHANNELS else signal
         worst = np.argmax(noise / signal)
@@ -69,12 +77,12 @@ def _worst_channel(signal: Array, noise: Array, are_shares: Array) -> float:
     return min(figures, default=math.inf)
 
 
-def _top_class(pairs: Pairs, are_shares: bool) -> float | None:
+def _top_class(pairs: Pairs, are_probabilities: bool) -> float | None:
     agreed = decided = 0
     for want, got in pairs:
         second, first = np.partition(want, -2, axis=1)[:, -2:].T
-        is_clear = first - second > _CLEAR_LEAD * (first if are_shares else want.std(1))
-        is_clear &= (first > 0.1) | (not are_shares)  # Most of a detector's positions hold no object.
+        is_clear = first - second > _CLEAR_LEAD * (first if are_probabilities else want.std(1))
+        is_clear &= (first > 0.1) | (not are_probabilities)  # Most of a detector's positions hold no object.
         top = np.take_along_axis(got, want.argmax(1)[:, None], 1)
         agreed += int((is_clear & ((got >= top).sum(1) == 1)).sum())
         decided += int(is_clear.sum())
@@ -108,15 +116,19 @@ def judge(name: str, pairs: Pairs) -> Fidelity:
     if (count := positions * signal.size) >= _FEWEST_VALUES:
         offset = sum(want.sum(dtype=np.float64) for want, _ in tables) ** 2 / count
         worst = in_decibels(max(signal.sum() - offset, 1e-4 * signal.sum()), noise.sum())
-    are_shares = np.all([(want.min(0) >= 0) & (want.max(0) <= 1) for want, _ in tables], 0)
+    are_probabilities = np.all([(want.min(0) >= 0) & (want.max(0) <= 1) for want, _ in tables], 0)
     if positions >= _FEWEST_VALUES:
-        worst = min(worst, _worst_channel(signal, noise, are_shares))
+        worst = min(worst, _worst_channel(signal, noise, are_probabilities))
 
     top = None
     if not any(word in name.lower() for word in _NOT_CLASSES):
-        if are_shares.sum() > 1 and (are_shares.all() or positions >= _FEWEST_VALUES) and axis is not None:
-            top = _top_class([(want[:, are_shares], got[:, are_shares]) for want, got in tables], True)
-        elif rank in {2, 3} and not are_shares.any() and all(want.shape[-1] > 1 for want, _ in pairs):
+        if (
+            are_probabilities.sum() > 1
+            and (are_probabilities.all() or positions >= _FEWEST_VALUES)
+            and axis is not None
+        ):
+            top = _top_class([(want[:, are_probabilities], got[:, are_probabilities]) for want, got in tables], True)
+        elif rank in {2, 3} and not are_probabilities.any() and all(want.shape[-1] > 1 for want, _ in pairs):
             top = _top_class([(_by_channel(want, -1), _by_channel(got, -1)) for want, got in pairs], False)
     return Fidelity(whole, min(worst, whole), top)
 

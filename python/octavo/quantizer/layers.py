@@ -29,7 +29,8 @@ class Layer:
     identity: tuple[object, ...]  # Equal for the layers that can share one quantized weight.
     # The leading axes of a stack of matrices, or a recurrent layer's directions. In `weight` they lie side by side.
     stack: tuple[int, ...] = ()
-    state: "Layer | None" = None  # The product with a recurrent layer's state. The layer itself is that with its input.
+    # A recurrent layer has two products. `weight` multiplies its input, and this second layer multiplies its state.
+    state: "Layer | None" = None
 
     @property
     def is_table(self) -> bool:
@@ -67,7 +68,7 @@ class Layer:
 
     @property
     def channels(self) -> int:
-        """Of its input."""
+        """The number of its input's channels."""
         return int(self.weight.shape[1] * self.groups if self.node.op_type == "Conv" else self.weight.shape[0])
 
     @property
@@ -101,7 +102,7 @@ class Layer:
 @dataclass(frozen=True)
 class Survey:
     layers: list[Layer] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)  # Why each other node that has weights is no layer.
+    skipped: dict[str, str] = field(default_factory=dict)  # For each other node with weights, why it stays in float.
 
 
 def _stored(value: ir.Value | None) -> tuple[ir.Value, Array] | None:
@@ -177,7 +178,7 @@ def _read_recurrent(node: ir.Node) -> Layer | str | None:
 
 
 def _read(node: ir.Node) -> Layer | str | None:
-    """A layer, or why the node is none. None if it has no weight worth mentioning."""
+    """The node as a layer, or the reason why it cannot be quantized. None if it has no weight worth mentioning."""
     name = kind(node)
     if name in _RECURRENT:
         return _read_recurrent(node)
@@ -232,7 +233,7 @@ def survey(model: ir.Model) -> Survey:
 
 
 def by_input(layers: list[Layer]) -> list[list[Layer]]:
-    """Layers that read one tensor along the same axis round it once."""
+    """Groups the layers that read one tensor along the same axis, and so can share its rounding."""
     readers: dict[tuple[object, ...], list[Layer]] = {}
     for layer in layers:
         key = source(layer.node), layer.node.graph, layer.is_convolution, attribute(layer.node, "transA", 0)

@@ -37,7 +37,7 @@ class Span:
 
 @dataclass
 class Activity:
-    """A row is what one result is computed from: [channels, taps], where a product has one tap."""
+    """Some rows of a layer's input. A row is what one result is computed from: [channels, taps], or [channels, 1]."""
 
     by_feed: list[Array] = field(default_factory=list)
     span: Span = field(default_factory=Span)
@@ -47,12 +47,16 @@ class Activity:
     @cached_property
     def rows(self) -> Array:
         rows = np.concatenate(self.by_feed)
+        # From now on the parts are views of the whole, so that the rows are held only once.
         self.by_feed = np.split(rows, np.cumsum([len(part) for part in self.by_feed[:-1]], dtype=np.int64))
         return rows
 
     @cached_property
     def steady(self) -> Array | None:
-        """The part of a row that is there whatever the input: the least of the feeds' medians, where it stands out."""
+        """The part of a row that is there whatever the input.
+
+        For each value it is the median nearest to zero among the feeds, shrunk where the rows vary much around it.
+        """
         if len(self.rows) < _FEWEST_FOR_A_MEDIAN:
             return None
         medians = np.array([np.median(rows[:64], axis=0) for rows in self.by_feed if len(rows)])
@@ -112,9 +116,10 @@ def observe(
     runner: Runner,
     images: Collection[str] = (),
 ) -> Observations:
-    """Of `images`, only the spans are wanted.
+    """Records the activity of each layer, and the spans of the tensors that `images` names.
 
-    A feed comes with its label, and how many rows to keep from it. One without a label is ours, and need not run.
+    A feed comes with its label, and how many rows to keep from it. A feed without a label was not given by the user, so
+    it is passed over if the model cannot run it.
     """
     result, rng = Observations(), np.random.default_rng(0)
     readers: dict[tuple[str, object], list[Layer]] = {}

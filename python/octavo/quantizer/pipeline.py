@@ -61,6 +61,7 @@ class Settings:
 
 
 def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
+    """At most so many, evenly spaced."""
     return list(items[:: -(-len(items) // most)])
 
 
@@ -177,7 +178,7 @@ class _Trials:
         if compare is None:
             return plan
         plan = search.better_of(plan, workshop.planner_without_samples().dynamic(), compare)
-        return search.as_static_as_it_bears(plan, recipes, compare, settings.min_snr) if recipes else plan
+        return search.with_harmless_static_ranges(plan, recipes, compare, settings.min_snr) if recipes else plan
 
     def _find_truths(self, samples: list[Labelled], varied: list[Labelled]) -> list[Labelled]:
         """Returns the varied feeds that the model takes."""

@@ -22,12 +22,13 @@ _WIDE = 128  # From this depth on, looking for outliers costs next to nothing.
 
 
 def _power(decibels: float) -> float:
+    """The power of an error that lies so many decibels below a signal of power 1."""
     return float(10 ** (-decibels / 10))
 
 
-_CLEAN = _power(38)  # What 8 bits leave of well-behaved values. Nothing is spent on a layer that reaches it.
-_FRAGILE = _power(28)
-_UNKNOWN = _power(40)
+_CLEAN = _power(38)  # The noise of 8 bits on well-behaved values. A layer with less needs no remedy.
+_FRAGILE = _power(28)  # A layer with more noise stays in float, if the budget allows.
+_UNKNOWN = _power(40)  # Assumed for a layer whose input was never seen.
 _EARLY_HARM = 30  # How much more an early convolution's noise counts.
 _EARLY_BUDGET = 0.15  # Of the multiply-adds.
 _FLOAT_BUDGET = 0.1  # Of the multiply-adds, and of the weights.
@@ -52,13 +53,14 @@ class Plan:
 
 
 def exposed(layers: list[Layer], main: ir.Graph) -> dict[str, str]:
+    """The layers whose place in the graph makes rounding their input unsafe, each with the reason."""
     weights = {layer.node: layer.weight for layer in layers}
     reasons = {layer.name: why_exposed(layer.node, main, weights.get) for layer in layers if not layer.is_table}
     return {name: why for name, why in reasons.items() if why}
 
 
 def _dynamic_form(layer: Layer) -> Form | str:
-    """Or why there is none."""
+    """The layer's form without static ranges, or the reason why it then stays in float."""
     if layer.is_product and layer.stack:
         return Form.WEIGHTS  # Other runtimes misread a MatMulInteger whose scales vary along a stack.
     if layer.is_product or layer.is_pointwise or layer.is_recurrent:
@@ -110,14 +112,14 @@ class Planner:
             plain = {x.name: self._recipe(x, form) for x in readers if isinstance(form := forms[x.name], Form)}
             if all(layer.name in self.activities for layer in readers):
                 least_gain = 1 if any(recipe.form == Form.FOUR_BITS for recipe in plain.values()) else 2
-                plan.recipes.update(self._equalized(readers, self._taking_outliers(readers, plain), least_gain))
+                plan.recipes.update(self._equalized(readers, self._separating_outliers(readers, plain), least_gain))
             else:
                 plan.recipes.update(plain)
         return plan
 
     def _recipe(self, layer: Layer, form: Form) -> Recipe:
-        takes_outliers = form == Form.BY_ROW and not layer.is_convolution and layer.channels >= _WIDE
-        recipe = Recipe(form, takes_outliers=takes_outliers, noise=_UNKNOWN)
+        separates_outliers = form == Form.BY_ROW and not layer.is_convolution and layer.channels >= _WIDE
+        recipe = Recipe(form, separates_outliers=separates_outliers, noise=_UNKNOWN)
         if (activity := self.activities.get(layer.name)) is None:
             return recipe
         rows = activity.rows if form == Form.FOUR_BITS else None
@@ -128,18 +130,20 @@ class Planner:
         changed = replace(recipe, **changes)  # type: ignore[arg-type]
         return replace(changed, noise=noise_of(layer, self.activities[layer.name], changed, self.block_size))
 
-    def _taking_outliers(self, readers: list[Layer], recipes: dict[str, Recipe]) -> dict[str, Recipe]:
-        """In a short row, the search for outliers must be seen to pay."""
+    def _separating_outliers(self, readers: list[Layer], recipes: dict[str, Recipe]) -> dict[str, Recipe]:
+        """Looking for outliers is costly in short rows, so those get it only if it gains 2 dB."""
         for layer in readers:
             recipe = recipes[layer.name]
-            is_open = recipe.form == Form.BY_ROW and not recipe.takes_outliers and layer.channels >= _LEAST_FOR_OUTLIERS
+            is_open = (
+                recipe.form == Form.BY_ROW and not recipe.separates_outliers and layer.channels >= _LEAST_FOR_OUTLIERS
+            )
             if is_open and recipe.noise > _CLEAN:
-                other = self._changed(layer, recipe, takes_outliers=True)
+                other = self._changed(layer, recipe, separates_outliers=True)
                 recipes[layer.name] = other if other.noise < recipe.noise * _power(2) else recipe
         return recipes
 
     def _equalized(self, readers: list[Layer], plain: dict[str, Recipe], least_gain: float) -> dict[str, Recipe]:
-        """The readers of one tensor get the same factors, if those gain so many decibels."""
+        """The readers of one tensor get the same factors, if those gain at least `least_gain` decibels."""
 
         def total(recipes: dict[str, Recipe]) -> float:
             return sum(recipe.noise for recipe in recipes.values())
@@ -155,7 +159,7 @@ class Planner:
         return best
 
     def _shares_a_weight(self, readers: list[Layer]) -> bool:
-        """Equalizing would store it once for each of its layers."""
+        """Such layers are not equalized, since each would then need its own copy of the weight."""
         return any(x.identity == other.identity and x is not other for x in readers for other in self.layers)
 
     def _channel_sizes(self, layer: Layer, form: Form) -> Array:

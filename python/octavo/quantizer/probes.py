@@ -45,7 +45,7 @@ def _shaped(noise: Array) -> Array:
 
 
 def invented(model: ir.Model) -> Feed | None:
-    """Of unit level. None if the model's inputs cannot be guessed, or if it might not end on nonsense."""
+    """A feed whose signals have a variance of 1. None if it cannot be guessed, or a loop might never end on it."""
     if any(node.op_type in {"Loop", "Scan"} or node.op_type.endswith("Search") for node in model.graph.all_nodes()):
         return None
     try:
@@ -56,7 +56,7 @@ def invented(model: ir.Model) -> Feed | None:
 
 
 def silenced(feed: Feed) -> list[Feed]:
-    """The feed with its float inputs all but gone, if it has any. What the layers read then is the model's own."""
+    """The feed with its float inputs near zero, if it has any. The layers then read what the model itself adds."""
     floats = _signals(feed) or ([] if any(x.dtype.kind in "iu" for x in feed.values()) else _signals(feed, least=1))
     return [feed | {name: feed[name] * _QUIET for name in floats}] if floats else []
 

@@ -22,9 +22,10 @@ class Recipe:
     form: Form
     # Each input channel is divided by its factor, and its weights are multiplied by it. That is called equalizing.
     factors: Array | None = None
-    # What every row of the input holds, as [channels, taps]. Its product with the weights' error goes into the bias.
+    # The part that all rows of the input have in common, as [channels, taps]. The error that rounded weights make on
+    # it is known in advance, so the bias corrects it.
     steady: Array | None = None
-    takes_outliers: bool = False
+    separates_outliers: bool = False  # Whether a row's outliers are multiplied in float. See docs/numerics.md.
     rows: Array | None = None  # Of the input, for rounding to 4 bits.
     are_rows_real: bool = False  # Or else they are invented, and only their sizes are to be trusted.
     noise: float = 0  # The estimated power of the layer's own error, over that of its result.

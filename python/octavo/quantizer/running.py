@@ -31,7 +31,10 @@ class Runner:
 
     @contextmanager
     def session(self, model: ir.Model, as_written: bool = False) -> Iterator[ort.InferenceSession]:
-        """Changes the model: its random noise is turned off. `as_written` is for a model that runs once or twice."""
+        """Changes the model: its random noise is turned off. The weights stay alive until the block ends.
+
+        `as_written` turns onnxruntime's optimizations off, which saves time if the model runs only once or twice.
+        """
         options = register(ort.SessionOptions())
         options.intra_op_num_threads, options.log_severity_level = self.threads, 4  # Failures arrive as exceptions.
         options.enable_cpu_mem_arena = False

@@ -18,11 +18,13 @@ _MOST_SECOND_LOOKS = 6
 
 
 def better_of(informed: Plan, plain: Plan, compare: Compare) -> Plan:
-    """`plain` is what no samples would have given."""
+    """`informed` was planned with the samples, and `plain` without them."""
     return max(informed, plain, key=lambda plan: sum(x.decibels + x.worst_channel for x in compare(plan)))
 
 
-def as_static_as_it_bears(dynamic: Plan, static: Mapping[str, Recipe], compare: Compare, least: float | None) -> Plan:
+def with_harmless_static_ranges(
+    dynamic: Plan, static: Mapping[str, Recipe], compare: Compare, least: float | None
+) -> Plan:
     """Static ranges are faster and coarser. Their noisiest layers go back to `dynamic` until little is lost."""
     references = compare(dynamic)
     if any(x.decibels == -math.inf for x in references):  # Shapes differ, so nothing shows what ranges would cost.
@@ -38,7 +40,7 @@ def as_static_as_it_bears(dynamic: Plan, static: Mapping[str, Recipe], compare: 
     ranked = sorted(static, key=lambda name: -static[name].noise)
     counts = sorted({0, *(len(ranked) // share for share in (8, 4, 2))})
     best = dynamic
-    for count in reversed(counts):  # A model that bears no static ranges shows it at the first trial.
+    for count in reversed(counts):  # The fewest static layers first, so that a hopeless case takes one trial.
         plan = dynamic.with_recipes({name: static[name] for name in ranked[count:]})
         if not loses_little(plan):
             break
@@ -60,7 +62,7 @@ def layers_to_keep(plan: Plan, measure: Measure, target: float) -> list[str]:
     count = bisect.bisect_left(range(len(ranked)), True, key=lambda count: without(ranked[:count]).reaches(target))
     kept = ranked[:count]
     if count == len(ranked):
-        # The quietest layer alone is too much. The estimate may have missed that another matters less.
+        # Even the layer with the least noise is too much. The estimates may be wrong, so try others alone.
         others = [tuple(name for name in ranked if name != one) for one in ranked[::-1][:_MOST_SECOND_LOOKS]]
         if (enough := next((x for x in others if without(x).reaches(target)), None)) is None:
             raise TargetError(target, max(without(x).worst_channel for x in others or [()]))

@@ -50,7 +50,11 @@ def _selects(node: ir.Node) -> bool:
 
 
 class Placement:
-    """For one choice of static layers. `between` has the tensors that are rounded, in the graph's order."""
+    """Where tensors are rounded, for one choice of static layers. `between` lists them, in the graph's order.
+
+    A *carrier* is a node such as a pool or a Concat that leads from one static layer to another, and so can compute on
+    codes. The inputs of the layers and of the carriers are rounded.
+    """
 
     def __init__(self, graph: ir.Graph, layers: Collection[Layer]) -> None:
         self._inputs = {source(layer.node) for layer in layers}

@@ -23,7 +23,7 @@ _PROBE_ROWS, SILENT_ROWS = 112, 16  # From an invented feed, and from a silenced
 
 
 def _matching(names: Collection[str], patterns: Sequence[str]) -> set[str]:
-    """A name stands for itself first, since it may hold brackets."""
+    """A pattern that equals a name matches only that one, since names may hold brackets."""
     found: set[str] = set()
     for pattern in patterns:
         if not (some := [pattern] if pattern in names else [x for x in names if fnmatch.fnmatchcase(x, pattern)]):
@@ -45,9 +45,9 @@ class Workshop:
         self._seen, self._early = Observations(), early_convolutions(model.graph)
         found = survey(model)
         self.has_layers = bool(found.layers)
-        # Why a node with weights stays in float under every plan.
         at_risk = exposed(found.layers, model.graph)
         self._exposed = {x.name for x in found.layers if x.is_recurrent and x.name in at_risk}
+        # Why a node with weights stays in float under every plan.
         self.skipped = found.skipped | {name: why for name, why in at_risk.items() if name not in self._exposed}
         excluded = _matching({node.name or "" for node in model.graph.all_nodes()}, exclude)
         for layer in found.layers:

@@ -1,4 +1,4 @@
-"""Writes a plan into a copy of the model, in standard ONNX. Only 4-bit products that need not be portable are not."""
+"""Writes a plan into a copy of the model. It is standard ONNX, except that 4 bits may use MatMulNBits."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
@@ -56,7 +56,7 @@ class Weights:
         return rounding.compensated(weight, grids, rows) if recipe.are_rows_real else grids
 
     def correction(self, layer: Layer, recipe: Recipe) -> Array | None:
-        """What rounding takes from the result of the input's steady part."""
+        """What the bias must add, so that the steady part of the input gives the same result as with float weights."""
         if recipe.steady is None:
             return None
         if (key := (layer.name, recipe.steady.tobytes(), *self.key(layer, recipe))) not in self._corrections:
@@ -92,7 +92,7 @@ def quantized_copy(
 
 
 def _mark(recipe: Recipe) -> Mark:
-    return Mark.BY_ROW_WITHOUT_OUTLIERS if recipe.takes_outliers else Mark.BY_ROW
+    return Mark.BY_ROW_WITHOUT_OUTLIERS if recipe.separates_outliers else Mark.BY_ROW
 
 
 class _Writer:
@@ -231,7 +231,7 @@ class _Writer:
         return self._op("Transpose", x, perm=[1, 0]) if attribute(layer.node, "transA") else x
 
     def _bias(self, layer: Layer, recipe: Recipe) -> ir.Value | None:
-        """With the correction for the weights' error."""
+        """The layer's bias, with the correction for the weights' error."""
         node, correction = layer.node, self._weights.correction(layer, recipe)
         beta = attribute(node, "beta", 1)
         bias = operand(node, 2) if beta else None

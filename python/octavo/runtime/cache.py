@@ -22,7 +22,7 @@ import platformdirs
 
 from octavo.files import fingerprints
 from octavo.files.fingerprints import Fingerprint
-from octavo.files.staging import after_whoever_is_first
+from octavo.files.staging import waiting_for_the_first
 from octavo.release import VERSION
 from octavo.runtime.settings import Settings
 
@@ -37,10 +37,12 @@ _MEMORY_FILE_SYSTEMS = {"devtmpfs", "hugetlbfs", "ramfs", "tmpfs"}
 class Record(NamedTuple):
     key: str
     outcome: str
-    constants: list[str]  # The source's, which session options might replace.
+    constants: list[str]  # The names of the source's constants, which session options might replace.
     sources: list[Fingerprint]
     files: list[Fingerprint]  # The entry's own, the model first. Empty if the source has nothing to rewrite.
-    boot: str  # While the system runs that wrote them, the files may not have reached the disk. Empty once they have.
+    # The system's boot in which the files were written. They are not flushed, so the first read after another boot
+    # checks their hashes, and then empties this.
+    boot: str
 
 
 class Usage(NamedTuple):
@@ -51,7 +53,7 @@ class Usage(NamedTuple):
 
 
 def folder() -> Path | None:
-    """None if the cache is off, or has nowhere to be."""
+    """None if the cache is off, or if the user has no home folder."""
     chosen = os.environ.get("OCTAVO_CACHE", "")
     if chosen.lower() == "off" or sys.platform == "win32":  # There an entry's mode does not say who could change it.
         return None
@@ -69,7 +71,7 @@ def most_bytes() -> int:
 
 
 def is_in_memory(path: Path) -> bool:
-    """Whoever keeps a model in a memory file, or on a memory file system, may have decrypted it there."""
+    """Whether the file exists only in memory. It may have been decrypted there, so it must not reach the disk."""
     status, mounts = path.stat(), Path("/proc/self/mountinfo")
     device = f"{os.major(status.st_dev)}:{os.minor(status.st_dev)}"
     lines = mounts.read_text(errors="replace").split("\n") if mounts.exists() else []
@@ -78,7 +80,7 @@ def is_in_memory(path: Path) -> bool:
 
 
 def present_boot() -> str:
-    """What tells this run of the operating system from any other. Empty if nothing does."""
+    """An identifier that changes whenever the operating system starts. Empty if the system has none."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return ""
@@ -152,7 +154,7 @@ class Entry:
 
 
 def turn_to_fill(entry: Entry) -> AbstractContextManager[None]:
-    return after_whoever_is_first(entry.path.parent, entry.path.stem, _PATIENCE_SECONDS)
+    return waiting_for_the_first(entry.path.parent, entry.path.stem, _PATIENCE_SECONDS)
 
 
 def remove(entry: Path) -> None:

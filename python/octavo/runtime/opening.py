@@ -58,7 +58,7 @@ def _accelerator(options: ort.SessionOptions, providers: Sequence[Any] | None) -
 
 
 def _warn(message: str) -> None:
-    """Points at the line that made the session."""
+    """The warning names the user's line that made the session."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in {"octavo", "onnxruntime"}:
         frame, level = frame.f_back, level + 1
@@ -143,7 +143,7 @@ class Opener:
     def _choices(
         self, given: ort.SessionOptions | None, providers: Sequence[Any] | None
     ) -> Generator[Choice, None, None]:
-        """Each is tried if onnxruntime refused the one before. None follows one that opens the original."""
+        """Each is tried only if onnxruntime refused the one before. A choice of the original is always the last."""
         options = given or ort.SessionOptions()
         try:
             if reason := self._reason_to_leave(options, providers):
@@ -160,7 +160,10 @@ class Opener:
             yield Choice(f"left alone: {error}", failed=True)
 
     def _check_data_files(self) -> ModelError | None:
-        """Raises if one lies outside the model's folder. Only the options can make up for one that is missing."""
+        """Raises if a data file lies outside the model's folder.
+
+        For a missing one it returns the error instead, since the session's options may supply that file.
+        """
         if isinstance(self.source, bytes):
             return None
         missing = [name for name in data_locations(self.source) if not data_file(Path(self.source), name).is_file()]
@@ -208,6 +211,7 @@ class Opener:
 
 
 def _recalled(entry: Entry, supplies: Supplies | None) -> Choice | None:
+    """What the cache holds for the model, if anything."""
     if not (record := entry.read()):
         return None
     locations = [os.path.relpath(item.path, entry.source.parent) for item in record.sources[1:]]
@@ -223,7 +227,7 @@ def _create(
     weights: dict[str, ort.OrtValue] | None,
     create: Callable[[], None],
 ) -> None:
-    """Afterwards the session names the original again, since libraries copy that file."""
+    """Has onnxruntime open `model`. The session then names the original again, since libraries copy that file."""
     original = session._model_path, session._model_bytes
     session._model_path, session._model_bytes = (model, None) if isinstance(model, str) else (None, model)
     if weights:

@@ -24,7 +24,7 @@ _OUT_OF_REACH = "patch() cannot reach onnxruntime-genai's models; give it the re
 
 
 def _announce(message: str) -> None:
-    """A miss is otherwise silent, so the line shows even in a program that never set logging up."""
+    """The line shows even in a program that never set logging up, or nobody would notice a model left alone."""
     if _log.hasHandlers():
         _log.info("%s", message)
     elif _log.isEnabledFor(logging.INFO):

@@ -41,7 +41,7 @@ def _as_array(value: Any) -> np.ndarray[Any, Any]:
 
 
 def _write(path: Path, feed: Mapping[str, Any]) -> None:
-    """Whole or not at all, and for its owner's eyes. `numpy.savez` would take some names for its own arguments."""
+    """Whole or not at all, and readable only by its owner. `numpy.savez` would fail on an input named "file"."""
     descriptor, staged = tempfile.mkstemp(prefix=".", dir=path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:

@@ -38,7 +38,7 @@ def rewritten(source: str | bytes, settings: Settings, supplies: Supplies | None
             raise
         except Exception as error:
             choice = failure(f"rewriting raised {type(error).__name__}", error)
-        # A graph is full of cycles. Unless another thread has resumed the collector, it is all still young.
+        # Only the collector frees a graph, which has cycles. It is in generation 0, unless collecting has resumed.
         gc.collect(2 if gc.isenabled() else 0)
     release_free_memory()
     return choice
@@ -106,7 +106,7 @@ def _transform(model: ir.Model, settings: Settings, name: str) -> tuple[ir.Model
 
 
 def _sealed(path: Path) -> Fingerprint:
-    """With its mtime set back, any later write shows, however soon it comes. So no reader need hash the file."""
+    """Sets the file's mtime back, so that any later write changes it at once. Readers then need not hash the file."""
     path.chmod(0o600)
     os.utime(path, (earlier := time.time() - 2 * fingerprints.SETTLING_SECONDS, earlier))
     if not cache.present_boot():
@@ -138,6 +138,6 @@ def _store(model: ir.Model | None, record: cache.Record, entry: cache.Entry) -> 
 
 def _in_memory(model: ir.Model) -> tuple[bytes, dict[str, ort.OrtValue]]:
     """The weights of a model that is too large for one message reach onnxruntime through the session's options."""
-    return (
-        (serializing.to_bytes(model), {}) if serializing.fits_one_file(model) else serializing.with_weights_apart(model)
-    )
+    if serializing.fits_one_file(model):
+        return serializing.to_bytes(model), {}
+    return serializing.with_weights_apart(model)

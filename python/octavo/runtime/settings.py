@@ -10,7 +10,7 @@ from octavo.runtime.session_options import DATA_FOLDER
 
 
 def _asks_for_float_activations(options: ort.SessionOptions) -> bool:
-    """Either entry keeps onnxruntime from rounding the activations of a weight-only product. Level 4 means int8."""
+    """Whether the options keep onnxruntime from rounding the activations of weight-only products. Level 4 is int8."""
     level = config_entry(options, "session.qdq_matmulnbits_accuracy_level") or "4"
     return level != "4" or config_entry(options, "session.disable_quant_qdq") == "1"
 

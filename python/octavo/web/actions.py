@@ -1,4 +1,7 @@
-"""Decides who can compute each node: one of our operators, the plan's walker itself, or only onnxruntime-web."""
+"""Decides who can compute each node: one of our operators, the walker, or only onnxruntime-web.
+
+The *walker* is the JavaScript that runs a plan's actions in order. A *crossing* is one call from it to onnxruntime-web.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -17,7 +20,11 @@ _VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 
 @dataclass(eq=False)
 class Action:
-    """An operator runs in WebAssembly. A view gives its input other dims. Sizes are integers that follow from dims."""
+    """How one node is computed.
+
+    An "operator" runs in WebAssembly, and a "foreign" node in onnxruntime-web. The walker itself does the other two:
+    a "view" gives its input other dims, and "sizes" are integers that follow from dims.
+    """
 
     kind: Literal["operator", "view", "sizes", "foreign"]
     node: ir.Node
@@ -38,7 +45,7 @@ def find_actions(graph: ir.Graph) -> list[Action]:
         varying = {value for value in present(node.inputs) if not is_constant(value) and value not in fixed}
         follows_ours = not after_ours.isdisjoint(varying)
         action = _as_ours(node) or sizes.compute(node, follows_ours) or _as_view(node) or _as_shape(node)
-        # What merely continues onnxruntime's work stays there, where it may be fused. That adds no crossing.
+        # A node that reads only onnxruntime-web's results stays there, where it may be fused. That adds no crossing.
         continues = varying <= foreign and any(len(value.uses()) == 1 for value in varying)
         if action is None and not continues:
             action = _as_light(node)

@@ -49,6 +49,7 @@ def schedule(actions: list[Action], outputs: list[ir.Value]) -> list[Action | Fo
 
 
 def _turns_for(action: Action, readers: set[int]) -> set[int]:
+    """The turns in which the action runs, given those in which it is read. A higher turn comes earlier."""
     first = max(readers)
     if action.is_fixed:
         # Each graph gets its own copy of a shared weight, since onnxruntime folds and fuses only what it can see.
