@@ -21,8 +21,10 @@ import onnxruntime as ort
 import octavo
 from bench.harness import limits, tables
 from bench.harness.engines import Feed
+from bench.models.applications import APPLICATIONS
 from bench.models.catalog import recipe_named
 from bench.models.exporting import built, name_of
+from bench.models.folder import given_to_octavo
 from bench.models.workloads import WORKLOADS
 from octavo.analysis.engines import quiet_options
 
@@ -41,26 +43,38 @@ def _shapes(tensors: list[dict[str, list[int]]]) -> list[list[int]]:
     return [shape for tensor in tensors for shape in tensor.values()]
 
 
-def _arithmetic_seconds(node: onnx.NodeProto, event: dict[str, Any]) -> float:
+def _attention_products(given: dict[str, Any], inputs: list[list[int]], results: int, feed: Feed) -> float:
+    keys: float = inputs[1][given["k_axes"][2]]
+    lengths = feed.get("attention_mask", np.zeros(1)).sum(-1)
+    if keys == lengths.sum():  # The batch is packed into one sequence, in which a token sees only its own text.
+        keys = float(np.square(lengths).sum() / keys)
+    return 2 * results * keys / (2 if given.get("causal") else 1)
+
+
+def _arithmetic_seconds(node: onnx.NodeProto, event: dict[str, Any], feed: Feed) -> float:
     given = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
     inputs, outputs = _shapes(event["input_type_shape"]), _shapes(event["output_type_shape"])
     results, taps = math.prod(outputs[0]), math.prod(given.get("kernel", ()))
-    is_float = node.op_type in {"FloatLinear", "Attention"}
+    arithmetic = "fp32" if node.op_type.startswith("Float") or given.get("float_activations") else "int8"
+    products: float = 0
     match node.op_type:
         case "Linear" | "BlockLinear" | "FloatLinear":
             products = math.prod(inputs[0]) * sum(given["columns"])
-        case "Conv" | "BlockConv" | "ConvTranspose":
+        case "PointwiseConv" | "StackedLinear" | "StackedBlockLinear":
+            products = results * given["depth"]
+        case "Conv" | "BlockConv" | "ConvTranspose" | "FloatConv":
             products = results * taps * given["channels"] // given.get("groups", 1)
         case "DepthwiseConv":
             products = results * taps
+        case "LSTM" | "GRU":
+            products = math.prod(inputs[0]) * given["units"]
         case "MatMul":
-            products, is_float = results * inputs[0][-1], "float" in event["input_type_shape"][0]
+            products = results * inputs[0][-1]
+            arithmetic = "fp32" if "float" in event["input_type_shape"][0] else "int8"
         case "Attention":
-            keys = inputs[1][1] if len(inputs[1]) == 3 else inputs[1][given["k_axes"][2]]
-            products = 2 * results * keys // (2 if given.get("causal") else 1)
-        case _:
-            products = 0
-    return 2 * products / limits.peak("fp32" if is_float else "int8")
+            products = _attention_products(given, inputs, results, feed)
+            arithmetic = "int16" if given.get("integer") else "fp32"
+    return 2 * products / limits.peak(arithmetic)
 
 
 def _bandwidth_seconds(event: dict[str, Any]) -> float:
@@ -69,12 +83,13 @@ def _bandwidth_seconds(event: dict[str, Any]) -> float:
     return size / limits.bandwidth(size)
 
 
-def profile(model: Path, feed: Feed, threads: int, runs: int) -> list[Node]:
-    with tempfile.TemporaryDirectory() as folder:
-        fast, options = Path(folder, "fast.onnx"), octavo.register(quiet_options(threads))
-        octavo.optimize(model, fast)
+def profile(folder: Path, feed: Feed, threads: int, runs: int) -> list[Node]:
+    model, quantizes = given_to_octavo(folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        fast, options = Path(scratch, "fast.onnx"), octavo.register(quiet_options(threads))
+        (octavo.quantize if quantizes else octavo.optimize)(model, fast)
         ours = {node.name: node for node in onnx.load(fast).graph.node if node.domain == "ai.octavo"}
-        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(scratch, "profile"))
         session = ort.InferenceSession(fast, options)
         for _ in range(runs):
             session.run(None, feed)
@@ -86,7 +101,9 @@ def profile(model: Path, feed: Feed, threads: int, runs: int) -> list[Node]:
     for name, calls in events.items():
         details, seconds = calls[0]["args"], statistics.median(call["dur"] for call in calls) / 1e6
         shapes = _shapes(details["input_type_shape"][:1] + details["output_type_shape"])
-        limit = max(_arithmetic_seconds(ours[name], details), _bandwidth_seconds(details)) if name in ours else math.nan
+        limit = math.nan
+        if name in ours:
+            limit = max(_arithmetic_seconds(ours[name], details, feed), _bandwidth_seconds(details))
         operator = details["op_name"] + ("" if name in ours else " (onnxruntime)")
         nodes.append(Node(operator, " ".join("x".join(map(str, shape)) for shape in shapes), seconds, limit / threads))
     return nodes
@@ -94,21 +111,22 @@ def profile(model: Path, feed: Feed, threads: int, runs: int) -> list[Node]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", type=recipe_named, help="default: the workloads")
+    parser.add_argument("names", nargs="*", type=recipe_named, help="default: both sets of workloads")
     parser.add_argument("--shapes", action="store_true", help="a row for each shape of each operator")
+    parser.add_argument("--least", type=float, default=0.5, help="the smallest share that gets a row, in percent")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--runs", type=int, default=30)
+    parser.add_argument("--runs", type=int, default=10)
     arguments = parser.parse_args()
     tables.header("model", "operator", "nodes", "ms", "of the time", "of its limit")
-    for recipe in arguments.names or WORKLOADS:
+    for recipe in arguments.names or (*WORKLOADS, *APPLICATIONS):
         folder, feed = built(recipe)
         groups = defaultdict(list)
-        for node in profile(folder / "model.onnx", feed, arguments.threads, arguments.runs):
+        for node in profile(folder, feed, arguments.threads, arguments.runs):
             groups[f"{node.operator} {node.shapes}" if arguments.shapes else node.operator].append(node)
         sums = {label: np.sum([(n.seconds, n.limit) for n in nodes], axis=0) for label, nodes in groups.items()}
         total = sum(seconds for seconds, _ in sums.values())
         for label, (seconds, limit) in sorted(sums.items(), key=lambda item: -item[1][0]):
-            if seconds >= total / 200:
+            if 100 * seconds >= arguments.least * total:
                 reached = "" if math.isnan(limit) else f"{limit / seconds:.0%}"
                 tables.row(
                     name_of(recipe),
