@@ -23,6 +23,10 @@ OCTAVO_INLINE I32 low_codes(F32 x, F32 factor) {
   return bits_of(fma(x, factor, nth(addend(kMagic), 0)));
 }
 
+OCTAVO_INLINE const float* row_of(const TokenRows& tokens, Index token) {
+  return tokens.data + (tokens.picks ? tokens.picks[token] : token) * tokens.stride;
+}
+
 // Up to 16 tokens, whose lengths are found together. Lanes beyond the last token repeat it.
 struct TokenPanel {
   const float* rows[kLanes];
@@ -30,10 +34,13 @@ struct TokenPanel {
   F32 scales;  // NaN for a token that is not finite.
 
   OCTAVO_INLINE TokenPanel(const TokenRows& tokens, Index first) {
+    // A head's part of each token lies far from the next, where the hardware's prefetcher does not look.
+    for (Index token = first ? first + kLanes : 0; token < lesser(first + Index{2} * kLanes, tokens.count); ++token) {
+      for (Index at = 0; at < tokens.depth; at += kLanes) prefetch_to_l1(row_of(tokens, token) + at);
+    }
     alignas(64) float squares[kLanes][kLanes];
     for (int i = 0; i < kLanes; ++i) {
-      const Index token = lesser(first + i, tokens.count - 1);
-      const float* row = rows[i] = tokens.data + (tokens.picks ? tokens.picks[token] : token) * tokens.stride;
+      const float* row = rows[i] = row_of(tokens, lesser(first + i, tokens.count - 1));
       F32 sum = splat(0);
       for_pieces<kLanes>(tokens.depth, [&](Index at, int count) OCTAVO_ALWAYS {
         const F32 x = load(row + at, count);

@@ -22,13 +22,18 @@ ScoreTerms Head::dense_terms(Index query, Index key) const {
 
 void Head::gather_bias(Index query, const Places& some_keys, float* bias) const {
   const Index row = queries[query], count = some_keys.count;
-  for (Index i = 0; i < count; ++i) bias[i] = masks.bias_at(row, keys[some_keys[i]]);
-  if (query_products) {
-    for (Index i = 0; i < count; ++i) bias[i] += by_query.at(query_products, query, row, keys[some_keys[i]]);
-  }
-  if (key_products) {
-    for (Index i = 0; i < count; ++i) bias[i] += by_key.at(key_products, some_keys[i], keys[some_keys[i]], row);
-  }
+  const auto gather = [&](auto key, auto place) {
+    // The stores cannot change these copies, which therefore stay in registers.
+    const Masks own_masks = masks;
+    const RelativeTerm of_query = by_query, of_key = by_key;
+    for (Index i = 0; i < count; ++i) bias[i] = own_masks.bias_at(row, place(i));
+    for (Index i = 0; query_products && i < count; ++i) bias[i] += of_query.at(query_products, query, row, place(i));
+    for (Index i = 0; key_products && i < count; ++i) bias[i] += of_key.at(key_products, key(i), place(i), row);
+  };
+  if (keys.places || some_keys.places)
+    return gather([&](Index i) { return some_keys[i]; }, [&](Index i) { return keys[some_keys[i]]; });
+  const Index first = some_keys.start, first_place = keys.start + first;
+  gather([=](Index i) { return first + i; }, [=](Index i) { return first_place + i; });
 }
 
 void Head::store(const KernelTable& kernels, Index query, Index rows, float* context, float* totals) const {
