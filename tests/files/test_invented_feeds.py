@@ -45,3 +45,10 @@ def test_speech_inputs_agree():
     feed = make_feed(speech, [("phonemes", (40,))])
     assert feed["input_lengths"].tolist() == [40]
     assert (feed["scales"] > 0).all()
+
+
+def test_given_integers_are_narrowed_only_if_they_fit():
+    narrow = model("int8[n] x")
+    assert make_feed(narrow, given={"x": np.array([-128, 127])})["x"].tolist() == [-128, 127]
+    with pytest.raises(ValueError, match="'x': expected values that fit in int8"):
+        make_feed(narrow, given={"x": np.array([200])})

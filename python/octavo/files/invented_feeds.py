@@ -89,7 +89,10 @@ def _converted(name: str, array: NDArray[Any], dtype: ir.DataType | None) -> NDA
         return array
     if not np.can_cast(array.dtype, dtype.numpy(), "same_kind"):
         raise ValueError(f"input {name!r}: expected {dtype.numpy()}, not {array.dtype}")
-    return array.astype(dtype.numpy(), copy=False)
+    converted = array.astype(dtype.numpy(), copy=False)
+    if dtype.is_integer() and not np.array_equal(converted, array):
+        raise ValueError(f"input {name!r}: expected values that fit in {converted.dtype}")
+    return converted
 
 
 def _follow_cache(feed: Feed, invented: Mapping[str, ir.Value], inputs: Sequence[ir.Value], sized: Set[str]) -> None:
