@@ -6,6 +6,7 @@ import onnxruntime as ort
 import pytest
 from numpy import float32 as f32
 from onnx import TensorProto, helper
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import octavo
 from conformance.agreement import GRID, assert_agrees, dequantized_input, ints, model_of
@@ -119,6 +120,15 @@ def test_an_empty_part_of_a_concat_may_have_other_sizes(place):
     parts = [dequantized_input(g, 2, 3, 4, free=[0]) for _ in range(2)]
     parts.insert(place, dequantized_input(g, 1, 0, 4, free=[0]))
     assert_agrees(model_of(g, g.Concat(*parts, axis=1)), g.feed)
+
+
+def test_empty_parts_of_a_concat_cannot_make_a_result_with_elements():
+    """onnxruntime gives six values that it never wrote."""
+    g = Graph()
+    parts = [dequantized_input(g, *shape, free=[0, 1]) for shape in [(0, 3), (2, 0)]]
+    session = octavo.InferenceSession(model_of(g, g.qdq(g.Concat(*parts, axis=0), *GRID)), enable_fallback=0)
+    with pytest.raises(InvalidArgument, match=r"x1 must have shape \[2, 3\], not \[2, 0\]"):
+        session.run(None, g.feed)
 
 
 def test_a_branch_that_is_not_taken_tells_nothing_about_a_rank():

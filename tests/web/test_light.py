@@ -175,6 +175,7 @@ def test_an_uneven_split(node):
         (lambda g, x: g.Slice(x, *(g.given(ints(n)) for n in (0, 1, 2))), "axis 2 is not an axis"),
         (lambda g, x: g.Split(x, g.given(ints(1, 2)), outputs=2)[0], "do not add up"),
         (lambda g, x: g.Concat(x, g.free(ints(1, 2)[None], 1), axis=0), "x1 must have shape"),
+        (lambda g, x: g.Concat(fed(g, (0, 3), np.int64), fed(g, (2, 0), np.int64), axis=0), "x1 must have shape"),
         (lambda g, x: g.Range(*(g.given(np.array(n)) for n in (-MOST, MOST, 1))), "a size must be from 0"),
     ],
 )

@@ -4,18 +4,12 @@
 // python/octavo/web/light.py brings older nodes to that form.
 #pragma once
 
-#include "ops/core/operator.h"
+#include "ops/core/axes.h"
 
 namespace octavo::light {
 
 // Each list ends with one that has no name.
 extern const OperatorDefinition kArithmeticOperators[], kMovingOperators[], kPickingOperators[];
-
-inline Status find_axis(const Shape& shape, int64_t wanted, int& axis) {
-  if (wanted < -shape.rank || wanted >= shape.rank) return fail("axis ", wanted, " is not an axis of shape ", shape);
-  axis = static_cast<int>(wanted < 0 ? wanted + shape.rank : wanted);
-  return {};
-}
 
 inline Status expect_integers(const Call& call, int input) {
   return call[input].type == Type::kInt32 ? Status{} : call.expect(input, Type::kInt64);

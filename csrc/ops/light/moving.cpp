@@ -150,22 +150,9 @@ class Concat {
 
   Status run(Call& call) const {
     int axis = 0, parts = 0;
-    Shape shape = call[0].shape;
-    for (; call[parts]; ++parts) {
-      if (shape.size() == 0 && call[parts].shape.size() > 0) shape = call[parts].shape;
-    }
-    OCTAVO_TRY(find_axis(shape, axis_, axis));
-    const bool is_empty = shape.size() == 0;
-    int64_t total = 0;
-    for (int i = 0; i < parts; ++i) {
-      const Shape& part = call[i].shape;
-      OCTAVO_TRY(call.expect_rank(i, shape.rank, shape.rank));
-      total += shape.dims[axis] = part[axis];
-      // As in onnxruntime, a part that adds nothing may have any other sizes, as a placeholder for a cache does.
-      OCTAVO_TRY(call.expect(i, call[0].type, part.size() == 0 && (is_empty || part[axis] == 0) ? part : shape));
-    }
-    if (total > INT32_MAX) return fail("the result would be too large");
-    shape.dims[axis] = static_cast<Index>(total);
+    Shape shape;
+    for (; call[parts]; ++parts) OCTAVO_TRY(call.expect(parts, call[0].type));
+    OCTAVO_TRY(concatenate_shapes(call, parts, 1, axis_, axis, shape));
     char* out = nullptr;
     OCTAVO_TRY(call.output(0, call[0].type, shape, out));
     if (shape.size() == 0) return {};

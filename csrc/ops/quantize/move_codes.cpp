@@ -1,15 +1,11 @@
 // Lookup, Slice and Concat: codes are copied, and on the way may pass through a table, such as a change of grid.
+#include "ops/core/axes.h"
 #include "ops/quantize/moves.h"
 
 namespace octavo {
 namespace {
 
 constexpr Index kTaskBytes = 4 * kTaskElements;
-
-Status find_axis(const Shape& shape, Index wanted, int& axis) {
-  axis = static_cast<int>(wanted < 0 ? wanted + shape.rank : wanted);
-  return axis >= 0 && axis < shape.rank ? Status{} : fail("axis ", wanted, " is not an axis of shape ", shape);
-}
 
 class Lookup {
  public:
@@ -79,33 +75,20 @@ class Concat {
 
   Status run(Call& call) const {
     int axis = 0, parts = 0;
-    Shape shape = call[0].shape;
+    Shape shape;
     // A part is codes with a table of the result's type, or has that type itself.
     const Type type = call[call[1] ? 1 : 0].type == Type::kFloat ? Type::kFloat : Type::kUint8;
-    OCTAVO_TRY(call.expect(0, call[1] ? Type::kUint8 : type));
-    OCTAVO_TRY(find_axis(shape, axis_, axis));
-    for (; parts < kMostParts && call[2 * parts]; ++parts) {
-      const Shape& part = call[2 * parts].shape;
-      if (shape.size() == 0 && part.size() > 0 && part.rank == shape.rank) shape = part;
+    for (; parts == 0 || (parts < kMostParts && call[2 * parts]); ++parts) {
+      OCTAVO_TRY(call.expect(2 * parts, call[2 * parts + 1] ? Type::kUint8 : type));
+      OCTAVO_TRY(call.allow(2 * parts + 1, type, {256}));
     }
-    const bool is_empty = shape.size() == 0;
-    Index total = 0;
-    for (int i = 0; i < parts; ++i) {
-      const Shape& part = call[2 * i].shape;
-      shape.dims[axis] = min_of(part[axis], kMaxSize);
-      total += shape[axis];
-      // As in onnxruntime, a part that adds nothing may have any other sizes, as a placeholder for a cache does.
-      const bool adds_nothing = part.rank == shape.rank && part.size() == 0 && (is_empty || part[axis] == 0);
-      OCTAVO_TRY(call.expect(2 * i, call[2 * i + 1] ? Type::kUint8 : type, adds_nothing ? part : shape));
-      OCTAVO_TRY(call.allow(2 * i + 1, type, {256}));
-    }
-    shape.dims[axis] = total;
+    OCTAVO_TRY(concatenate_shapes(call, parts, 2, axis_, axis, shape));
     uint8_t* out = nullptr;
     OCTAVO_TRY(call.output(0, type, shape, out));
     if (shape.size() == 0) return {};
 
     // A few rows of the result at a time, so that they stay in L1 while the parts fill them in.
-    const Index inner = shape.span(axis + 1, shape.rank), stride = total * inner, item = size_of(type);
+    const Index inner = shape.span(axis + 1, shape.rank), stride = shape[axis] * inner, item = size_of(type);
     const Index together = ceil_div(kTaskBytes / 8, stride * item);
     const auto move = [&](Index first, Index count, Index column, Index columns) {
       for (Index row = first; row < first + count; row += together) {

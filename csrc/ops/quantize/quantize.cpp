@@ -1,4 +1,5 @@
 // Quantize, Dequantize and DynamicQuantize: ONNX's operators with one grid for a tensor, or for each of its rows.
+#include "ops/core/axes.h"
 #include "ops/quantize/code_matrix.h"
 #include "ops/quantize/tensor_range.h"
 
@@ -18,8 +19,8 @@ class AxisGrids {
     codes_ = codes;
     run_ = x.size();
     if (scale.size() == 1) return {};
-    const int along = static_cast<int>(axis < 0 ? axis + x.rank : axis);
-    if (along < 0 || along >= x.rank) return fail("axis ", axis, " is not an axis of x, which has shape ", x);
+    int along = 0;
+    OCTAVO_TRY(find_axis(x, axis, along));
     OCTAVO_TRY(call.expect(1, Type::kFloat, {x[along]}));
     count_ = x[along];
     run_ = x.span(along + 1, x.rank);
