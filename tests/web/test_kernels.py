@@ -9,7 +9,7 @@ import pytest
 
 from support import every_operator
 from support.checks import STEP, SUM
-from support.graphs import MS, Graph
+from support.graphs import IN, MS, OUT, Graph
 from support.references import codes, convolve
 from web.hosts import PACKAGE, RejectedError
 from web.models import SevenBitGraph, assert_agree, convolutions, layer, native
@@ -119,6 +119,18 @@ def test_four_bit_weights(runner, kernels, rows):
     result = runner.run(runner.prepare(model), g.feed, kernels=kernels)
     assert result["crossings"] == 0
     assert_agree(result["answers"], native(model, g.feed))
+
+
+def test_a_float_convolution_whose_work_overflows_32_bits(node):
+    """Its patches add up to more than 2^31 bytes. The quantized layer beside it makes it one of Octavo's."""
+    g, taps = Graph(), 2**14
+    x = g.rng.integers(0, 4, (1, 1, 3 * taps + 99))
+    quantized = g.qdq(g.conv(g.qdq(g.input(1, 128, 2), *IN), IN, 256, 128, 1), *OUT)
+    model = g.model([g.Conv(g.given(x.astype(np.float32)), np.ones((2, 1, taps), np.float32)), quantized])
+    result = node.run(node.prepare(model), g.feed)
+    totals = np.cumsum([0, *x.flat])
+    assert result["crossings"] == 0
+    np.testing.assert_array_equal(result["answers"][0][0][0], [totals[taps:] - totals[:-taps]] * 2)
 
 
 @on_x86

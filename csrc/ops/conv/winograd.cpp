@@ -131,13 +131,11 @@ Winograd::Cut Winograd::cut() const {
   const Index at_a_time = ceil_div(wanted, kernels.tile_squares),
               tile_work = 2 * min_of(pairs, kTaskWork) * kernels.tile_squares;
   const Index work_in_tasks = tiles / ceil_div(kTaskWork, tile_work);
-  // Even one thread gets two tasks: a host that counts threads by who takes its tasks could otherwise never find a
-  // second.
-  const Index threads = min_of(max_of(call_.host.threads(), 2), work_in_tasks > 1 ? kMaxSize : 1);
+  const Index tasks = work_in_tasks > 1 ? call_.wanted_tasks() : 1;
   Index down = max_of(1, min_of(ceil_div(tiles, at_a_time), work_in_tasks));
-  if (tiles >= 2 * threads) down = round_up(down, threads);
+  if (tiles >= 2 * tasks) down = round_up(down, tasks);
   // Tasks that divide the columns each transform the same codes, so that comes last.
-  const Index columns = max_of(kLeastColumns, ceil_div(filter_.columns, ceil_div(threads, runs_ * down)));
+  const Index columns = max_of(kLeastColumns, ceil_div(filter_.columns, ceil_div(tasks, runs_ * down)));
   return {down, round_up(columns, kernels.tile_columns), at_a_time * kernels.tile_squares};
 }
 

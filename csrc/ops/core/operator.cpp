@@ -53,8 +53,14 @@ Status Call::expect_rank(int index, int least, int most) const {
 Index Call::even_grain(Index total, Index most) const {
   if (total <= most) return max_of(total, 1);
   const Index tasks = ceil_div(total, most), threads = host.threads();
-  return ceil_div(
-      total, tasks > threads ? round_up(tasks, threads) : min_of(threads, ceil_div(total, ceil_div(most, kFinerCut))));
+  if (tasks > threads) return ceil_div(total, round_up(tasks, threads));
+  const Index shortest = ceil_div(most, kFinerCut);
+  return ceil_div(total, min_of(threads, ceil_div(total, shortest)));
+}
+
+Index Call::wanted_tasks(Index per_thread) const {
+  const Index threads = host.threads();
+  return threads == 1 ? 2 : per_thread * threads;
 }
 
 void* Call::lease(Index count, Index item_bytes) {

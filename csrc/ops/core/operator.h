@@ -133,6 +133,10 @@ class Call {
   }
   // At most `most`, and such that the threads get equal shares of `total`.
   [[nodiscard]] Index even_grain(Index total, Index most) const;
+  // How many tasks to cut a large job into, where each further task costs something: `per_thread` for each thread, and
+  // two for a single one. A host may count its threads by which of them take its tasks, and with one task it would
+  // never find a second thread.
+  [[nodiscard]] Index wanted_tasks(Index per_thread = 1) const;
 
   // `count` items that fill(T*) derives from an input, as `Host::prepare` describes. The operator must also work
   // without.
@@ -192,5 +196,12 @@ constexpr Index kTaskElements = 32768;
 // idle.
 constexpr Index kFinerCut = 4;
 constexpr Index rows_per_task(Index width) { return ceil_div(kTaskElements, max_of(width, 1)); }
+
+// How many items make `task_work`, if the work of one is the product of `factors`. At least 1. It never forms that
+// product, which can overflow in WebAssembly, where an Index has 32 bits.
+constexpr Index items_per_task(Index task_work, std::initializer_list<Index> factors) {
+  for (const Index factor : factors) task_work = ceil_div(task_work, max_of(factor, 1));
+  return task_work;
+}
 
 }  // namespace octavo

@@ -12,7 +12,8 @@ constexpr Index kTaskWork = Index{1} << 21;        // About 10 microseconds.
 // Work is counted in multiply-adds. A depth below 64 counts as 64, since storing the results then takes most of the
 // time, and fewer than 8 rows count as 8, since fetching the weights does.
 Index depth_of(const ProductSize& size) { return max_of(size.depth_bytes, 64); }
-Index column_work(const ProductSize& size, Index rows) { return max_of(rows, 8) * depth_of(size); }
+Index counted_rows(Index rows) { return max_of(rows, 8); }
+Index column_work(const ProductSize& size, Index rows) { return counted_rows(rows) * depth_of(size); }
 
 // Whether to divide the rows among the threads, and not the columns. A thread then reads the rows that it wrote in the
 // layer before, from its own cache, but it has to read all of the weights. So this compares two amounts of traffic:
@@ -46,10 +47,8 @@ RegionSize whole_rows(const ProductSize& size, Index tile_rows) {
   return {min_of(round_up(rows, kRowUnit), size.rows), columns};
 }
 
-// Where each task first scans or copies its rows, it takes as many columns as the threads and the cache allow. Even one
-// thread gets two tasks: a host that counts threads by who takes its tasks could otherwise never find a second.
-Index widened_columns(const ProductSize& size, const RegionSize& region, Index threads) {
-  const Index tasks = threads == 1 ? 2 : 4 * threads;
+// Where each task first scans or copies its rows, it takes as many columns as the threads and the cache allow.
+Index widened_columns(const ProductSize& size, const RegionSize& region, Index tasks) {
   const Index across = max_of(ceil_div(tasks, size.count * ceil_div(size.rows, region.rows)),
                               ceil_div(size.columns, max_of(1, kWeightBytes / depth_of(size))));
   return max_of(region.columns, round_up(ceil_div(size.columns, across), kColumnUnit));
@@ -73,7 +72,7 @@ RegionSize choose_regions(const Call& call, const ProductSize& size) {
     return {size.rows, round_up(size.columns, kColumnUnit)};
   const Index threads = call.host.threads(), tile_rows = call.kernels.tile_rows;
   RegionSize region = size.by_rows ? whole_rows(size, tile_rows) : by_size(size, threads);
-  if (size.is_int8 && call.kernels.prepares_rows) region.columns = widened_columns(size, region, threads);
+  if (size.is_int8 && call.kernels.prepares_rows) region.columns = widened_columns(size, region, call.wanted_tasks(4));
   // Columns are cut first, since threads that share columns each fetch their weights.
   while (threads > 1 &&
          min_of(region.columns, size.columns) * column_work(size, region.rows) >= 2 * task_work / kFinerCut &&
@@ -92,9 +91,8 @@ RegionSize choose_regions(const Call& call, const ProductSize& size) {
 RegionSize choose_gathered_regions(const Call& call, const ProductSize& size) {
   constexpr Index kGatheredBytes = Index{96} * 1024;
   const Index most = min_of(kMostRegionRows, round_up(max_of(2 * kRowUnit, kGatheredBytes / depth_of(size)), kRowUnit));
-  // Even one thread gets two tasks, for the same reason as in `widened_columns`.
-  const Index worthwhile = size.columns / ceil_div(kTaskWork, column_work(size, size.rows));
-  const Index tasks = ceil_div(max_of(1, min_of(max_of(2, call.host.threads()), worthwhile)), size.count);
+  const Index worthwhile = size.columns / items_per_task(kTaskWork, {counted_rows(size.rows), depth_of(size)});
+  const Index tasks = ceil_div(max_of(1, min_of(call.wanted_tasks(), worthwhile)), size.count);
   const Index shared = max_of(2 * kRowUnit, ceil_div(size.rows, tasks));
   const Index rows =
       min_of(size.rows, round_up(call.even_grain(size.rows, min_of(most, shared)), call.kernels.tile_rows));
