@@ -44,8 +44,12 @@ struct Int8Product {
 };
 
 // For each panel, `screen_weights` writes how many of its quads could saturate vpmaddubsw, or -1 if that is too many,
-// and then their indices. There is room for quads / kQuadsForEachRisk + kSpareRisks of those.
+// and then their indices. That takes `screen_size` numbers for each panel.
 constexpr Index kQuadsForEachRisk = 16, kSpareRisks = 2;
+// Always inlined, since the units must share no function, even in an unoptimized build.
+__attribute__((always_inline)) constexpr Index screen_size(Index quads) {
+  return 1 + quads / kQuadsForEachRisk + kSpareRisks;
+}
 
 // Winograd's algorithm computes a convolution in squares of 4 x 4 results, or of 1 x 4. kernels/winograd explains it.
 // A window larger than 3 x 3, or than 1 x 3, is cut into segments of that size.

@@ -98,9 +98,9 @@ bool overlap(const Tensor& a, const Tensor& b) {
 // Its methods are called from operators, which are built without exceptions, so none may throw.
 class ContextHost final : public Host {
  public:
-  ContextHost(const Functions& api, KernelContext* context, ScratchPool& pool, PoolSize& pool_size,
+  ContextHost(const Functions& api, KernelContext* context, ScratchPool& scratch, PoolSize& pool_size,
               PreparedData<NativePlatform>& prepared)
-      : api_(api), context_(context), pool_(pool), pool_size_(pool_size), prepared_(prepared) {}
+      : api_(api), context_(context), scratch_(scratch), pool_size_(pool_size), prepared_(prepared) {}
 
   octavo::Status make_output(int index, Type type, const Shape& shape, void** data) override {
     return make_update(index, -1, type, shape, data);
@@ -124,7 +124,7 @@ class ContextHost final : public Host {
       return input && !is_updated && overlap(input, declared);
     };
     if (std::ranges::any_of(inputs, is_endangered)) {
-      Detour detour{*data, bytes_of(declared), {pool_.lease(bytes_of(declared)), ScratchPool::release}};
+      Detour detour{*data, bytes_of(declared), {scratch_.lease(bytes_of(declared)), ScratchPool::release}};
       if (!detour.scratch) return fail("out of memory");
       *data = detours_.emplace_back(std::move(detour)).scratch.get();
     }
@@ -145,15 +145,15 @@ class ContextHost final : public Host {
       inner.task(inner.context, index);
     };
     if (!succeeded(api_, api_.KernelContext_ParallelFor(context_, count_and_run, tasks, 0, &counted)))
-      pool_failed = true;
+      parallel_for_failed = true;
   }
-  [[nodiscard]] int threads() const override { return pool_size_.estimate(run); }
-  void* lease(Index bytes) override { return pool_.lease(bytes); }
+  [[nodiscard]] int threads() const override { return pool_size_.estimate(earlier_runs); }
+  void* lease(Index bytes) override { return scratch_.lease(bytes); }
   void release(void* memory) override { ScratchPool::release(memory); }
   const void* prepare(const Preparation& preparation) override {
     // A process may run a model only once, so a first run prepares only what is small, or what that run repays.
     const bool can_wait =
-        run == 0 && std::cmp_greater(preparation.bytes, std::max(kAlwaysPrepared, bytes_of(inputs[0])));
+        earlier_runs == 0 && std::cmp_greater(preparation.bytes, std::max(kAlwaysPrepared, bytes_of(inputs[0])));
     return can_wait ? nullptr : prepared_.prepare(preparation);
   }
 
@@ -162,8 +162,8 @@ class ContextHost final : public Host {
   }
 
   std::span<const Tensor> inputs;  // One that the operator has replaced by a copy is safe to overwrite.
-  uint64_t run = 0;                // How often the node has run before.
-  bool pool_failed = false;
+  uint64_t earlier_runs = 0;       // Of this node.
+  bool parallel_for_failed = false;
 
  private:
   // An output that is computed in scratch memory, and copied to its place afterwards.
@@ -178,7 +178,7 @@ class ContextHost final : public Host {
   std::vector<Detour> detours_;
   const Functions& api_;
   KernelContext* context_;
-  ScratchPool& pool_;
+  ScratchPool& scratch_;
   PoolSize& pool_size_;
   PreparedData<NativePlatform>& prepared_;
 };
@@ -230,7 +230,7 @@ void Kernel::find_constants(const KernelInfo* info) {
 }
 
 void Kernel::compute(KernelContext* context) const {
-  ContextHost host(api_, context, *pool_, session_->pool_size, *prepared_);
+  ContextHost host(api_, context, *scratch_, session_->pool_size, *prepared_);
   Call call(definition_, kernels_, host);
   size_t count = 0;
   check(api_, api_.KernelContext_GetInputCount(context, &count));
@@ -240,10 +240,10 @@ void Kernel::compute(KernelContext* context) const {
     if (value) view(api_, value, call.inputs[i]);
   }
   host.inputs = call.inputs;
-  host.run = runs_.fetch_add(1, std::memory_order_relaxed);
+  host.earlier_runs = runs_.fetch_add(1, std::memory_order_relaxed);
   raise_if_failed(call.run(state_.data()));
   host.deliver_detours();
-  if (host.pool_failed) raise_if_failed(fail("onnxruntime's thread pool refused the work"));
+  if (host.parallel_for_failed) raise_if_failed(fail("onnxruntime's thread pool refused the work"));
 }
 
 void Kernel::raise_if_failed(const octavo::Status& status) const {

@@ -28,7 +28,7 @@ class Kernel {
   const OperatorDefinition& definition_;
   const Functions& api_;  // It outlives every kernel.
   const KernelTable& kernels_;
-  std::shared_ptr<ScratchPool> pool_ = ScratchPool::shared();
+  std::shared_ptr<ScratchPool> scratch_ = ScratchPool::shared();
   std::string label_;
   std::vector<std::max_align_t> state_;
   mutable std::atomic<uint64_t> runs_ = 0;

@@ -17,9 +17,9 @@ uint64_t next_loop_id() {
 
 }  // namespace
 
-int PoolSize::estimate(uint64_t run) const {
+int PoolSize::estimate(uint64_t earlier_runs) const {
   static const int hardware = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-  const bool is_settled = tasks_since_ >= kTasksToSettle && run % kRunsBetweenSearches != 0;
+  const bool is_settled = tasks_since_ >= kTasksToSettle && earlier_runs % kRunsBetweenSearches != 0;
   return is_settled ? most_threads_.load() : std::max(hardware, most_threads_.load());
 }
 

@@ -13,7 +13,7 @@ class PoolSize {
  public:
   // For a node's run of this number: the hardware's threads at first, and the count once that has stopped growing.
   // Threads that were busy then, or for which no task was left, are looked for again now and then.
-  [[nodiscard]] int estimate(uint64_t run) const;
+  [[nodiscard]] int estimate(uint64_t earlier_runs) const;
 
   // Counts the threads in one parallel loop.
   class Loop {

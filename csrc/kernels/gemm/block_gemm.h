@@ -8,7 +8,7 @@
 #include "kernels/gemm/block_panel.h"
 
 #if defined(OCTAVO_MULTIPLIES_BYTES) || defined(OCTAVO_VNNI_ENCODING)
-#define OCTAVO_HAS_NIBBLE_ROW
+#define OCTAVO_DECODES_NIBBLES
 #include "kernels/gemm/nibble_blocks.h"
 #endif
 
@@ -265,8 +265,8 @@ class PromptTiles {
 void block_gemm(const BlockProduct& product, const Epilogue& epilogue, Index rows, Index columns) {
   const FloatFinish finish(epilogue);
   const bool nibbles = product.weights.bits == 4;
-#ifdef OCTAVO_HAS_NIBBLE_ROW
-  if (nibbles && rows == 1 && product.grids.sums) return multiply_nibble_row(product, finish, columns);
+#ifdef OCTAVO_DECODES_NIBBLES
+  if (nibbles && rows == 1 && product.grids.sums) return decode_one_row(product, finish, columns);
 #endif
 #ifdef OCTAVO_MULTIPLIES_BYTES
   if (nibbles && rows > kNibbleRows) return multiply_nibble_tiles(product, finish, rows, columns);

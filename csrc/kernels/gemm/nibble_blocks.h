@@ -19,7 +19,7 @@ OCTAVO_INLINE I32 in_registers(I32 v) {
 }
 
 // Adds the four bytes of each lane, which are unsigned.
-OCTAVO_INLINE I32 add_quad(I32 sums, I32 bytes) {
+OCTAVO_INLINE I32 add_lane_bytes(I32 sums, I32 bytes) {
 #ifdef OCTAVO_MULTIPLIES_BYTES
   return dot_saturating(sums, bytes, splat_byte(1));
 #else
@@ -30,7 +30,7 @@ OCTAVO_INLINE I32 add_quad(I32 sums, I32 bytes) {
 // One row, which is all of a decoder's next token. The nibbles are multiplied as they are stored, and both zero points
 // are taken off the block's sum. That needs the sum of the row's levels, and that of the nibbles, which fits in bytes.
 template <int Block>
-__attribute__((noinline)) void nibble_row(const BlockProduct& p, const FloatFinish& finish, Index columns) {
+__attribute__((noinline)) void decode_nibbles(const BlockProduct& p, const FloatFinish& finish, Index columns) {
   constexpr uintptr_t kAhead = 4096;  // The hardware's prefetch stops at each page.
   const CodeRows left = p.left;
   const BlockGrids grids = p.grids;
@@ -66,8 +66,8 @@ __attribute__((noinline)) void nibble_row(const BlockProduct& p, const FloatFini
 #endif
           }
         }
-        const I32 excess = add_small_product(add_quad(splat_int(0), nibble_sums) * splat_int(grids.zeros[grid]), zero,
-                                             splat_int(grids.sums[grid]));
+        const I32 excess = add_small_product(add_lane_bytes(splat_int(0), nibble_sums) * splat_int(grids.zeros[grid]),
+                                             zero, splat_int(grids.sums[grid]));
         totals[0][0] = fma(to_float(sums - excess), load(scales - kPanel) * splat(grids.scales[grid]), totals[0][0]);
       }
     }
@@ -75,10 +75,10 @@ __attribute__((noinline)) void nibble_row(const BlockProduct& p, const FloatFini
   }
 }
 
-void multiply_nibble_row(const BlockProduct& product, const FloatFinish& finish, Index columns) {
-  if (product.grids.block == kLanes) return nibble_row<kLanes>(product, finish, columns);
-  if (product.grids.block == Index{2} * kLanes) return nibble_row<2 * kLanes>(product, finish, columns);
-  nibble_row<4 * kLanes>(product, finish, columns);
+void decode_one_row(const BlockProduct& product, const FloatFinish& finish, Index columns) {
+  if (product.grids.block == kLanes) return decode_nibbles<kLanes>(product, finish, columns);
+  if (product.grids.block == Index{2} * kLanes) return decode_nibbles<2 * kLanes>(product, finish, columns);
+  decode_nibbles<4 * kLanes>(product, finish, columns);
 }
 
 #ifdef OCTAVO_MULTIPLIES_BYTES

@@ -10,8 +10,6 @@
 namespace octavo {
 namespace {
 
-constexpr Index screen_size(Index quads) { return 1 + quads / kQuadsForEachRisk + kSpareRisks; }
-
 // Gives up on a panel as soon as its risks are too dense, since another way to multiply is then faster.
 __attribute__((noinline)) void screen_weights(const int8_t* packed, Index panels, Index quads, int32_t* risks) {
   const Index most = screen_size(quads) - 1;

@@ -39,26 +39,26 @@ class Conv {
     Filter filter = filter_;
     if (result.batch == 0 || !image.find_grids(call) || !image.gather(call, filter.window, placed)) return {};
     Patches patches(call, filter, image, placed);
-    // Samples that share a grid can share a region too.
-    const Index runs = image.is_dynamic() ? result.batch : 1;
-    if (Winograd winograd(call, filter, result, runs); winograd.choose(weights)) {
+    // Float samples each get a grid of their own. A region can span only samples that share one.
+    const Index grids = image.is_dynamic() ? result.batch : 1;
+    if (Winograd winograd(call, filter, result, grids); winograd.choose(weights)) {
       if (patches.prepare(weights.has_zeros(), winograd.overhang_bytes())) winograd.run(patches, weights, output);
     } else if (patches.prepare(weights.has_zeros())) {
       weights.screen(call);
-      run_directly(call, patches, weights, output, runs, result.batch / runs * result.pixels());
+      run_directly(call, patches, weights, output, grids, result.batch / grids * result.pixels());
     }
     return {};
   }
 
  private:
   void run_directly(Call& call, const Patches& patches, const Int8Weights& weights, const BoundEpilogue& output,
-                    Index runs, Index rows) const {
+                    Index grids, Index rows) const {
     const Index columns = filter_.group_columns();
     const RegionSize region =
-        choose_regions(call, {rows, columns, filter_.quads() * kQuad, runs * filter_.groups, /*is_int8=*/true});
+        choose_regions(call, {rows, columns, filter_.quads() * kQuad, grids * filter_.groups, /*is_int8=*/true});
     const Index down = ceil_div(rows, region.rows), in_group = ceil_div(columns, region.columns);
     const Index across = filter_.groups * in_group;
-    call.for_tasks(runs * down * across, [&](Index task) {
+    call.for_tasks(grids * down * across, [&](Index task) {
       const Index local = task / across % down * region.rows, row = task / across / down * rows + local;
       const Index group = task % across / in_group, column = task % in_group * region.columns;
       const Index height = min_of(region.rows, rows - local);

@@ -78,15 +78,15 @@ Winograd::Axis Winograd::axis(int which, int lines) const {
   return {result_.size[which], kResults, filter_.window.dilations[which]};
 }
 
-Index Winograd::squares_in_a_run(int lines) const {
-  return result_.batch / runs_ * axis(kHeight, lines).squares() * axis(kWidth, lines).squares();
+Index Winograd::squares_per_grid(int lines) const {
+  return result_.batch / grids_ * axis(kHeight, lines).squares() * axis(kWidth, lines).squares();
 }
 
 bool Winograd::choose(const Int8Weights& weights) {
   const auto time = [&](int lines) {
     if (!suits(filter_, call_.kernels, lines)) return kMostRelativeTime;
-    const Index pixels = result_.batch / runs_ * result_.pixels();
-    return relative_time(filter_, call_.kernels.winograd, lines, static_cast<double>(squares_in_a_run(lines)),
+    const Index pixels = result_.batch / grids_ * result_.pixels();
+    return relative_time(filter_, call_.kernels.winograd, lines, static_cast<double>(squares_per_grid(lines)),
                          static_cast<double>(pixels));
   };
   const double in_squares = time(kResults), in_lines = time(1);
@@ -125,7 +125,7 @@ Winograd::Cut Winograd::cut() const {
   constexpr Index kTaskWork = Index{1} << 20, kPairsInL2 = Index{80} * 1024, kLeastColumns = 32;
   const WinogradKernels& kernels = call_.kernels.winograd;
   const Index pairs = pairs_in(layer_, filter_.group_panels());
-  const Index tiles = ceil_div(squares_in_a_run(layer_.lines), kernels.tile_squares);
+  const Index tiles = ceil_div(squares_per_grid(layer_.lines), kernels.tile_squares);
   // Few squares at a time keep the transformed codes and sums near. More are needed to pay for fetching large weights.
   const Index wanted = (pairs <= kPairsInL2 ? kMostSquares / 8 : kMostSquares / 4) * (layer_.lines == 1 ? 4 : 1);
   const Index at_a_time = ceil_div(wanted, kernels.tile_squares),
@@ -135,7 +135,7 @@ Winograd::Cut Winograd::cut() const {
   Index down = max_of(1, min_of(ceil_div(tiles, at_a_time), work_in_tasks));
   if (tiles >= 2 * tasks) down = round_up(down, tasks);
   // Tasks that divide the columns each transform the same codes, so that comes last.
-  const Index columns = max_of(kLeastColumns, ceil_div(filter_.columns, ceil_div(tasks, runs_ * down)));
+  const Index columns = max_of(kLeastColumns, ceil_div(filter_.columns, ceil_div(tasks, grids_ * down)));
   return {down, round_up(columns, kernels.tile_columns), at_a_time * kernels.tile_squares};
 }
 
@@ -159,13 +159,13 @@ void Winograd::run(const Patches& patches, const Int8Weights& weights, const Bou
   const Window& window = filter_.window;
   const ImageShape padded = patches.shape();
   const Cut tasks = cut();
-  const Index total = squares_in_a_run(layer_.lines), panel_pairs = pairs_in(layer_, 1);
+  const Index total = squares_per_grid(layer_.lines), panel_pairs = pairs_in(layer_, 1);
   const Index tiles = ceil_div(total, kernels.tile_squares), across = ceil_div(filter_.columns, tasks.columns);
   const auto first_square = [&](Index nth) {
     return min_of(total, static_cast<Index>(int64_t{nth} * tiles / tasks.down) * kernels.tile_squares);
   };
-  call_.for_tasks(runs_ * tasks.down * across, [&](Index task) {
-    const Index run = task / across / tasks.down, nth = task / across % tasks.down,
+  call_.for_tasks(grids_ * tasks.down * across, [&](Index task) {
+    const Index grid = task / across / tasks.down, nth = task / across % tasks.down,
                 column = task % across * tasks.columns;
     Lease scratch;
     const WinogradProduct product{.layer = layer_,
@@ -178,12 +178,12 @@ void Winograd::run(const Patches& patches, const Int8Weights& weights, const Bou
                                   .weights_end = weights_ + filter_.group_panels() * panel_pairs,
                                   .scratch = scratch.take<char>(call_, kernels.scratch_bytes(layer_, tasks.squares))};
     if (!product.scratch) return;
-    const Int8Product terms = weights.times(patches.terms(run), column);
+    const Int8Product terms = weights.times(patches.terms(grid), column);
     const Epilogue epilogue = output.at(0, column);
     for (Index first = first_square(nth), end = first_square(nth + 1); first < end; first += tasks.squares) {
       Square squares[kMostSquares];
       const Index count = min_of(tasks.squares, end - first);
-      locate(padded, run * total + first, count, squares);
+      locate(padded, grid * total + first, count, squares);
       kernels.convolve(product, terms, epilogue, squares, count, min_of(tasks.columns, filter_.columns - column));
     }
   });

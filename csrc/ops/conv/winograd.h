@@ -13,9 +13,9 @@ class Winograd {
   // What the layer's transformed weights would take, if some image could use them.
   static Index most_prepared_bytes(const Filter& filter, const KernelTable& kernels);
 
-  // The result's samples form `runs` runs that each share a grid.
-  Winograd(Call& call, const Filter& filter, const ImageShape& result, Index runs)
-      : call_(call), filter_(filter), result_(result), runs_(runs) {}
+  // `grids` is 1 if the input's samples share a grid, and otherwise their number.
+  Winograd(Call& call, const Filter& filter, const ImageShape& result, Index grids)
+      : call_(call), filter_(filter), result_(result), grids_(grids) {}
 
   // Takes the fastest form whose weights the host will keep. False if the direct way is faster, or there is none.
   [[nodiscard]] bool choose(const Int8Weights& weights);
@@ -35,13 +35,13 @@ class Winograd {
     }
   };
   struct Cut {
-    Index down;     // Tasks that divide a run's squares.
+    Index down;     // Tasks that divide the squares of one grid.
     Index columns;  // Of a task.
     Index squares;  // That a task takes at a time.
   };
 
   [[nodiscard]] Axis axis(int which, int lines) const;
-  [[nodiscard]] Index squares_in_a_run(int lines) const;
+  [[nodiscard]] Index squares_per_grid(int lines) const;
   [[nodiscard]] bool prepare(int lines, const Int8Weights& weights);
   [[nodiscard]] Cut cut() const;
   void locate(const ImageShape& padded, Index first, Index count, Square* squares) const;
@@ -49,7 +49,7 @@ class Winograd {
   Call& call_;
   const Filter& filter_;
   const ImageShape result_;
-  const Index runs_;
+  const Index grids_;
   WinogradLayer layer_{};
   const int32_t* weights_ = nullptr;
 };

@@ -2,7 +2,7 @@
 
 namespace octavo {
 
-StepSettings::StepSettings(Attributes& attributes)
+CacheSettings::CacheSettings(Attributes& attributes)
     : heads(attributes.integer("heads", 1, kMaxWindow)),
       kv_heads(attributes.integer("kv_heads", 1, heads)),
       window(attributes.integer("window", 0, kMaxSize, 0)),
@@ -16,7 +16,7 @@ StepSettings::StepSettings(Attributes& attributes)
   if (evicts && !window) attributes.report(fail("attribute 'evicts' needs 'window'"));
 }
 
-Status CacheStep::bind() {
+Status CacheUpdate::bind() {
   OCTAVO_TRY(bind_new_tokens());
   OCTAVO_TRY(bind_cache());
   if (call_[kCosines] || call_[kSines]) OCTAVO_TRY(bind_rotation());
@@ -31,11 +31,11 @@ Status CacheStep::bind() {
 }
 
 // A full cache drops all tokens but the window's at once, so that it seldom has to move them.
-Index CacheStep::evicted(Index count) const {
+Index CacheUpdate::evicted(Index count) const {
   return settings_.evicts && count > past_room_ ? round_up(count - past_room_, past_room_ - settings_.window + 1) : 0;
 }
 
-Status CacheStep::plan_eviction() {
+Status CacheUpdate::plan_eviction() {
   for (Index sequence = 0; sequence < batch; ++sequence) {
     const Index first_seen = max_of(0, earlier(sequence) + 1 - settings_.window), first_kept = evicted(total(sequence));
     is_staged_ |= first_kept > first_seen || earlier(sequence) + tokens - first_kept > past_room_;
@@ -50,7 +50,7 @@ Status CacheStep::plan_eviction() {
   return {};
 }
 
-Status CacheStep::bind_new_tokens() {
+Status CacheUpdate::bind_new_tokens() {
   OCTAVO_TRY(call_.expect(kNewQ, Type::kFloat));
   OCTAVO_TRY(call_.expect_rank(kNewQ, 3, 3));
   const Shape& shape = call_[kNewQ].shape;
@@ -69,7 +69,7 @@ Status CacheStep::bind_new_tokens() {
   return {};
 }
 
-Status CacheStep::bind_cache() {
+Status CacheUpdate::bind_cache() {
   if (call_[kPastKey] || call_[kPastValue]) {
     past_room_ = call_[kPastKey].shape.from_end(1);
     for (const int input : {kPastKey, kPastValue})
@@ -99,7 +99,7 @@ Status CacheStep::bind_cache() {
   return {};
 }
 
-Status CacheStep::bind_rotation() {
+Status CacheUpdate::bind_rotation() {
   const Tensor &table = call_[kCosines], &positions = call_[kPositions];
   const bool as_given = settings_.position_rule == PositionRule::kAsGiven;
   pairs_ = table.shape.from_end(0);
@@ -121,7 +121,7 @@ Status CacheStep::bind_rotation() {
   return {};
 }
 
-int64_t CacheStep::position(Index sequence, Index token) const {
+int64_t CacheUpdate::position(Index sequence, Index token) const {
   const Tensor& positions = call_[kPositions];
   const bool as_given = settings_.position_rule == PositionRule::kAsGiven;
   if (!positions) return (as_given ? sequence * tokens : earlier(sequence)) + token;
@@ -129,18 +129,18 @@ int64_t CacheStep::position(Index sequence, Index token) const {
   return positions.as<int64_t>()[(positions.shape[0] == 1 ? 0 : sequence * positions.shape[1]) + token];
 }
 
-char* CacheStep::slot(int which, Index sequence, Index head, Index token) const {
+char* CacheUpdate::slot(int which, Index sequence, Index head, Index token) const {
   const Index offset = ((sequence * settings_.kv_heads + head) * room_ + token) * depth;
   return static_cast<char*>(present_[which]) + offset * size_of(settings_.cache_type);
 }
 
-TokenMatrix CacheStep::cached(int which, Index sequence, Index head, Index first) const {
+TokenMatrix CacheUpdate::cached(int which, Index sequence, Index head, Index first) const {
   const void* data = slot(which, sequence, head, first);
   if (settings_.cache_type == Type::kHalf) return {nullptr, depth, 1, depth, static_cast<const uint16_t*>(data)};
   return {static_cast<const float*>(data), depth, 1, depth};
 }
 
-void CacheStep::append() const {
+void CacheUpdate::append() const {
   const Index heads = settings_.kv_heads;
   const auto for_heads = [&](const auto& copy) {
     call_.for_rows(batch * heads, rows_per_task(room_ * depth), [&](Index first, Index count) {
@@ -162,7 +162,7 @@ void CacheStep::append() const {
   for (const int which : {0, 1}) for_heads([&](Index sequence, Index head) { unstage(which, sequence, head); });
 }
 
-void CacheStep::carry_over(int which, Index sequence, Index head) const {
+void CacheUpdate::carry_over(int which, Index sequence, Index head) const {
   const Index token_bytes = depth * size_of(settings_.cache_type), end = past(sequence) + tokens;
   if (past(sequence) > 0) {
     const Index dropped = origin(sequence) - evicted(earlier(sequence));
@@ -173,14 +173,14 @@ void CacheStep::carry_over(int which, Index sequence, Index head) const {
   __builtin_memset(slot(which, sequence, head, end), 0, (room_ - end) * token_bytes);
 }
 
-void CacheStep::unstage(int which, Index sequence, Index head) const {
+void CacheUpdate::unstage(int which, Index sequence, Index head) const {
   const Index token_bytes = depth * size_of(settings_.cache_type), kept = total(sequence) - evicted(total(sequence));
   char* to = static_cast<char*>(outputs_[which]) + (sequence * settings_.kv_heads + head) * past_room_ * token_bytes;
   __builtin_memcpy(to, slot(which, sequence, head, length(sequence) - kept), kept * token_bytes);
   __builtin_memset(to + kept * token_bytes, 0, (past_room_ - kept) * token_bytes);
 }
 
-void CacheStep::append_token(Index sequence, Index token, float* scratch) const {
+void CacheUpdate::append_token(Index sequence, Index token, float* scratch) const {
   const auto given = [&](int input) { return new_[input] + (sequence * tokens + token) * new_strides_[input]; };
   const auto row = static_cast<Index>(pairs_ ? position(sequence, token) : 0);
   float* out = query(sequence, token, 0);
@@ -201,8 +201,8 @@ void CacheStep::append_token(Index sequence, Index token, float* scratch) const 
   }
 }
 
-const float* CacheStep::transform(const float* x, Index heads, CacheInput gain, float epsilon, Index position,
-                                  float* y) const {
+const float* CacheUpdate::transform(const float* x, Index heads, CacheInput gain, float epsilon, Index position,
+                                    float* y) const {
   if (call_[gain]) {
     call_.kernels.norm_rows({.x = x,
                              .residual = nullptr,

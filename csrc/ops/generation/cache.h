@@ -1,4 +1,4 @@
-// One step of a decoder: some new tokens of each sequence, and the cache of keys and values that they are added to.
+// One call of a decoder: some new tokens of each sequence, and the cache of keys and values that they are added to.
 #pragma once
 
 #include "ops/attention/head.h"
@@ -30,8 +30,8 @@ enum class PositionRule : uint8_t {
   kAsGiven,  // At `positions`, which is one start or one for each token. Without it, the tables have a row for each.
 };
 
-struct StepSettings {
-  explicit StepSettings(Attributes& attributes);
+struct CacheSettings {
+  explicit CacheSettings(Attributes& attributes);
 
   Index heads, kv_heads;
   Index window;  // How many tokens each one sees, or 0 for all.
@@ -42,16 +42,16 @@ struct StepSettings {
   float query_epsilon, key_epsilon;
 };
 
-class CacheStep {
+class CacheUpdate {
  public:
-  CacheStep(Call& call, const StepSettings& settings) : call_(call), settings_(settings) {}
+  CacheUpdate(Call& call, const CacheSettings& settings) : call_(call), settings_(settings) {}
 
   // Checks every input but the bias and the sinks, and makes the outputs. Unless this succeeds, nothing else is valid.
   Status bind();
   // Brings the cache up to date, and leaves the queries in `out`, normalized and rotated as the keys are.
   void append() const;
 
-  // The tokens that a sequence has in the cache from before this step.
+  // The tokens that a sequence has in the cache from before this call.
   [[nodiscard]] Index past(Index sequence) const { return earlier(sequence) - origin(sequence); }
   // Those that it has now, less any padding.
   [[nodiscard]] Index length(Index sequence) const { return total(sequence) - origin(sequence); }
@@ -69,14 +69,14 @@ class CacheStep {
   Status bind_rotation();
   Status plan_eviction();
   [[nodiscard]] Index last_place(Index sequence) const { return call_[kLastPlaces].as<int32_t>()[sequence]; }
-  // A sequence's tokens before this step and after it, including any that have been evicted.
+  // A sequence's tokens before this call and after it, including any that have been evicted.
   [[nodiscard]] Index earlier(Index sequence) const { return is_first_ ? 0 : last_place(sequence) + 1 - tokens; }
   [[nodiscard]] Index total(Index sequence) const {
     return min_of(last_place(sequence) + 1, earlier(sequence) + tokens);
   }
   // How many of so many tokens the cache no longer has.
   [[nodiscard]] Index evicted(Index count) const;
-  // The token in the first place of the cache that this step attends to.
+  // The token in the first place of the cache that this call attends to.
   [[nodiscard]] Index origin(Index sequence) const { return evicted(is_staged_ ? earlier(sequence) : total(sequence)); }
   [[nodiscard]] int64_t position(Index sequence, Index token) const;
   [[nodiscard]] char* slot(int which, Index sequence, Index head, Index token) const;
@@ -87,12 +87,12 @@ class CacheStep {
   const float* transform(const float* x, Index heads, CacheInput gain, float epsilon, Index position, float* y) const;
 
   Call& call_;
-  const StepSettings& settings_;
+  const CacheSettings& settings_;
   const float* new_[3] = {};
   Index new_strides_[3] = {};
   float* out_ = nullptr;
   void* outputs_[2] = {};
-  // The outputs, unless the step would evict keys that it needs. It is then staged in a larger cache.
+  // The outputs, unless the call would evict keys that it needs. It is then staged in a larger cache.
   void* present_[2] = {};
   Lease stages_[2];
   Index past_room_ = 0, room_ = 0, pairs_ = 0;

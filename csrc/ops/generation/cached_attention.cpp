@@ -9,7 +9,7 @@ namespace {
 
 // What all tasks of a call share.
 struct Problem {
-  const CacheStep& step;
+  const CacheUpdate& update;
   Settings settings;
   HeadView bias;
   const float* sinks;
@@ -25,58 +25,59 @@ class CachedAttention {
   static constexpr Product kProduct = Product::kFloats;
 
   explicit CachedAttention(Attributes& attributes)
-      : step_(attributes),
-        group_(step_.heads / step_.kv_heads),
+      : cache_(attributes),
+        group_(cache_.heads / cache_.kv_heads),
         scale_(attributes.real("scale", 1)),
         cap_(attributes.real("cap", 0)),
         causal_(attributes.flag("causal")),
         integer_(attributes.flag("integer")) {
     if (scale_ <= 0 || cap_ < 0) attributes.report(fail("attribute 'scale' must be positive, and 'cap' not negative"));
-    if (step_.window && !causal_) attributes.report(fail("attribute 'window' needs 'causal'"));
+    if (cache_.window && !causal_) attributes.report(fail("attribute 'window' needs 'causal'"));
   }
 
   Status run(Call& call) const {
-    CacheStep step(call, step_);
-    OCTAVO_TRY(step.bind());
-    OCTAVO_TRY(call.allow(kSinks, Type::kFloat, {step_.heads}));
-    if (call[kScoreBias]) OCTAVO_TRY(check_bias(call, step));
-    step.append();
-    if (step.batch == 0 || step.tokens == 0) return {};
-    const Problem p{step,
+    CacheUpdate update(call, cache_);
+    OCTAVO_TRY(update.bind());
+    OCTAVO_TRY(call.allow(kSinks, Type::kFloat, {cache_.heads}));
+    if (call[kScoreBias]) OCTAVO_TRY(check_bias(call, update));
+    update.append();
+    if (update.batch == 0 || update.tokens == 0) return {};
+    const Problem p{update,
                     {cap_ == 0 ? scale_ : scale_ / cap_, 0, false, false, true, false, cap_},
                     HeadView::of(call[kScoreBias]),
                     call[kSinks].as<float>(),
                     {}};
-    step.tokens <= kFewQueries ? decode(call, p) : read_prompt(call, p);
+    update.tokens <= kFewQueries ? decode(call, p) : read_prompt(call, p);
     return {};
   }
 
  private:
-  Status check_bias(const Call& call, const CacheStep& step) const {
+  Status check_bias(const Call& call, const CacheUpdate& update) const {
     OCTAVO_TRY(call.expect(kScoreBias, Type::kFloat));
     const Shape& shape = call[kScoreBias].shape;
     Index keys = shape.from_end(0);
-    for (Index sequence = 0; sequence < step.batch; ++sequence) keys = max_of(keys, step.length(sequence));
-    const Shape wanted{step.batch, step_.heads, step.tokens, keys};
+    for (Index sequence = 0; sequence < update.batch; ++sequence) keys = max_of(keys, update.length(sequence));
+    const Shape wanted{update.batch, cache_.heads, update.tokens, keys};
     if (shape.rank == 4 && shape[3] == keys && broadcasts_to(shape, wanted)) return {};
     return fail("bias of shape ", shape, " does not cover the scores, of shape ", wanted);
   }
 
   // Over all of a sequence's keys, for its new tokens from `token` on.
-  [[nodiscard]] Causality causality(const CacheStep& step, Index sequence, Index token) const {
-    return causal_ ? Causality{step.past(sequence) + token + 1, 1, step_.window} : Causality{step.length(sequence), 0};
+  [[nodiscard]] Causality causality(const CacheUpdate& update, Index sequence, Index token) const {
+    return causal_ ? Causality{update.past(sequence) + token + 1, 1, cache_.window}
+                   : Causality{update.length(sequence), 0};
   }
 
   // The queries of one head, over some keys.
   [[nodiscard]] Head head_of(const Problem& p, Index sequence, Index head, Places tokens, Places keys) const {
-    const Index depth = p.step.depth, stride = step_.heads * depth;
-    float* queries = p.step.query(sequence, tokens.start, head);
-    Causality seen = causality(p.step, sequence, tokens.start);
+    const Index depth = p.update.depth, stride = cache_.heads * depth;
+    float* queries = p.update.query(sequence, tokens.start, head);
+    Causality seen = causality(p.update, sequence, tokens.start);
     seen.first -= keys.start;
     return {.settings = p.settings,
             .q = {queries, stride, 1, depth},
-            .k = p.step.cached(0, sequence, head / group_, keys.start),
-            .v = p.step.cached(1, sequence, head / group_, keys.start),
+            .k = p.update.cached(0, sequence, head / group_, keys.start),
+            .v = p.update.cached(1, sequence, head / group_, keys.start),
             .out = queries,
             .out_stride = stride,
             .queries = tokens,
@@ -89,19 +90,19 @@ class CachedAttention {
   }
 
   // The keys that some of these tokens see, from a multiple of `alignment` on.
-  [[nodiscard]] Places keys_of(const CacheStep& step, Index sequence, Places tokens, Index alignment) const {
-    const Causality seen = causality(step, sequence, tokens.start);
-    const Index end = min_of(step.length(sequence), seen.limit(tokens.count - 1));
+  [[nodiscard]] Places keys_of(const CacheUpdate& update, Index sequence, Places tokens, Index alignment) const {
+    const Causality seen = causality(update, sequence, tokens.start);
+    const Index end = min_of(update.length(sequence), seen.limit(tokens.count - 1));
     const Index start = min_of(end, seen.start(0) / alignment * alignment);
     return {start, end - start};
   }
 
   // Group `index`, of the heads that share keys, as the queries of one head. Each new token has groups of its own.
   [[nodiscard]] Head group_of(const Problem& p, Index index) const {
-    const Index token = index % p.step.tokens, shared = index / p.step.tokens, sequence = shared / step_.kv_heads;
-    const Index first_head = shared % step_.kv_heads * group_;
-    Head head = head_of(p, sequence, first_head, {token, 1}, keys_of(p.step, sequence, {token, 1}, 1));
-    head.q.token_stride = head.out_stride = p.step.depth;
+    const Index token = index % p.update.tokens, shared = index / p.update.tokens, sequence = shared / cache_.kv_heads;
+    const Index first_head = shared % cache_.kv_heads * group_;
+    Head head = head_of(p, sequence, first_head, {token, 1}, keys_of(p.update, sequence, {token, 1}, 1));
+    head.q.token_stride = head.out_stride = p.update.depth;
     head.queries = {0, group_};
     head.causality = {head.keys.count, 0};
     head.masks = {p.bias.at<float>(sequence, first_head, token), nullptr, p.bias.strides[kHead], 0, false};
@@ -111,16 +112,17 @@ class CachedAttention {
 
   // Each chunk of keys is computed by itself, so threads can share a long context, and no result depends on how.
   void decode(Call& call, const Problem& p) const {
-    const Index groups = p.step.batch * step_.kv_heads * p.step.tokens, width = partial_width(p.step.depth);
+    const Index groups = p.update.batch * cache_.kv_heads * p.update.tokens, width = partial_width(p.update.depth);
     Index longest = 1;
-    for (Index sequence = 0; sequence < p.step.batch; ++sequence) longest = max_of(longest, p.step.length(sequence));
-    if (step_.window) longest = min_of(longest, step_.window);
+    for (Index sequence = 0; sequence < p.update.batch; ++sequence)
+      longest = max_of(longest, p.update.length(sequence));
+    if (cache_.window) longest = min_of(longest, cache_.window);
     const Index chunks = ceil_div(longest, kKeyChunk), each = group_ * width;
     Lease memory;
     auto* partials = memory.take<float>(call, checked_product({groups, chunks, each}));
     if (!partials) return;
     __builtin_memset(partials, 0, groups * chunks * each * sizeof(float));
-    const Index grain = rows_per_task(2 * ceil_div(longest, chunks) * p.step.depth);
+    const Index grain = rows_per_task(2 * ceil_div(longest, chunks) * p.update.depth);
     call.for_rows(groups * chunks, grain, [&](Index first, Index count) {
       for (Index i = first; i < first + count; ++i) {
         Head head = group_of(p, i / chunks);
@@ -158,19 +160,19 @@ class CachedAttention {
 
   // A task rounds its keys once for all of its heads, so work is cut only as far as the threads need.
   void read_prompt(Call& call, const Problem& p) const {
-    const Index threads = call.host.threads(), groups = p.step.batch * step_.kv_heads, tokens = p.step.tokens;
+    const Index threads = call.host.threads(), groups = p.update.batch * cache_.kv_heads, tokens = p.update.tokens;
     const Index wanted = threads > 1 ? ceil_div(4 * threads, groups) : 1;
     const Index most = round_up(ceil_div(tokens, wanted), kWordQueries), parts = ceil_div(tokens, most);
-    const Index heads = groups * parts < 2 * (threads - 1) ? 1 : group_, sets = p.step.batch * step_.heads / heads;
+    const Index heads = groups * parts < 2 * (threads - 1) ? 1 : group_, sets = p.update.batch * cache_.heads / heads;
     call.for_tasks(sets * parts, [&](Index task) {
       // A set's parts are neighbours, so that any run of tasks has both the light early ones and the heavy late ones.
       const Index head = task / parts * heads, token = (parts - 1 - task % parts) * most;
-      read_part(call, p, head / step_.heads, {head % step_.heads, heads}, {token, min_of(most, tokens - token)});
+      read_part(call, p, head / cache_.heads, {head % cache_.heads, heads}, {token, min_of(most, tokens - token)});
     });
   }
 
   void read_part(Call& call, const Problem& p, Index sequence, Places heads, Places tokens) const {
-    const Places keys = keys_of(p.step, sequence, tokens, kKeyChunk), all{0, keys.count};
+    const Places keys = keys_of(p.update, sequence, tokens, kKeyChunk), all{0, keys.count};
     Head head = head_of(p, sequence, heads.start, tokens, keys);
     Lease wide;
     if (head.k.halves && !widen_cache(call, wide, head)) return;
@@ -184,11 +186,11 @@ class CachedAttention {
     if (keys.count == 0) {
       return for_heads([&] {
         for (Index i = 0; i < tokens.count; ++i)
-          __builtin_memset(head.out + i * head.out_stride, 0, p.step.depth * sizeof(float));
+          __builtin_memset(head.out + i * head.out_stride, 0, p.update.depth * sizeof(float));
       });
     }
     // Only floats can tell whether a bias hides all of a window.
-    if (!integer_ || (step_.window && head.masks.bias))
+    if (!integer_ || (cache_.window && head.masks.bias))
       return for_heads([&] { attend_in_floats(call, head, 0, tokens.count, all); });
     if (head.masks.bias) return for_heads([&] { attend_with_bias(call, head); });
     WordHead words(call, head, all, tokens.start);
@@ -216,7 +218,7 @@ class CachedAttention {
     attend_to_visible_keys(call, head, sight, sight.blind, -1, true);
   }
 
-  StepSettings step_;
+  CacheSettings cache_;
   Index group_;
   float scale_, cap_;
   bool causal_, integer_;

@@ -35,7 +35,7 @@ class Int8Weights {
   void screen(Call& call) {
     if (!call.kernels.screen_weights) return;
     const Index panels = inputs_[0].shape[0], quads = inputs_[0].shape[1];
-    risks_for_a_panel_ = 1 + quads / kQuadsForEachRisk + kSpareRisks;
+    risks_for_a_panel_ = screen_size(quads);
     risks_ = call.prepare<int32_t>(PreparedKind::kRisks, first_, panels * risks_for_a_panel_, [&](int32_t* risks) {
       call.kernels.screen_weights(inputs_[0].as<int8_t>(), panels, quads, risks);
       return true;
