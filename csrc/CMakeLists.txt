@@ -40,11 +40,13 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC would undo our interleaving of independent instructions, and copy a tile's sums on every turn of its loop.
   # It also takes its own intrinsics' placeholder registers for uninitialized.
   target_compile_options(octavo_kernels PRIVATE -fno-tree-ter -fno-tree-coalesce-vars -Wno-maybe-uninitialized -Wno-uninitialized)
-  # On Arm it is the other way round with those copies. Scheduling before it allocates registers would spill the sums.
+  # On Arm, GCC copies the sums unless it may coalesce variables, and spills them if it schedules instructions before it
+  # allocates registers.
   set_property(SOURCE kernels/units/neon.cpp kernels/units/i8mm.cpp APPEND PROPERTY COMPILE_OPTIONS -ftree-coalesce-vars -fno-schedule-insns)
 endif()
 if(OCTAVO_SANITIZE)
-  # These checks, too, keep vectors in memory. AddressSanitizer still sees every access that leaves an object.
+  # These checks would keep every vector in memory, which makes the kernels slow to compile. AddressSanitizer still sees
+  # every access that leaves an object.
   target_compile_options(octavo_kernels PRIVATE -fno-sanitize=alignment,bounds,null,object-size,pointer-overflow,vptr)
 endif()
 

@@ -1,4 +1,5 @@
-// The one type of sizes, offsets and counts.
+// The one type of sizes, offsets and counts. It has 32 bits in WebAssembly, where a product of sizes may overflow
+// unless some tensor in memory has that many bytes.
 #pragma once
 
 #include <cstddef>

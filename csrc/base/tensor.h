@@ -60,7 +60,8 @@ constexpr Index size_of(Type type) {
   return type == Type::kInt64 ? 8 : type == Type::kFloat || type == Type::kInt32 ? 4 : type == Type::kHalf ? 2 : 1;
 }
 
-// The product plus `slack`, or -1, which no lease grants, if that is absurdly large.
+// The product plus `slack`, or -1 if the product is too large for any memory. A request for -1 items of scratch fails,
+// so the result can be passed on unchecked.
 Index checked_product(std::initializer_list<Index> factors, Index slack = 0);
 
 // NumPy's rule. False if the shapes do not fit.

@@ -31,8 +31,8 @@ struct Int8Product {
   CodeRows left;
   float scale;
   int zero;
-  const float* row_scales;   // These two replace `scale` and `zero`, unless both are null.
-  const uint8_t* row_zeros;  //
+  const float* row_scales;   // If not null, in place of `scale`.
+  const uint8_t* row_zeros;  // If not null, in place of `zero`.
   const int32_t* row_sums;   // Of the codes. Null unless there are `column_zeros`.
   const int8_t* weights;
   const void* weights_end;  // Prefetching stops here. Null turns it off.
@@ -136,10 +136,10 @@ struct BlockProduct {
   BlockGrids grids;
   BlockWeights weights;
   const float* bias;  // May be null.
-  void* scratch;      // kBlockScratch bytes for each of the depth. Needed for more rows than below.
+  void* scratch;      // kBlockScratch * depth bytes, into which the weights are unpacked.
 };
-constexpr Index kDecodeRows = 8;  // With 8-bit weights.
-constexpr Index kNibbleRows = 2;  // With 4-bit ones.
+// Up to this many rows need no scratch: with 8-bit weights, and with 4-bit ones.
+constexpr Index kDecodeRows = 8, kNibbleRows = 2;
 constexpr Index kBlockScratch = 96;
 
 // A value that was taken out of a row, and where along the depth it stood.
@@ -181,7 +181,8 @@ struct FloatDepthwise {
   const float* bias;  // May be null.
 };
 
-// The runs of a source that make one run of a pooled or resized result.
+// Which lines of an image make one line of a pooled or resized result, or which pixels make one pixel. The kernels call
+// either a run.
 struct Taps {
   Index first, stride, count;  // In runs. `count` is at least 1.
   float first_weight, other_weight;
@@ -317,11 +318,12 @@ struct KernelTable {
   // Adds each outlier times its row of the weights to `y`, in order. The depth need only be a multiple of a quad.
   void (*add_outliers)(const BlockWeights&, const Outlier* outliers, Index count, float* y, Index columns);
 
-  // The sum or the product of two operands. With `folds_scales`, a residual's epilogue multiplies where it would
-  // divide.
+  // The sum or the product of two operands. With `folds_scales`, a product whose epilogue rounds it and adds codes is
+  // multiplied by the reciprocals of those grids' scales, and not divided by the scales.
   void (*combine)(const CodeOperand& a, const CodeOperand& b, bool multiply, bool folds_scales, const Epilogue&,
                   Index rows, Index columns);
-  // One run for each of the taps: their weighted sum as floats, or their greatest in the source's type.
+  // Each of the `count` Taps gives one run of `out`: the weighted sum of its source runs as floats, or their greatest
+  // in the source's type.
   void (*mix_runs)(const Runs&, const Taps*, Index count, float* out);
   void (*greatest_of_runs)(const Runs&, const Taps*, Index count, void* out);
   // Runs the epilogue on one row, which it overwrites. The row must be padded to whole vectors.

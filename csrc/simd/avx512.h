@@ -58,8 +58,8 @@ OCTAVO_INLINE I32 narrow(I32 a, I32 b, I32 c, I32 d, int zero) {
 
 OCTAVO_INLINE I32 max_bytes(I32 a, I32 b) { return wrap(_mm512_max_epu8(native(a), native(b))); }
 
-// The table is read as 128 words, since Cascade Lake has VNNI but no byte permute. Gives each word's low byte's entry
-// in the low byte, with rubbish above it.
+// The table is read as 128 values of 16 bits, since Cascade Lake has VNNI but no byte permute. The low byte of each 16
+// bits is replaced by its entry, and the high byte by rubbish.
 OCTAVO_INLINE __m512i look_up_low_bytes(const uint8_t* table, __m512i words) {
   const __m512i index = _mm512_srli_epi16(words, 1);
   const __m512i low = _mm512_permutex2var_epi16(read<__m512i>(table), index, read<__m512i>(table + 64));

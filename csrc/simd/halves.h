@@ -35,7 +35,7 @@ OCTAVO_INLINE HalfRegister to_halves(FloatRegister x) {
   constexpr uint32_t kLargest = 0x477FE000, kLeastNormal = 113 << 23, kInfinite = 255U << 23;
   const UintRegister size = UintRegister(x) & INT32_MAX, held = size < kLargest ? size : kLargest + UintRegister{};
   const UintRegister normal = (held - (112 << 23) + 0xFFF + (held >> 13 & 1)) >> 13;
-  // Beside a half, a float's last place is that of a subnormal float16.
+  // Adding 0.5 rounds to a multiple of 2^-24, which is the spacing of subnormal float16s.
   const auto subnormal = UintRegister(FloatRegister(held) + 0.5F) - (126 << 23);
   const UintRegister finite = held < kLeastNormal ? subnormal : normal;
   return __builtin_convertvector(

@@ -77,7 +77,7 @@ OCTAVO_INLINE void interleave(const I32 (&rows)[4], I32 (&quads)[4]) {
   }
 }
 
-// Each side is taken apart once for a whole tile, so a sum costs two instructions.
+// The compiler splits each operand into its halves once for a whole tile, so each sum costs only the two multiply-adds.
 OCTAVO_INLINE IntRegister add_pairs(IntRegister sums, IntRegister a, IntRegister b) {
   const int32x4_t lows = vmlal_s16(int32x4_t(sums), vmovn_s32(int32x4_t(a)), vmovn_s32(int32x4_t(b)));
   return IntRegister(vmlal_s16(lows, vshrn_n_s32(int32x4_t(a), 16), vshrn_n_s32(int32x4_t(b), 16)));
@@ -144,7 +144,7 @@ OCTAVO_INLINE I32 dot(I32 sums, OffsetQuads a, SignedQuads b) {
   OCTAVO_EACH_PART(I32, dot(sums.part[p], a.bytes.part[p], b.bytes.part[p]));
 }
 
-// A second product gives back what the offset took.
+// For the true codes: a second product adds back kCodeOffset times the sum of the weights.
 OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
   sums = dot(sums, offset_quads(a.bytes), b);
   return kCodeOffset == 0 ? sums : sums - dot(splat_int(0), offset_quads(splat_int(0)), b);

@@ -56,7 +56,7 @@ OCTAVO_INLINE I32 dot(I32 sums, UnsignedQuads a, SignedQuads b) {
 constexpr IntRegister kOnePairs = IntRegister{} + 0x00010001, kOneBytes = IntRegister{} + 0x01010101;
 
 // Like `dot`, but the sum of each pair of products saturates at 16 bits, and counts `Times` times.
-// A tile that `HasSpare` registers keeps the constant in one.
+// If the tile leaves a register free (`HasSpare`), the constant is kept there and not in memory.
 template <int Times, bool HasSpare>
 OCTAVO_INLINE IntRegister dot_saturating(IntRegister sums, IntRegister unsigned_bytes, IntRegister signed_bytes) {
   static constexpr IntRegister kFactors = kOnePairs * Times;
@@ -109,7 +109,8 @@ OCTAVO_INLINE IntRegister excess(IntRegister sums, int least) {
   return IntRegister((above > most ? above : most) ^ most);
 }
 
-// Saturating takes both a pair of signed bytes whose sum is beyond 128, and a pair of unsigned ones above 256.
+// vpmaddubsw can saturate only if its two signed bytes sum to more than 128 either way, and its two unsigned ones to
+// more than 256.
 OCTAVO_INLINE bool has_large_weights(I32 weights) {
   IntRegister any{};
   OCTAVO_UNROLL for (const IntRegister part : weights.part) any |= excess(multiply_bytes(kOneBytes, part), -128);

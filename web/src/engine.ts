@@ -69,7 +69,7 @@ export class Engine {
     return this.trapped;
   }
 
-  /** Workers with a higher number leave. */
+  /** Tells the workers whose number is above `count` to finish. */
   keepWorkers(count: number): void {
     if (!this.trapped) this.wasm.keepWorkers(count);
   }

@@ -17,7 +17,7 @@ function checkFeed(port: Port, feed: Partial<TensorLike> | null): Tensor {
     throw new RangeError(`${input} must have dims ${show(port.dims)}, not ${show(dims)}.`);
   }
   try {
-    // Made afresh, since its array may have been transferred since.
+    // The constructor checks the length again, since the array may have been transferred to a worker in the meantime.
     return new Tensor(port.type, feed.data as never, dims);
   } catch (cause) {
     throw new TypeError(`${input} is not a valid tensor. ${(cause as Error).message}`, { cause });

@@ -34,7 +34,7 @@ export async function importOnnxruntime(): Promise<Onnxruntime> {
   }
 }
 
-/** It has one pool for all its sessions, which it sizes when it starts. A size that the user set stays. */
+/** onnxruntime-web has one pool for all its sessions, which it sizes when it starts. A size that the user set stays. */
 export function setThreads(onnxruntime: Onnxruntime, threads: number | undefined): void {
   onnxruntime.env.wasm.numThreads ||= threads;
 }

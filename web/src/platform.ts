@@ -27,7 +27,7 @@ export async function request(location: string | URL, signal?: AbortSignal): Pro
   return new Response(new ReadableStream({ start }));
 }
 
-// There, a worker that starts and ends workers of its own now and then stalls for good.
+// In Firefox, a worker that starts and ends workers of its own now and then stalls for good.
 const isFirefoxWorker = () => !("document" in globalThis) && navigator.userAgent.includes("Firefox/");
 
 /** A page can share memory with workers only if it is cross-origin isolated. */

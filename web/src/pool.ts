@@ -35,7 +35,7 @@ export class Pool {
     }));
   }
 
-  /** A worker's number is its place, so those after one that failed are dismissed again. */
+  /** Workers must be numbered without gaps, so if one fails to start, those with higher numbers are dismissed. */
   private async grow(count: number): Promise<void> {
     const first = this.workers.length;
     this.engine.keepWorkers(count);
@@ -57,7 +57,7 @@ export class Pool {
     }
   }
 
-  /** Workers leave by themselves, since one that was stopped from outside might take a task with it. */
+  /** Workers leave by themselves, since one that was stopped from outside might leave a task unfinished. */
   private async shrink(count: number): Promise<void> {
     this.engine.keepWorkers(count);
     for (const { worker, stack } of this.workers.splice(count)) {

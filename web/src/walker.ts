@@ -79,6 +79,7 @@ export class Walker {
     return walker;
   }
 
+  /** Runs the action now if it reads only constants, and returns whether it did. */
   private fold(action: Action, runner: Runner): boolean {
     if (action.kind === "graph" || !action.inputs.every((number) => number === null || this.isConstant(number))) {
       return false;
@@ -88,7 +89,7 @@ export class Walker {
     return true;
   }
 
-  /** A constant that is also an input is only its default. */
+  /** A constant that is also an input is only that input's default, which a feed may replace. */
   private isConstant(number: number | null): boolean {
     return (
       number !== null && number in this.constants && !this.description.inputs.some(({ value }) => value === number)

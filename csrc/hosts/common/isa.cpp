@@ -27,7 +27,7 @@ extern const KernelPatch kAmxPatch, kI8mmPatch;
 
 namespace {
 
-// In order of preference. A name from another architecture caps nothing but its own.
+// Each is preferred to those before it. A cap allows the set that it names and all earlier ones.
 constexpr const char* kNames[] = {"portable", "avx2", "avxvnni", "avx512", "avx512vnni", "amx", "neon", "i8mm"};
 
 // The units that the compiler and the assembler could build.
@@ -83,7 +83,7 @@ bool may_use_amx() {
   constexpr int kRequestPermission = 0x1023, kTileData = 18;  // Older headers have no ARCH_REQ_XCOMP_PERM.
   if (syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0) return true;
 #ifdef OCTAVO_EMULATE_VNNI
-  return errno != EPERM;  // The model needs no support from the system.
+  return errno != EPERM;  // Emulated AMX needs no support from the system.
 #else
   return false;
 #endif

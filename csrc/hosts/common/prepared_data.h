@@ -14,7 +14,8 @@ namespace octavo {
 // One for each session. It allows as many bytes as the session's weights have, and at least 32 MB.
 //
 // Nodes ask in the order in which they run, but a small layer gains more from each byte than a large one, since its
-// image tends to be larger. So each node claims its share beforehand, and gets it only if the smaller claims still fit.
+// image tends to be larger. So each node claims its share beforehand, and later gets memory only if that leaves room
+// for all smaller claims.
 template <class Platform>
 class PreparedBudget {
  public:

@@ -45,7 +45,7 @@ class ScratchPool {
   Buffer& find(size_t bytes);
   Buffer& take_best_fit(size_t bytes);
 
-  const uint64_t id_;  // Unlike its address, no later pool has it.
+  const uint64_t id_;  // Tells a thread whose buffers it remembers. A later pool could have the same address.
   std::mutex mutex_;
   std::deque<Buffer> buffers_;
   size_t allocations_ = 0;

@@ -57,7 +57,7 @@ void set_shape(Tensor& tensor, const int64_t* dims, size_t rank) {
   std::copy_n(dims, rank, tensor.shape.dims);
 }
 
-// Before 1.24, onnxruntime can only allocate a description.
+// Before 1.24, onnxruntime gives a tensor's type and shape only in an object that it allocates.
 void read_copied_shape(const Functions& api, const Value* value, ElementType& type, Tensor& tensor) {
   TensorInfo* raw = nullptr;
   check(api, api.GetTensorTypeAndShape(value, &raw));
@@ -70,7 +70,7 @@ void read_copied_shape(const Functions& api, const Value* value, ElementType& ty
   set_shape(tensor, dims, rank);
 }
 
-// Returns its data, which an output's maker may write.
+// Describes the value in `tensor`. Also returns its data as a writable pointer, which outputs need.
 void* view(const Functions& api, const Value* value, Tensor& tensor) {
   ElementType type{};
   if (api.GetTensorElementTypeAndShapeDataReference) {
@@ -151,7 +151,8 @@ class ContextHost final : public Host {
   void* lease(Index bytes) override { return scratch_.lease(bytes); }
   void release(void* memory) override { ScratchPool::release(memory); }
   const void* prepare(const Preparation& preparation) override {
-    // A process may run a model only once, so a first run prepares only what is small, or what that run repays.
+    // A process may run a model only once, so a first run prepares only what is small, or no larger than its input,
+    // which that run alone pays for.
     const bool can_wait =
         earlier_runs == 0 && std::cmp_greater(preparation.bytes, std::max(kAlwaysPrepared, bytes_of(inputs[0])));
     return can_wait ? nullptr : prepared_.prepare(preparation);

@@ -13,7 +13,7 @@
 
 namespace octavo::ort {
 
-// Both throw std::exception with a message for the user.
+// The constructor and `compute` throw std::exception with a message for the user.
 class Kernel {
  public:
   Kernel(const OperatorDefinition& definition, const Functions& api, const KernelInfo* info);

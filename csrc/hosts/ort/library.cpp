@@ -136,7 +136,8 @@ Status* register_ops(SessionOptions* options, const ApiBase* base) {
       return found != 0;
     };
     // Adding a domain twice fails when the session is made, so leave a mark on the options. A copy of them may have the
-    // mark and lack the domain. Entries cannot be removed, so octavo.register then cancels the mark with another.
+    // mark and lack the domain. Entries cannot be removed, so octavo.register then adds MARK.cancelled, and the next
+    // mark is MARK+.
     std::string mark = "octavo.registered";
     while (has(mark + ".cancelled")) mark += '+';
     if (has(mark)) return;

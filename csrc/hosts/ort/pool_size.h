@@ -11,8 +11,8 @@ namespace octavo::ort {
 
 class PoolSize {
  public:
-  // For a node's run of this number: the hardware's threads at first, and the count once that has stopped growing.
-  // Threads that were busy then, or for which no task was left, are looked for again now and then.
+  // Gives the hardware's number of threads until the count has stopped growing, and then the count. The count can miss
+  // threads that were busy or found no task left. So in an occasional run, a node gets the hardware's number again.
   [[nodiscard]] int estimate(uint64_t earlier_runs) const;
 
   // Counts the threads in one parallel loop.

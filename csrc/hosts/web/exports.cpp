@@ -1,4 +1,4 @@
-// What JavaScript calls. web/src/engine.ts declares the same functions.
+// What JavaScript calls. web/src/exports.ts declares the same functions.
 #include "hosts/web/heap.h"
 #include "hosts/web/node.h"
 #include "hosts/web/thread_pool.h"

@@ -51,7 +51,7 @@ Status create_node(const char* name, std::span<const Attribute> attributes, uint
                    Node*& node);
 void destroy_node(Node* node);
 
-// Each output arrives with its type and no data. The caller deallocates what they are given, even on failure.
+// Each output arrives with its type and no data. The caller deallocates each output's data, even on failure.
 Status run_node(Node& node, std::span<const Slot> inputs, std::span<Slot> outputs, int threads);
 
 }  // namespace octavo::web

@@ -67,7 +67,7 @@ class MatrixCodes {
 
 class MatrixGemm {
  public:
-  // Below this many multiply-adds, setting up the registers would take what they save.
+  // Below kLeastWork multiply-adds, setting up the registers would cost more time than they save.
   static bool suits(const Int8Product& product, Index rows, Index columns) {
     constexpr Index kLeastWork = Index{1} << 16;
     return rows >= kMatrixRows && rows * columns * row_bytes(product.left) >= kLeastWork &&

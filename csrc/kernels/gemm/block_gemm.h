@@ -1,8 +1,9 @@
 // Products in which both sides have a scale for each block of the depth. A block's sum is an exact integer, which is
 // scaled and added to a float total.
 //
-// A few rows are bound by bandwidth: they unpack the weights in registers, and read them once as one stream. More rows
-// first unpack a group of columns into scratch, and share that. Both compute the same integers, hence the same bits.
+// A few rows, as when a decoder adds a token, are bound by bandwidth. The `decode` functions unpack the weights for
+// them in registers, and read those once as one stream. More rows, as in a prompt, first unpack a group of columns into
+// scratch, and share that. Both compute the same integers, hence the same bits.
 #pragma once
 
 #include "kernels/gemm/block_panel.h"
@@ -239,7 +240,7 @@ class PromptTiles {
 #else
     for_sixteens([&](const int8_t* weights) OCTAVO_ALWAYS { add_by_lane<4>(sums, rows, k, weights, 0); });
 #endif
-#elif !defined(OCTAVO_MULTIPLIES_BYTES)  // There, 4-bit weights have tiles of their own.
+#elif !defined(OCTAVO_MULTIPLIES_BYTES)  // On x86 without VNNI, 4-bit weights go to NibbleTiles.
     do {
       ahead.advance();
       OCTAVO_UNROLL for (int i = 0; i < 2; ++i, k += kQuad, unpacked += Vecs) {
@@ -266,7 +267,7 @@ void block_gemm(const BlockProduct& product, const Epilogue& epilogue, Index row
   const FloatFinish finish(epilogue);
   const bool nibbles = product.weights.bits == 4;
 #ifdef OCTAVO_DECODES_NIBBLES
-  if (nibbles && rows == 1 && product.grids.sums) return decode_one_row(product, finish, columns);
+  if (nibbles && rows == 1 && product.grids.sums) return decode_nibbles(product, finish, columns);
 #endif
 #ifdef OCTAVO_MULTIPLIES_BYTES
   if (nibbles && rows > kNibbleRows) return multiply_nibble_tiles(product, finish, rows, columns);

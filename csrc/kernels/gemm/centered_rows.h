@@ -4,7 +4,8 @@
 // they are loaded, and a copy of the rows has its zero point taken off, so that
 //   sum((a - za)(w - zw)) = sum((a - za)(w + 128)) - (zw + 128) * sum(a - za)
 // Whatever the weights, a pair cannot saturate while its two centered codes sum to at most 128 either way. A quad
-// beyond that keeps only its two low bits in the copy. The rest is listed, and multiplied afterwards in units of 4.
+// beyond that keeps only the two low bits of each code in the copy. The upper six bits are listed, and multiplied
+// afterwards in units of 4.
 #pragma once
 
 #include "kernels/gemm/risk_list.h"

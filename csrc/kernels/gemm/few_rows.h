@@ -4,7 +4,7 @@
 // computing them. This is one loop across the columns instead, which finishes each tile in its registers.
 //
 // It needs weights that cannot saturate vpmaddubsw, except for a single row, as recurrent layers and decoders have.
-// That is mended at the quads that the screen lists, or multiplied by nibbles where there is no list.
+// Such a row's sums are corrected at the quads that the screen lists. Where there is no list, NibbleRow multiplies it.
 #pragma once
 
 #include "kernels/gemm/int8_tiles.h"
@@ -59,7 +59,7 @@ class SingleRow {
   bool is_split_ = false;
 };
 
-// Takes the whole groups of columns, and leaves the rest.
+// Computes the whole groups of columns, and leaves the remaining columns in `rest`.
 template <int Rows = kFewRows>
 __attribute__((noinline)) void multiply_few_rows(const Int8Product& product, const Epilogue& epilogue, Area& rest,
                                                  SingleRow* single = nullptr) {

@@ -10,6 +10,7 @@
 namespace octavo {
 namespace {
 
+// The output and the operand of an epilogue, for prefetching rows that lie too far apart for the hardware to do so.
 struct FarRows {
   Index item_bytes = 0;
   const void *out = nullptr, *operand = nullptr;
@@ -106,7 +107,8 @@ class Int8Finish {
                                                const Strip& given) const {
     const Strip strip = given;
     const Int8Product& p = product_;
-    // The one term of rows that were quantized on the fly is added as they are stored. Other terms take a pass.
+    // If the rows' zero points are the only correction, it is applied while the sums are stored. Any other correction
+    // takes a pass of its own first.
     const uint8_t* zeros = p.column_zeros || floats_.epilogue.store == Store::kSums ? nullptr : p.row_zeros;
     for (Index r = 0; has_row_terms() && !zeros && r < rows; ++r) {
       I32 terms[1][Vecs];

@@ -1,4 +1,5 @@
-// How the integer tile reads its left side. Where no instruction multiplies bytes exactly, it has other ways too.
+// How the integer tile reads its left side. PlainRows works on every ISA. The other files named *rows.h have faster
+// ways for some of them.
 #pragma once
 
 #include "kernels/gemm/tile.h"
@@ -132,7 +133,7 @@ OCTAVO_INLINE void add_quad(I32 (&sums)[Rows][Vecs], Panel panel, Add add) {
   }
 }
 
-// The most rows, of `most`, that make whole tiles: of every shape if possible, or else of the widest.
+// Rounds `most` rows down to a multiple of every tile's height. If they are too few for that, of the widest tile's.
 constexpr Index whole_tiles(Index most) {
   constexpr Index kWidestRows = kTileSums / kTileWidth;
   return most >= kTileSums ? most / kTileSums * kTileSums : most / kWidestRows * kWidestRows;

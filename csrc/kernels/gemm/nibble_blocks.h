@@ -75,7 +75,7 @@ __attribute__((noinline)) void decode_nibbles(const BlockProduct& p, const Float
   }
 }
 
-void decode_one_row(const BlockProduct& product, const FloatFinish& finish, Index columns) {
+void decode_nibbles(const BlockProduct& product, const FloatFinish& finish, Index columns) {
   if (product.grids.block == kLanes) return decode_nibbles<kLanes>(product, finish, columns);
   if (product.grids.block == Index{2} * kLanes) return decode_nibbles<2 * kLanes>(product, finish, columns);
   decode_nibbles<4 * kLanes>(product, finish, columns);

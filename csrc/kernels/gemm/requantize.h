@@ -30,8 +30,8 @@ class Narrower {
   int zero_ = 0;
 };
 
-// It holds values and no reference to the epilogue. A store of bytes may alias anything but a local copy, so only from
-// such a copy can a loop keep them in registers.
+// It copies what it needs from the epilogue. A store of bytes may alias anything except a local variable, so a loop can
+// keep these values in registers only if it has its own copy of this struct.
 struct CodeFinish {
   bool applies = false;
   uint8_t* out = nullptr;

@@ -11,7 +11,7 @@ class RiskList {
  public:
   static constexpr Index kMostLines = 1024;
 
-  // For a scan of `quads` quads, which is of use while at most one in `rarity` is risky.
+  // Begins a scan of `quads` quads. `add` gives up once clearly more than one in `rarity` is risky.
   void start(Index quads, int rarity) {
     count_ = starts_[0] = 0;
     rarity_ = rarity;

@@ -1,8 +1,8 @@
 // The integer tile's left side on x86 without VNNI, for products that seldom saturate vpmaddubsw.
 //
-// Saturating takes large weights and large codes. Weights with `reduce_range` or with one scale for the tensor are
-// seldom large, and nor are the codes behind a ReLU. So the tile lets the instruction saturate, and then adds what it
-// lost at the few quads that a scan of either side has listed. The sums are exact.
+// It saturates only where large weights meet large codes. Weights with `reduce_range` or with one scale for the tensor
+// are seldom large, and nor are the codes behind a ReLU. So the tile lets the instruction saturate, and then adds what
+// it lost at the few quads that a scan of either side has listed. The sums are exact.
 #pragma once
 
 #include "kernels/gemm/risk_list.h"

@@ -1,8 +1,9 @@
 // The integer product in two passes, for x86 without VNNI: tiles leave their sums in L1, and a second loop finishes
 // them.
 //
-// There a tile's loop needs every register, so it has a function of its own. Finishing 64 columns of many rows at once
-// then keeps the factors in registers, and fills each vector of codes. For shallow layers that is half of the work.
+// On those CPUs a tile's loop needs every register, so it has a function of its own. Finishing 64 columns of many rows
+// at once then keeps the factors in registers, and fills each vector of codes. For shallow layers that is half of the
+// work.
 #pragma once
 
 #include "kernels/gemm/int8_tiles.h"
@@ -77,7 +78,8 @@ class StagedTiles {
   }
 
  private:
-  static constexpr Index kUsualRows = 48, kMostStagedRows = 56;  // A few more than usual, rather than a few alone.
+  // The last batch of rows may be taller than the others, so that a few rows are not left over by themselves.
+  static constexpr Index kUsualRows = 48, kMostStagedRows = 56;
 
   template <int Vecs>
   OCTAVO_INLINE void cover_group(Strip strip, Index rows) {

@@ -1,7 +1,8 @@
 // A row's few largest values, taken out before the rest is rounded, and multiplied in float.
 //
-// The typical size of a row's large values is the fourth lowest of its 16 lanes' greatest magnitudes, which up to
-// twelve lanes with outliers cannot move.
+// Outliers are judged against the typical size of the row's large values. To find that, each of the 16 lanes takes the
+// greatest magnitude that it meets, and the fourth lowest of those is chosen. So up to twelve lanes may hold outliers
+// without raising it.
 #pragma once
 
 #include "kernels/quantize/codes.h"

@@ -23,7 +23,7 @@ void int8_gemm(const Int8Product& product, const Epilogue& epilogue, Index rows,
 void apply(KernelTable& table) {
   table.int8_gemm = int8_gemm;
   table.prepares_rows = true;
-  table.winograd = {};  // It has a quarter of the products, but each takes 16 times as long as on AMX.
+  table.winograd = {};  // Winograd needs a quarter of the products, but each takes 16 times as long as on AMX.
 }
 
 }  // namespace

@@ -46,7 +46,8 @@ class StrassenTiles {
   static constexpr int kPasses = 7;
   static constexpr Index kMostTileQuads = 4096, kMostQuads = 1024;  // Two thirds of a megabyte of stack.
 
-  // A pass is named after its sums. Those of a corner of the tile may still lack kRight's.
+  // A pass is named after the sums that it leaves. The tile's left corners are kUpperLeft and kLowerLeft. Its right
+  // ones are kUpperRight and kLower, each plus kRight.
   enum Pass { kFirst, kUpperLeft, kShared, kUpperRight, kLower, kLowerLeft, kRight, kZeros };
   // The sums that each pass starts from.
   static constexpr Pass kStarts[kPasses] = {kZeros, kFirst, kFirst, kShared, kShared, kLower, kZeros};

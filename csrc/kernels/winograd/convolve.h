@@ -2,7 +2,7 @@
 //
 // The squares' codes are transformed first. Then, for one group of columns after another, each point is a matrix
 // product of squares by channels, and each square's sums are transformed back and finished. A point's weights are read
-// from afar once, in order, and then serve all the squares from L1.
+// from a far cache or memory once, in order, and then serve all the squares from L1.
 //
 // Scratch holds both intermediate forms:
 //   codes  [points][tiles of squares][segments][registers of channels][squares of a tile][channels of a register]
@@ -64,7 +64,8 @@ __attribute__((noinline)) void multiply_pairs(const char* codes, const char* wei
   };
   for (Index segment = product.segments; segment > 0; --segment) {
 #ifdef __wasm__
-    // One loop, since V8 makes a short one dear. The carry out of a square's register skips the other squares'.
+    // One loop, since short inner loops are slow in V8. At the end of this square's register, adding kOthers makes `at`
+    // carry past the registers of the tile's other squares.
     constexpr Index kOthers = kTileBytes - kRegisterBytes;
     const Index end = product.pairs / kRegisterLanes * kTileBytes + product.pairs % kRegisterLanes * 4;
     Index at = 0;
@@ -241,8 +242,8 @@ class WinogradTask {
     }
     if (square.width == kResults && product_.pixel_rows == 1)
       return finish_rows<kResults, Vecs>(products, strip, row_of(square, y, 0));
-    I32 copy[kResults]
-            [Vecs];  // Indexing `products` by a variable would keep it out of registers on the usual path too.
+    // Indexing `products` by a variable would keep it out of registers on the usual path too.
+    I32 copy[kResults][Vecs];
     OCTAVO_UNROLL for (int i = 0; i < kResults * Vecs; ++i) { copy[i / Vecs][i % Vecs] = products[i / Vecs][i % Vecs]; }
     for (int x = 0; x < square.width; ++x) finish_rows<1, Vecs>(copy + x, strip, row_of(square, y, x));
   }

@@ -31,7 +31,7 @@ struct Form {
   static OCTAVO_INLINE I32 exact_sums(I32 restored) { return (restored * splat_int(kInverse)) >> kShift; }
 };
 
-// Unsigned, so that the steps between may wrap.
+// Unsigned, so that intermediate values may wrap.
 OCTAVO_INLINE void spread_codes(const UnsignedShorts (&x)[kPoints], UnsignedShorts (&points)[kPoints]) {
   const UnsignedShorts even = x[4] - x[2], odd = x[3] - x[1], twice_odd = odd + odd;
   const UnsignedShorts far_even = x[4] - (x[2] << 2), far_odd = x[3] - (x[1] << 2);

@@ -30,7 +30,7 @@ class Patches {
   Patches(Call& call, const Filter& filter, const CodeImage& image, const Placement (&placed)[2])
       : call_(call), filter_(filter), image_(image), placed_(placed) {}
 
-  // False if there is no memory. With an `overhang`, so many bytes can be read after the padded image.
+  // False if there is no memory. `overhang` more bytes can be read after the padded image.
   [[nodiscard]] bool prepare(bool needs_sums, Index overhang = 0);
 
   // The padded image.

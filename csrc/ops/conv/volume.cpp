@@ -8,7 +8,8 @@ void copy_as(const uint8_t* from, Index runs, uint8_t* to, Index to_stride) {
   for (Index i = 0; i < runs; ++i) __builtin_memcpy(to + i * to_stride, from + i * sizeof(Piece), sizeof(Piece));
 }
 
-// Spreads adjacent runs out. A first layer's runs are single values, for which a call of memcpy would be slow.
+// Copies contiguous runs of `bytes` to places that lie `to_stride` apart. A first layer's runs are single values, for
+// which a call of memcpy would be slow.
 void spread(const Call& call, const uint8_t* from, Index runs, Index bytes, uint8_t* to, Index to_stride) {
   if (bytes == sizeof(uint8_t)) return copy_as<uint8_t>(from, runs, to, to_stride);
   if (bytes == sizeof(float)) return copy_as<float>(from, runs, to, to_stride);

@@ -1,6 +1,7 @@
 // A convolution over three axes runs as one over two. Each plane of the result is an image of the batch, whose input
 // holds all the planes that lie under the window: `Window::Depth` says how. That copies a volume once for each of the
-// window's planes, which is little beside the products, and every path of the 2-D convolution then serves.
+// window's planes, which costs little beside the products. In return, every fast path of the 2-D convolution works in
+// 3-D too.
 #pragma once
 
 #include "ops/image/window.h"

@@ -126,7 +126,8 @@ Winograd::Cut Winograd::cut() const {
   const WinogradKernels& kernels = call_.kernels.winograd;
   const Index pairs = pairs_in(layer_, filter_.group_panels());
   const Index tiles = ceil_div(squares_per_grid(layer_.lines), kernels.tile_squares);
-  // Few squares at a time keep the transformed codes and sums near. More are needed to pay for fetching large weights.
+  // With few squares at a time, the transformed codes and sums stay in the cache. More are needed to pay for fetching
+  // large weights.
   const Index wanted = (pairs <= kPairsInL2 ? kMostSquares / 8 : kMostSquares / 4) * (layer_.lines == 1 ? 4 : 1);
   const Index at_a_time = ceil_div(wanted, kernels.tile_squares),
               tile_work = 2 * min_of(pairs, kTaskWork) * kernels.tile_squares;
@@ -134,7 +135,7 @@ Winograd::Cut Winograd::cut() const {
   const Index tasks = work_in_tasks > 1 ? call_.wanted_tasks() : 1;
   Index down = max_of(1, min_of(ceil_div(tiles, at_a_time), work_in_tasks));
   if (tiles >= 2 * tasks) down = round_up(down, tasks);
-  // Tasks that divide the columns each transform the same codes, so that comes last.
+  // The columns are cut only if the tasks are still too few, since each part transforms the same codes again.
   const Index columns = max_of(kLeastColumns, ceil_div(filter_.columns, ceil_div(tasks, grids_ * down)));
   return {down, round_up(columns, kernels.tile_columns), at_a_time * kernels.tile_squares};
 }

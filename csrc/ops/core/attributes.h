@@ -5,7 +5,7 @@
 
 namespace octavo {
 
-// No size in an attribute is larger, so that products of two cannot overflow.
+// No size in an attribute is larger, so that a product of two fits in 64 bits.
 constexpr Index kMaxSize = Index{1} << 30;
 
 class Attributes {

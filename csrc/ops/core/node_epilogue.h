@@ -3,7 +3,8 @@
 
 #include "ops/core/operator.h"
 
-// The inputs that steps read, in the order of the steps. They close the list of an operator that has an epilogue.
+// The inputs that steps read, in the order of the steps. They are the last inputs of every operator that has an
+// epilogue.
 #define OCTAVO_OPERAND_NAMES \
   "operand0", "operand1", "operand2", "operand3", "operand4", "operand5", "operand6", "operand7"
 
@@ -65,11 +66,12 @@ Status make_grid(const char* name, float scale, float zero, float low, float hig
 // An epilogue with its operands checked and its output made. The output is a matrix whose columns are the last axis.
 class BoundEpilogue {
  public:
-  // Operands may be broadcast to `shape`, but cannot enlarge it. If `flat`, a region's rows may run on into the next.
+  // Operands may be broadcast to `shape`, but cannot enlarge it. With `flat`, the caller may treat the result as one
+  // long row, so every operand is expanded to the whole shape.
   Status bind(Call& call, const NodeEpilogue& declared, int first_operand, int output, const Shape& shape,
               bool flat = false);
-  // For regions that stay within one sample, and take up to `run` rows of the result as one of theirs. An operand with
-  // one row, or with one for each sample, is then repeated only `run` times.
+  // For a kernel that treats up to `run` consecutive rows of one sample as one long row. An operand that has a single
+  // row, or one for each sample, is then expanded only to `run` rows, and not to the whole shape.
   Status bind_runs(Call& call, const NodeEpilogue& declared, int first_operand, const Shape& shape, Index run);
   // The epilogue of the region that starts here. `gate` is the region's own, with rows of `gate_stride`.
   [[nodiscard]] Epilogue at(Index row, Index column, const float* gate = nullptr, Index gate_stride = 0) const;
@@ -83,7 +85,8 @@ class BoundEpilogue {
   const NodeEpilogue* declared_ = nullptr;
   Epilogue bound_;
   Index run_ = 1, sample_rows_ = 0;  // As `bind_runs` sets them.
-  Index sample_strides_[kMaxSteps];  // Of each operand that has a run for each sample, and else 0.
+  // For each step, the distance from one sample's operand to the next. 0 unless the operand has a row for each sample.
+  Index sample_strides_[kMaxSteps];
 };
 
 }  // namespace octavo

@@ -131,15 +131,15 @@ class Call {
       body(task / pieces, 1, column, min_of(columns, width - column));
     });
   }
-  // At most `most`, and such that the threads get equal shares of `total`.
+  // A length for the ranges of `total` items, of at most `most`, that gives the threads equal shares.
   [[nodiscard]] Index even_grain(Index total, Index most) const;
   // How many tasks to cut a large job into, where each further task costs something: `per_thread` for each thread, and
   // two for a single one. A host may count its threads by which of them take its tasks, and with one task it would
   // never find a second thread.
   [[nodiscard]] Index wanted_tasks(Index per_thread = 1) const;
 
-  // `count` items that fill(T*) derives from an input, as `Host::prepare` describes. The operator must also work
-  // without.
+  // `count` items that fill(T*) derives from an input, as `Host::prepare` describes. It may be null, so the operator
+  // must also work without them.
   template <class T, class Fill>
   [[nodiscard]] const T* prepare(PreparedKind kind, int input, Index count, const Fill& fill) {
     const auto erased = [](const void* context, void* memory) -> bool {
@@ -187,13 +187,13 @@ class Lease {
   void* memory_ = nullptr;
 };
 
-// The `segment_offsets` of rows that are one run.
+// The `segment_offsets` of CodeRows whose rows are each contiguous.
 constexpr Index kOneSegment[] = {0};
 
 // Elements of a pass over memory that make a task worth handing to another thread: about 10 microseconds.
 constexpr Index kTaskElements = 32768;
-// Starting a parallel loop costs more than one more task in it, so tasks may be this much shorter if threads would
-// idle.
+// Adding a task to a parallel loop costs less than starting the loop. So if threads would otherwise idle, tasks may be
+// shorter than usual by this factor.
 constexpr Index kFinerCut = 4;
 constexpr Index rows_per_task(Index width) { return ceil_div(kTaskElements, max_of(width, 1)); }
 

@@ -19,7 +19,8 @@ Index column_work(const ProductSize& size, Index rows) { return counted_rows(row
 // layer before, from its own cache, but it has to read all of the weights. So this compares two amounts of traffic:
 // the weights, depth x columns, and the thread's inputs and results, rows x (depth + columns).
 bool divides_rows(const ProductSize& size, Index threads) {
-  // In bytes of weights, which are never written and so are cheap to share.
+  // A byte that another core has just written costs as much to read as this many bytes of weights, which are never
+  // written.
   constexpr Index kCostOfAnotherCoresByte = 8;
   const Index rows = size.rows / threads;
   const Index rows_as_large_as_weights = size.depth_bytes * size.columns / (size.depth_bytes + size.columns);
@@ -67,7 +68,7 @@ bool is_uneven(const ProductSize& size, const RegionSize& region, Index threads)
 RegionSize choose_regions(const Call& call, const ProductSize& size) {
   // Without VNNI, the same work takes longer.
   const Index task_work = size.is_int8 && call.kernels.prepares_rows ? kTaskWork / 2 : kTaskWork;
-  // One task, and so short that the divisions below would slow it.
+  // A product this small is one task, and is so quick that the divisions below would add to its time.
   if (size.rows <= kMostRegionRows && size.columns < task_work / column_work(size, size.rows))
     return {size.rows, round_up(size.columns, kColumnUnit)};
   const Index threads = call.host.threads(), tile_rows = call.kernels.tile_rows;

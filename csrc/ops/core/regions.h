@@ -22,8 +22,8 @@ struct RegionSize {
 // There must be rows and columns.
 RegionSize choose_regions(const Call& call, const ProductSize& size);
 
-// For a product whose tasks first gather their rows into scratch. Those stay in L2, and as few tasks as the threads
-// allow gather the same ones.
+// For a product whose tasks first gather their rows into scratch. A region is short enough for those rows to stay in
+// L2. The columns are cut only if threads would idle, since each part gathers the same rows again.
 RegionSize choose_gathered_regions(const Call& call, const ProductSize& size);
 
 }  // namespace octavo

@@ -30,7 +30,7 @@ Status CacheUpdate::bind() {
   return settings_.evicts ? plan_eviction() : Status{};
 }
 
-// A full cache drops all tokens but the window's at once, so that it seldom has to move them.
+// A full cache drops all the tokens outside the window at once, so that it seldom has to move the others.
 Index CacheUpdate::evicted(Index count) const {
   return settings_.evicts && count > past_room_ ? round_up(count - past_room_, past_room_ - settings_.window + 1) : 0;
 }
@@ -114,7 +114,7 @@ Status CacheUpdate::bind_rotation() {
       return fail("positions must have shape ", Shape{batch, tokens}, ", not ", given);
   }
   for (Index i = 0; i < batch * tokens; ++i) {
-    // A start is checked first, so no sum with it overflows.
+    // Token 0 comes first, so a huge start is refused before a token's number is added to it.
     if (const int64_t row = position(i / tokens, i % tokens); row < 0 || row >= shape.rows())
       return fail("position ", row, " is beyond the rotary table, which has ", shape.rows(), " rows");
   }

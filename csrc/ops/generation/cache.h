@@ -25,9 +25,11 @@ enum CacheInput : uint8_t {
 
 // Where the rotary embedding finds each token's row of its tables.
 enum class PositionRule : uint8_t {
-  kByCache,  // At the token's place in the cache. `positions` replaces that, but in a first prompt only gives the
-             // start.
-  kAsGiven,  // At `positions`, which is one start or one for each token. Without it, the tables have a row for each.
+  // At the token's place in the cache, or at `positions` if that is given. A first prompt reads only the first of
+  // those, and counts on from it.
+  kByCache,
+  // At `positions`, which holds one start, or a row for each token. Without it, the tables have a row for each token.
+  kAsGiven,
 };
 
 struct CacheSettings {
@@ -74,9 +76,9 @@ class CacheUpdate {
   [[nodiscard]] Index total(Index sequence) const {
     return min_of(last_place(sequence) + 1, earlier(sequence) + tokens);
   }
-  // How many of so many tokens the cache no longer has.
+  // How many tokens the cache has dropped once `count` have been added to it.
   [[nodiscard]] Index evicted(Index count) const;
-  // The token in the first place of the cache that this call attends to.
+  // Which token of the sequence stands first in the cache while this call attends to it.
   [[nodiscard]] Index origin(Index sequence) const { return evicted(is_staged_ ? earlier(sequence) : total(sequence)); }
   [[nodiscard]] int64_t position(Index sequence, Index token) const;
   [[nodiscard]] char* slot(int which, Index sequence, Index head, Index token) const;
@@ -92,7 +94,8 @@ class CacheUpdate {
   Index new_strides_[3] = {};
   float* out_ = nullptr;
   void* outputs_[2] = {};
-  // The outputs, unless the call would evict keys that it needs. It is then staged in a larger cache.
+  // The keys and the values that this call attends to. They are the outputs, unless the call would evict keys that it
+  // still needs. Then they are a larger cache in `stages_`, whose newest tokens `unstage` copies to the outputs.
   void* present_[2] = {};
   Lease stages_[2];
   Index past_room_ = 0, room_ = 0, pairs_ = 0;

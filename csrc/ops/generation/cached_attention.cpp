@@ -97,7 +97,8 @@ class CachedAttention {
     return {start, end - start};
   }
 
-  // Group `index`, of the heads that share keys, as the queries of one head. Each new token has groups of its own.
+  // A group is the heads that share keys, for one new token. This describes group `index` as one head with a query for
+  // each of them.
   [[nodiscard]] Head group_of(const Problem& p, Index index) const {
     const Index token = index % p.update.tokens, shared = index / p.update.tokens, sequence = shared / cache_.kv_heads;
     const Index first_head = shared % cache_.kv_heads * group_;
@@ -137,7 +138,8 @@ class CachedAttention {
     });
   }
 
-  // That is attention again: a chunk's score is its greatest, and its value is its weighted values and their total.
+  // Joining the chunks is itself an attention, with one key for each chunk. That key's score is the chunk's greatest
+  // score, and its value is the chunk's weighted values together with their total.
   void join_chunks(Call& call, const Head& head, const float* partials) const {
     const Index chunks = ceil_div(head.keys.count, kKeyChunk), width = partial_width(head.v.depth);
     const Index total = width - kPanel;
@@ -165,7 +167,8 @@ class CachedAttention {
     const Index most = round_up(ceil_div(tokens, wanted), kWordQueries), parts = ceil_div(tokens, most);
     const Index heads = groups * parts < 2 * (threads - 1) ? 1 : group_, sets = p.update.batch * cache_.heads / heads;
     call.for_tasks(sets * parts, [&](Index task) {
-      // A set's parts are neighbours, so that any run of tasks has both the light early ones and the heavy late ones.
+      // Later tokens see more keys and take longer. The parts of the same heads are consecutive tasks, so that each
+      // thread's share has light and heavy ones alike.
       const Index head = task / parts * heads, token = (parts - 1 - task % parts) * most;
       read_part(call, p, head / cache_.heads, {head % cache_.heads, heads}, {token, min_of(most, tokens - token)});
     });

@@ -41,7 +41,7 @@ class Resampler {
 
   // `count` elements of each of the lines from which a row of the result is made.
   [[nodiscard]] Runs lines_for(Index row, Index start, Index count) const;
-  // Calls down(row, start, count, line), which fills that part of a line of `item` bytes to an element, and then
+  // Calls down(row, start, count, line), which fills that part of a line whose elements have `item` bytes, and then
   // across(piece, line) with the whole line. repeat(row) may stand in for both if the row before has the same taps.
   template <class Down, class Across, class Repeat>
   void run_passes(Index item, const Down& down, const Across& across, const Repeat& repeat) const;

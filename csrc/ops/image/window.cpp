@@ -18,7 +18,7 @@ int count_axes(Attributes& attributes, int most) {
   return attributes.integers("kernel", kernel, 1, most, 1, kMaxWindow);
 }
 
-// Divides the padding that automatic padding must add, in units of so many lines.
+// Shares the `missing` lines between the two ends of an axis, in multiples of `unit`.
 void pad_evenly(Padding padding, Index missing, Index unit, Placement& placed) {
   const Index less = missing / unit / 2 * unit;
   placed.before = padding == Padding::kSameUpper ? less : missing - less;

@@ -32,8 +32,9 @@ struct Placement {
 void read_pair(Attributes& attributes, const char* name, int axes, Index low, Index otherwise, Index (&pair)[2]);
 
 struct Window {
-  // The third axis. The planes under the window become one image, which the other members then describe: their
-  // channels lie side by side in each pixel, or else their lines take turns, which leaves each group of channels whole.
+  // The third axis. The planes under the window are merged into one image, which Window's other members then describe.
+  // Usually the planes' channels lie side by side in each pixel. With `in_lines` their lines are interleaved instead,
+  // which keeps the channels of each group together.
   struct Depth {
     Index kernel = 1, stride = 1, dilation = 1, before = 0, after = 0;
     bool in_lines = false;
@@ -50,7 +51,7 @@ struct Window {
   // For a pool. Like onnxruntime, it rounds towards zero when it counts the positions of a window that is larger than
   // the padded image. That leaves one partial window, or none, or is an error.
   Status place_pool(const Call& call, Placement (&placed)[2]) const;
-  // Along the depth of a volume with so many planes.
+  // Along the depth of a volume with `size` planes.
   Status place_depth(Index size, Placement& placed) const;
 
   // Where in a padded batch the windows of `count` positions start, from position `first` on.

@@ -35,7 +35,7 @@ Status gather(Call& call, const Shape& tuples, int axis, int end) {
         const auto index = static_cast<Index>(integer_at(indices, row % picks * length + i));
         source = source * size + (index < 0 ? index + size : index);
       }
-      // An engine leaves WebAssembly for a copy of unknown length, which takes far longer than moving one element.
+      // A copy of variable length is a call out of WebAssembly, which takes far longer than moving one element.
       if (bytes == sizeof(float)) {
         __builtin_memcpy(out + row * bytes, data.as<char>() + source * bytes, sizeof(float));
       } else {

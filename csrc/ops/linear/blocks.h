@@ -7,7 +7,7 @@
 
 namespace octavo {
 
-// Reads four consecutive inputs in place.
+// The weights: their attributes, and the four inputs from kFirstInput on, which are read in place.
 class BlockFormat {
  public:
   static constexpr int kFirstInput = 1, kFirstOperand = 5;
@@ -38,7 +38,7 @@ class BlockCodes {
   // Fills the codes from `offset` on, up to the end of a block.
   void quantize(const Call& call, const float* x, Index count, Index offset) const;
   void fill_with_zeros(Index count, Index offset) const;
-  // `left` counts from `offset`.
+  // The rows of `left` start from code `offset`. Its own `codes` is ignored.
   void multiply(Call& call, CodeRows left, Index offset, const BlockWeights& weights, const float* bias,
                 const Epilogue& epilogue, Index rows, Index columns) const;
 

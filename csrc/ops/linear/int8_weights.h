@@ -31,7 +31,7 @@ class Int8Weights {
     return {};
   }
 
-  // Has the host keep where the weights could saturate, so that no task needs to scan them.
+  // Asks the host to keep a list of the quads at which the weights could saturate, so that no task has to scan them.
   void screen(Call& call) {
     if (!call.kernels.screen_weights) return;
     const Index panels = inputs_[0].shape[0], quads = inputs_[0].shape[1];

@@ -51,7 +51,7 @@ class MatMul {
     const Index rows = folds ? a.rows() : a.from_end(1), item = size_of(call[kB].type);
     const Index matrices = folds ? 1 : batch.size();
     RegionSize region = choose_regions(call, {rows, columns, depth * item, matrices});
-    // Packing costs as much as a few dozen rows, so share it among more of them, while every thread has work.
+    // Packing costs as much as a few dozen rows, so regions are made taller, as long as every thread still has work.
     const Index tasks = matrices * ceil_div(rows, region.rows) * ceil_div(columns, region.columns);
     region.rows = min_of(rows, region.rows * min_of(4, ceil_div(tasks, Index{4} * call.host.threads())));
     const Index down = ceil_div(rows, region.rows), across = ceil_div(columns, region.columns);

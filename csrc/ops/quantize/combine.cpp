@@ -71,7 +71,8 @@ class Combine {
                              how_many, together * width);
       };
       if (along[0] || along[1] || down[0] == down[1] || 2 * columns > kLongRow) return run_rows(0, count, 1);
-      // One short row meets many. Repeated, it meets them as a few long rows, whose vectors are full.
+      // One operand is a single short row. It is repeated into a long one, so that several rows of the other operand go
+      // at once and fill the vectors.
       CodeOperand &one = sides[down[0] ? 0 : 1], &many = sides[down[0] ? 1 : 0];
       const Index together = min_of(count, kLongRow / columns), whole = count / together;
       uint8_t repeated[kLongRow];

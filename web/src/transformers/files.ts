@@ -1,7 +1,7 @@
 // In a browser, answers a request for a model with its plan.
 //
 // Transformers.js would cache that answer under the model's address, where a page without Octavo would later find it.
-// So its cache is made blind to models, and each file is kept here under its true address.
+// So its cache is made to ignore models, and this module caches each model and each plan under its own address.
 import { env } from "@huggingface/transformers";
 import { planFor, warnOfMissingPlan } from "./settings.js";
 
