@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import every_operator
+from support import encoders, every_operator
 from support.checks import STEP, SUM
 from support.graphs import IN, MS, OUT, Graph
 from support.references import codes, convolve
@@ -119,6 +119,14 @@ def test_four_bit_weights(runner, kernels, rows):
     result = runner.run(runner.prepare(model), g.feed, kernels=kernels)
     assert result["crossings"] == 0
     assert_agree(result["answers"], native(model, g.feed))
+
+
+def test_attention_whose_work_overflows_32_bits(node):
+    """One head takes 4,096 x 4,096 x 128 multiply-adds, which is 2^31."""
+    g = Graph()
+    q, k, v = (g.dynamic_linear(x, 4, 64) for x in [g.input(1, 1, 4096, 4)] * 3)
+    model = g.model(encoders.attention(g, q, k, v, None))
+    assert_agree(node.run(node.prepare(model), g.feed, intraOpNumThreads=1)["answers"], native(model, g.feed))
 
 
 def test_a_float_convolution_whose_work_overflows_32_bits(node):

@@ -198,9 +198,10 @@ class Attention {
     const Index most = queries_for_a_task(p, call.host.threads()), parts = ceil_div(p.queries, most);
     const Index queries = p.kept ? p.query_packing().total() / p.batch : p.queries;
     const Index keys = p.kept ? p.kept.total() / p.batch : p.keys;
-    const Index work = max_of(min_of(queries, most), 8) * (keys + kPanel) * (p.q.sizes[kDepth] + p.v.sizes[kDepth]);
     constexpr Index kTaskWork = Index{1} << 19;
-    call.for_rows(p.batch * p.heads * parts, ceil_div(kTaskWork, work), [&](Index first, Index count) {
+    const Index grain = items_per_task(
+        kTaskWork, {max_of(min_of(queries, most), 8), keys + kPanel, p.q.sizes[kDepth] + p.v.sizes[kDepth]});
+    call.for_rows(p.batch * p.heads * parts, grain, [&](Index first, Index count) {
       for (Index i = first; i < first + count; ++i) {
         // Heads come before sequences, so that each thread's share has long and short sequences alike.
         const Index sequence = p.kept ? i / parts % p.batch : i / parts / p.heads;
