@@ -1,4 +1,4 @@
-// Small steps of attention in integers, each of which takes Arm fewer instructions than its general form.
+// Small operations of attention in integers, for which Arm has shorter forms than the general ones.
 #pragma once
 
 #include "kernels/epilogue/math.h"

@@ -1,7 +1,7 @@
 // The gates of an LSTM or a GRU, from the sums of their products.
 //
-// A cell takes two passes, since a gate feeds a tanh. In one, the chain of instructions would be too long for the CPU
-// to overlap it with the next.
+// A cell takes two passes, since a gate feeds a tanh. In a single pass, each vector's run of dependent instructions
+// would be too long for the CPU to overlap with the next vector's.
 #pragma once
 
 #include "kernels/epilogue/math.h"

@@ -250,7 +250,7 @@ class Attention {
     }
     if (!sight) return attend_in_floats(call, head, 0, count, {0, keys.count});
     attend_to_visible_keys(call, head, *sight, sight->blind ? sight->blind + first : nullptr,
-                           sight->model_query < 0 ? -1 : all_queries[sight->model_query], integer_);
+                           sight->common_query < 0 ? -1 : all_queries[sight->common_query], integer_);
   }
 
   ViewRecipe q_, k_, v_;

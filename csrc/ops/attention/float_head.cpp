@@ -1,6 +1,7 @@
 // One head in floats. It walks the keys in chunks and keeps a running softmax. Only one small chunk of scores exists at
 // a time, so memory is linear in the length.
 #include "ops/attention/head.h"
+#include "ops/core/node_epilogue.h"
 
 namespace octavo {
 namespace {

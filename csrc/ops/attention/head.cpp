@@ -48,7 +48,7 @@ void Head::store(const KernelTable& kernels, Index query, Index rows, float* con
   kernels.divide_rows(context, stride, totals, rows, v.depth, out + query * out_stride, out_stride);
 }
 
-void attend_to_visible_keys(Call& call, const Head& head, const Sight& sight, const uint8_t* blind, Index model_place,
+void attend_to_visible_keys(Call& call, const Head& head, const Sight& sight, const uint8_t* blind, Index common_place,
                             bool in_integers) {
   const auto for_runs = [&](bool of_blind, const auto& attend) {
     for (Index first = 0, end = 0; first < head.queries.count; first = end) {
@@ -60,7 +60,7 @@ void attend_to_visible_keys(Call& call, const Head& head, const Sight& sight, co
   for_runs(true, [&](Index first, Index count) { attend_in_floats(call, head, first, count, {0, head.keys.count}); });
   if (!in_integers || sight.keys.count == 0)
     return for_runs(false, [&](Index first, Index count) { attend_in_floats(call, head, first, count, sight.keys); });
-  WordHead words(call, head, sight.keys, model_place);
+  WordHead words(call, head, sight.keys, common_place);
   for_runs(false, [&](Index first, Index count) { words.attend(first, count); });
 }
 

@@ -12,7 +12,8 @@ struct Settings {
   float cap = 0;  // Unless 0, a score becomes cap * tanh(scale * score), before the bias is added.
 };
 
-// The keys of a chunk fix the order of the sums, so their number must not depend on anything.
+// The size of a chunk decides the order of the sums, and so the result's bits. It must not depend on the CPU or the
+// threads.
 constexpr Index kKeyChunk = 256;
 // Up to this many queries of a head read its keys and values in place, which is faster than packing them.
 constexpr Index kFewQueries = 6;
@@ -44,7 +45,7 @@ struct Head {
   TokenMatrix q, k, v;
   float* out;
   Index out_stride;
-  Places queries, keys;  // Their places, by which the masks go.
+  Places queries, keys;  // Their positions before packing, which index the masks.
   Causality causality;
   Masks masks;
   const RelativeTerm &by_query, &by_key;
@@ -69,21 +70,21 @@ struct Head {
 // Computes the queries from `first` on, over these keys.
 void attend_in_floats(Call& call, const Head& head, Index first, Index count, const Places& keys);
 
-// The same, short of the division. Each query leaves a row of `partial_width`: its weighted values in whole panels, the
-// total of their weights, and the greatest score, to which those weights are relative.
+// The same, without dividing by the totals. Each query leaves a row of `partial_width`: its weighted values in whole
+// panels, the total of their weights, and the greatest score, to which those weights are relative.
 void attend_partly(Call& call, const Head& head, const Places& keys, float* partial);
 constexpr Index partial_width(Index width) { return round_up(width, kPanel) + kPanel; }
 
-// Computes all queries, over the keys that they see. `blind` starts at the head's first query, and `model_place` is as
+// Computes all queries, over the keys that they see. `blind` starts at the head's first query, and `common_place` is as
 // for WordHead.
-void attend_to_visible_keys(Call& call, const Head& head, const Sight& sight, const uint8_t* blind, Index model_place,
+void attend_to_visible_keys(Call& call, const Head& head, const Sight& sight, const uint8_t* blind, Index common_place,
                             bool in_integers);
 
 // Like `attend_in_floats`, in integers. The keys are rounded once, for any number of calls.
 class WordHead {
  public:
-  // If `model_place` is not -1, every query has the bias and the mask of that place. None may be blind.
-  WordHead(Call& call, const Head& head, const Places& keys, Index model_place);
+  // If `common_place` is not -1, every query has the bias and the mask of that place. None may be blind.
+  WordHead(Call& call, const Head& head, const Places& keys, Index common_place);
   void attend(Index first, Index count);
   // The head now has other queries, with the same places and the same keys.
   void restart() { limit_ = 0; }

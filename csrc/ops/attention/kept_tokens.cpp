@@ -103,9 +103,8 @@ class KeptTokens {
     __builtin_memset(is_blind, 0, length * sizeof(int32_t));
     // With no masks at all, the first pair shows every key.
     for (int i = 0; i < kMostMasks && (i == 0 || biases[i].data || masks[i].data); ++i) {
-      for (Index head = 0; head < biases[i].sizes[kHead] * masks[i].sizes[kHead] &&
-                           head < max_of(biases[i].sizes[kHead], masks[i].sizes[kHead]);
-           ++head) {
+      const Index heads = biases[i].sizes[kHead] == 1 ? masks[i].sizes[kHead] : biases[i].sizes[kHead];  // Broadcast.
+      for (Index head = 0; head < heads; ++head) {
         const Sight sight =
             find_sight(Masks::of(biases[i], masks[i], sequence, head, fills_where_true_[i] != 0), {0, length},
                        {0, length}, causal_ ? Causality{1, 1} : Causality{length, 0}, scratch);

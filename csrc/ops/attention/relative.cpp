@@ -1,5 +1,7 @@
 #include "ops/attention/relative.h"
 
+#include "ops/core/node_epilogue.h"
+
 namespace octavo {
 
 Status RelativeTerm::bind(Call& call, int input, Index heads, Index depth, Index tokens, Index others, float scale) {

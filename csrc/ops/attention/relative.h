@@ -17,7 +17,7 @@ class RelativeTerm {
   // Multiplies the tokens by the rows that the index picks anywhere: for a short text, a small part of the table.
   const float* multiply(const KernelTable& kernels, Index head, const float* tokens, Index token_stride, Index count,
                         float* scratch) const;
-  // The term of the token whose products are the `token`th, and which has the place `a`.
+  // The term for the places `a` and `b`, where row `token` of the products belongs to place `a`.
   [[nodiscard]] float at(const float* products, Index token, Index a, Index b) const {
     const Index row = index_[a * others_ + b];
     return products[token * stride() + (row < 0 ? row + rows_ : row) - first_] * scale_;
@@ -31,16 +31,5 @@ class RelativeTerm {
   Index rows_ = 0, depth_ = 0, others_ = 0, first_ = 0, count_ = 0;
   float scale_ = 1;
 };
-
-// An epilogue that only stores floats, or adds them to those that are there.
-inline Epilogue store_to(float* out, Index stride, bool accumulate) {
-  Epilogue epilogue;
-  epilogue.steps[0] = {.kind = StepKind::kAdd, .a = 0, .b = 0, .grid = {}, .operand = out, .stride = stride};
-  epilogue.step_count = accumulate ? 1 : 0;
-  epilogue.store = Store::kFloats;
-  epilogue.out = out;
-  epilogue.stride = stride;
-  return epilogue;
-}
 
 }  // namespace octavo

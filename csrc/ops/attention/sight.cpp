@@ -35,19 +35,19 @@ Sight find_sight(const Masks& masks, const Places& queries, const Places& keys, 
   int32_t *seen = scratch, *unseen = scratch + keys.count;
   auto* blind = reinterpret_cast<uint8_t*>(scratch + 2 * keys.count);
   for (int32_t key = 0; key < keys.count; ++key) unseen[key] = key;
-  Index unseen_count = keys.count, model = -1, model_clear_key = 0;
+  Index unseen_count = keys.count, common = -1, common_clear_key = 0;
   bool are_alike = true, has_blind = false;
   for (Index query = 0; query < queries.count; ++query) {
     const Index place = queries[query];
-    const bool is_alike = are_alike && model >= 0 &&
-                          rows_are_equal(masks.bias, masks.bias_stride, place, queries[model], keys) &&
-                          rows_are_equal(masks.mask, masks.mask_stride, place, queries[model], keys);
-    const Index clear_key = is_alike ? model_clear_key : first_clear_key(masks, place, keys);
+    const bool is_alike = are_alike && common >= 0 &&
+                          rows_are_equal(masks.bias, masks.bias_stride, place, queries[common], keys) &&
+                          rows_are_equal(masks.mask, masks.mask_stride, place, queries[common], keys);
+    const Index clear_key = is_alike ? common_clear_key : first_clear_key(masks, place, keys);
     blind[query] = clear_key >= min_of(keys.count, causality.limit(query));
     has_blind = has_blind || blind[query];
     if (blind[query] || is_alike) continue;
-    are_alike = model < 0;
-    model = query, model_clear_key = clear_key;
+    are_alike = common < 0;
+    common = query, common_clear_key = clear_key;
     unseen_count = keep_hidden(masks, place, keys, unseen, unseen_count);
   }
   Index count = 0;
@@ -58,7 +58,7 @@ Sight find_sight(const Masks& masks, const Places& queries, const Places& keys, 
       seen[count++] = key;
     }
   }
-  return {Places::of(seen, count), has_blind ? blind : nullptr, are_alike ? model : -1};
+  return {Places::of(seen, count), has_blind ? blind : nullptr, are_alike ? common : -1};
 }
 
 Status view_mask(Call& call, int input, Type type, int most_axes, Index keys, HeadView& view) {

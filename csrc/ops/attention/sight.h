@@ -26,7 +26,8 @@ struct Masks {
   [[nodiscard]] float bias_at(Index query, Index key) const { return bias ? bias[query * bias_stride + key] : 0; }
 };
 
-// Query i sees at most its first `first + i * growth` keys, and unless `window` is 0, only that many of the last.
+// Query i sees at most the first `first + i * growth` keys. If `window` is not 0, it sees only the last `window` of
+// those.
 struct Causality {
   Index first, growth, window = 0;
 
@@ -37,7 +38,7 @@ struct Causality {
 struct Sight {
   Places keys;           // Those that some query sees, by their number in the sequence.
   const uint8_t* blind;  // For each query. Null if none is.
-  Index model_query;     // If all queries that are not blind have the same bias and mask, one of them. Otherwise -1.
+  Index common_query;    // If all queries that are not blind have the same bias and mask, one of them. Otherwise -1.
 };
 
 constexpr Index sight_scratch(Index queries, Index keys) { return 2 * keys + ceil_div(queries, 4); }

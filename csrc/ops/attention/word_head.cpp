@@ -3,8 +3,8 @@
 
 namespace octavo {
 
-WordHead::WordHead(Call& call, const Head& head, const Places& keys, Index model_place)
-    : call_(call), head_(head), keys_(keys), rows_are_alike_(model_place >= 0 && !head.has_relative_terms()) {
+WordHead::WordHead(Call& call, const Head& head, const Places& keys, Index common_place)
+    : call_(call), head_(head), keys_(keys), rows_are_alike_(common_place >= 0 && !head.has_relative_terms()) {
   const Index count = keys.count, padded = round_up(count, kPanel), depth = head.k.depth, width = head.v.depth;
   const auto copy_size = [&](const TokenMatrix& x) { return x.depth_stride == 1 ? 0 : count * x.depth; };
   enum Array : uint8_t {
@@ -45,7 +45,7 @@ WordHead::WordHead(Call& call, const Head& head, const Places& keys, Index model
 
   bias_rows_ = arrays[kBias];
   for (Index i = 0; rows_are_alike_ && head.masks.bias && i < count; ++i) {
-    bias_rows_[i] = head.masks.bias_at(model_place, head.keys[keys[i]]);
+    bias_rows_[i] = head.masks.bias_at(common_place, head.keys[keys[i]]);
     if (bias_rows_[i] != 0) arguments_.bias = bias_rows_;
   }
 }

@@ -63,6 +63,19 @@ NodeEpilogue read_epilogue(Attributes& attributes);
 // Checks a grid that an attribute or an input gives.
 Status make_grid(const char* name, float scale, float zero, float low, float high, Grid& grid);
 
+// An epilogue that only stores floats, or adds them to those that are there.
+inline Epilogue store_to(float* out, Index stride, bool accumulate) {
+  Epilogue epilogue;
+  epilogue.steps[0] = {.kind = StepKind::kAdd, .a = 0, .b = 0, .grid = {}, .operand = out, .stride = stride};
+  epilogue.step_count = accumulate ? 1 : 0;
+  epilogue.store = Store::kFloats;
+  epilogue.grid = {};
+  epilogue.table = nullptr;
+  epilogue.out = out;
+  epilogue.stride = stride;
+  return epilogue;
+}
+
 // An epilogue with its operands checked and its output made. The output is a matrix whose columns are the last axis.
 class BoundEpilogue {
  public:

@@ -3,7 +3,6 @@
 namespace octavo {
 namespace {
 
-constexpr Index kColumnUnit = 64;                  // The widest tile.
 constexpr Index kRowUnit = 24;                     // Every tile's height divides it.
 constexpr Index kRowsToAmortizeWeights = 144;      // With fewer, fetching the weights would take as long as using them.
 constexpr Index kWeightBytes = Index{512} * 1024;  // They stay in L2.

@@ -6,6 +6,7 @@
 namespace octavo {
 
 constexpr Index kMostRegionRows = 576;
+constexpr Index kColumnUnit = 64;  // The widest tile. Columns are cut at multiples of it.
 
 struct ProductSize {
   Index rows, columns;

@@ -1,9 +1,11 @@
 #include "ops/recurrent/recurrence.h"
 
+#include "ops/core/node_epilogue.h"
+#include "ops/core/regions.h"
+
 namespace octavo {
 namespace {
 
-constexpr Index kColumnUnit = 64;                 // The widest tile.
 constexpr Index kPieceBytes = Index{128} * 1024;  // Of weights. Three pieces fit most L2s.
 
 Index code_stride(Index units) { return round_up(units, kQuad); }
@@ -88,12 +90,7 @@ void Recurrence::multiply(Index first_gate, Index gates) {
   const bool is_whole = rows_ > call_.kernels.tile_rows || share * layer_.units <= 3 * kPieceBytes;
   const Index piece = is_whole ? share : round_up(ceil_div(kPieceBytes, layer_.units), kColumnUnit);
   call_.for_ranges(columns, share, [&](Index start, Index count) {
-    Epilogue plain;
-    plain.step_count = 0;
-    plain.store = Store::kFloats;
-    plain.grid = {};
-    plain.table = nullptr;
-    plain.stride = layer_.columns();
+    Epilogue plain = store_to(sums_, layer_.columns(), false);
     const Index pieces = ceil_div(count, piece);
     for (Index i = 0; i < pieces; ++i) {
       const Index offset = (starts_at_the_end_ ? pieces - 1 - i : i) * piece, column = first + start + offset;
