@@ -32,8 +32,10 @@ from octavo.graph.shapes.dims import dims_of, rank_of
 from octavo.rewrite.drafts import Draft, with_drafts
 from octavo.rewrite.emit.quantizers import code_inputs
 from octavo.rewrite.match.quantized import (
+    GRID_IS_FED,
     Codes,
     DynamicCodes,
+    FedCodes,
     Quantized,
     float_constant,
     read_activation,
@@ -47,8 +49,8 @@ _LEAST_DEPTH_FOR_OUTLIERS = 64  # Of a weight-only product. A shorter row is a b
 def row_attributes(editor: Editor, node: ir.Node, matrix: Int8Matrix) -> dict[str, float]:
     """For a Linear that rounds float rows, in the place of a node that Octavo's quantizer may have marked."""
     is_symmetric = (matrix.zero == (128 if matrix.codes.dtype == np.uint8 else 0)).all()
-    takes_outliers = mark_of(node) == Mark.BY_ROW_WITHOUT_OUTLIERS and not editor.strict and is_symmetric
-    return {"outlier_ratio": ROW_OUTLIER_RATIO} if takes_outliers else {}
+    separates_outliers = mark_of(node) == Mark.BY_ROW_WITHOUT_OUTLIERS and not editor.strict and is_symmetric
+    return {"outlier_ratio": ROW_OUTLIER_RATIO} if separates_outliers else {}
 
 
 def lower_product(editor: Editor, node: ir.Node) -> bool:
@@ -107,6 +109,8 @@ class _Product:
             self.emit("Linear", inputs | {"x": self.oriented(inputs["x"])}, Draft(matrix.scaled(self.alpha)), **extra)
             return None
         right = read_activation(self.b)
+        if isinstance(left, FedCodes) or isinstance(right, FedCodes):
+            return GRID_IS_FED
         if not isinstance(left, Codes) or not isinstance(right, Codes):
             remedy = Remedy.EXPORT_MATRIX if weight else Remedy.NO_WEIGHT
             return Reason("its inputs are not both quantized on one constant grid", remedy, isinstance(right, Reason))

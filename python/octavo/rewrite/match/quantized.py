@@ -29,6 +29,7 @@ from octavo.graph.shapes.dims import fixed_dims
 from octavo.graph.shapes.evaluate import evaluate
 
 CODES = {UINT8, INT8}
+GRID_IS_FED = Reason("the activation's scale or zero point is not constant", Remedy.STORE_CONSTANTS)
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def make_grid(scale_value: ir.Value | None, zero_value: ir.Value | None, dtype: 
         name = dtype.name.lower() if dtype else "of unknown type"
         return Reason(f"the activation is {name}, not 8-bit", Remedy.REQUANTIZE, is_hazard=True)
     if scale is None or zero is None:
-        return Reason("the activation's scale or zero point is not constant", Remedy.STORE_CONSTANTS)
+        return GRID_IS_FED
     if scale.size != 1 or zero.size != 1:
         return Reason("the activation has a scale for each channel", Remedy.REQUANTIZE, is_hazard=True)
     # The kernels multiply by the scale's reciprocal, so that must be an ordinary number too.
