@@ -154,3 +154,12 @@ def test_a_slope_may_enlarge_its_input(slopes):
     # With its optimizer on, onnxruntime itself folds ONNX's shape.
     session = octavo.InferenceSession(model, options(optimize=False))
     assert session.run(None, g.feed)[1].tolist() == list(np.broadcast_shapes((1, 3), slopes))
+
+
+def test_a_folded_size_does_not_reach_a_resize_that_inference_gets_wrong():
+    g = Graph()
+    x = g.free(g.normal(2, 3, 20), 0, 1)
+    sizes = g.Concat(g.Gather(g.Shape(x), ints(0)), g.given(ints(3)), ints(2, 10), axis=0)
+    model = model_of(g, g.Resize(g.Reshape(x, sizes), "", f32([1, 1, 2, 0.7]), mode="cubic"))
+    assert_agrees(model, g.feed)
+    assert octavo.InferenceSession(model).get_outputs()[1].shape[3:] != [6]

@@ -49,7 +49,7 @@ def precision_of(model, strict):
 class _Disturber:
     def __init__(self, model, strict):
         self.strict, self.is_half, self.count, self.nodes = strict, has_float16(model), 0, []
-        self.softmaxes, self.precision = set(), precision_of(model, strict)
+        self.softmaxes, self.dequantized, self.precision = set(), set(), precision_of(model, strict)
         self.opset = next(entry.version for entry in model.opset_import if not entry.domain)
 
     def add(self, kind, *inputs, **attributes):
@@ -99,6 +99,12 @@ class _Disturber:
             node.input[place] = self.disturbed(node.input[place], is_rounded, error)
         if kind in ("LSTM", "GRU") and is_rounded:  # Errors in its state's weights stand for those in the state.
             node.input[2] = self.disturbed(node.input[2], is_rounded, self.precision)
+        # Two dequantized terms may nearly cancel, and their errors do not.
+        if kind == "QLinearAdd" or (kind in ("Add", "Sub") and self.dequantized.issuperset(node.input)):
+            place = int(kind == "QLinearAdd")
+            node.input[place] = self.disturbed(node.input[place], False, self.precision)
+        if kind == "DequantizeLinear":
+            self.dequantized.add(node.output[0])
         if kind == "Softmax":
             self.softmaxes.add(node.output[0])
         self.nodes.append(node)
@@ -136,7 +142,9 @@ class Tolerance:
     def session(self):
         """Not through `open_stock`: an error here is the test's own, and no reason to leave a graph out."""
         source = disturbed(self.model, self.strict).SerializeToString()
-        return ort.InferenceSession(source, options(optimize=False), ["CPUExecutionProvider"], enable_fallback=0)
+        chosen = options(optimize=False)
+        chosen.enable_mem_reuse = False  # It goes by inferred sizes, which may be false.
+        return ort.InferenceSession(source, chosen, ["CPUExecutionProvider"], enable_fallback=0)
 
     def least(self, truth):
         """What the last few nodes may add. An activation's error is relative to 1 if its result is smaller."""

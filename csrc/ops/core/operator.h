@@ -195,13 +195,13 @@ constexpr Index kTaskElements = 32768;
 // Adding a task to a parallel loop costs less than starting the loop. So if threads would otherwise idle, tasks may be
 // shorter than usual by this factor.
 constexpr Index kFinerCut = 4;
-constexpr Index rows_per_task(Index width) { return ceil_div(kTaskElements, max_of(width, 1)); }
 
 // How many items make `task_work`, if the work of one is the product of `factors`. At least 1. It never forms that
 // product, which can overflow in WebAssembly, where an Index has 32 bits.
 constexpr Index items_per_task(Index task_work, std::initializer_list<Index> factors) {
-  for (const Index factor : factors) task_work = ceil_div(task_work, max_of(factor, 1));
+  for (const Index factor : factors) task_work = (task_work - 1) / max_of(factor, 1) + 1;
   return task_work;
 }
+constexpr Index rows_per_task(Index width) { return items_per_task(kTaskElements, {width}); }
 
 }  // namespace octavo

@@ -10,7 +10,7 @@ from octavo.rewrite.dialects.expansion import Originals, expand_at_once, expand_
 from octavo.rewrite.drafts import is_new
 from octavo.rewrite.finish.body_constants import copy_constants_into_bodies
 from octavo.rewrite.finish.pack import pack
-from octavo.rewrite.finish.shapes import declare_shapes, hide_branch_shapes
+from octavo.rewrite.finish.shapes import declare_shapes, hide_branch_shapes, hide_resized_shapes
 from octavo.rewrite.finish.tidy import remove_unused, tidy
 from octavo.rewrite.fuse.attention import fuse_attention
 from octavo.rewrite.fuse.epilogue import fuse_epilogue
@@ -146,6 +146,7 @@ FINISHING_STAGES = (
                 guard_hidden_activations, guard_unusual_codes, guard_clamps, guard_traced_outputs, hide_branch_shapes
             ),
             guard_transposes,
+            sweep(hide_resized_shapes),
             remove_unused,
         ],
         requires=(*_SOUND, conditions.products_are_decided),

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from octavo.format.operators import MAX_RANK
 from octavo.graph.annotations import IS_OPAQUE
-from octavo.graph.editor import Editor
+from octavo.graph.editor import Builder, Editor
 from octavo.graph.queries import MICROSOFT, attribute, is_constant, kind, opset, present, source, subgraphs, walk
 from octavo.graph.shapes.dims import dims_of, fixed_dims, rank_of
 from octavo.graph.shapes.image_rules import RULES as IMAGE_RULES
@@ -34,10 +34,15 @@ def _misleads_inference(node: ir.Node) -> bool:
         return (rank_of(source(node, 1)) or 0) > (rank_of(source(node)) or MAX_RANK)
     if kind(node) == "ConvTranspose" and attribute(node, "output_shape"):
         return True
-    if kind(node) in IMAGE_RULES and all(map(is_constant, present(node.inputs[1:]))):
-        sizes = zip(dims_of(source(node)) or (), dims_of(node.outputs[0]) or (), strict=False)
-        return any(isinstance(before, int) and not isinstance(after, int) for before, after in sizes)
-    return _has_unlike_branches(node)
+    return (_has_disputed_size(node) and kind(node) != "Resize") or _has_unlike_branches(node)
+
+
+def _has_disputed_size(node: ir.Node) -> bool:
+    """Whether a size is fixed before it, and unknown after it although nothing else is fed."""
+    if kind(node) not in IMAGE_RULES or not all(map(is_constant, present(node.inputs[1:]))):
+        return False
+    sizes = zip(dims_of(source(node)) or (), dims_of(node.outputs[0]) or (), strict=False)
+    return any(isinstance(before, int) and not isinstance(after, int) for before, after in sizes)
 
 
 def _has_unguarded_body(node: ir.Node) -> bool:
@@ -51,19 +56,30 @@ def _has_unlike_branches(node: ir.Node) -> bool:
     return is_old and len({tuple(map(dims_of, branch.outputs)) for branch in subgraphs(node)}) > 1
 
 
+def _with_hidden_sizes(build: Builder, value: ir.Value) -> ir.Value:
+    """onnxruntime cannot infer how many sizes a Compress leaves."""
+    sizes = build.op("Shape", value)
+    return build.op("Reshape", value, build.op("Compress", sizes, build.op("Equal", sizes, sizes)))
+
+
 def hide_branch_shapes(editor: Editor, node: ir.Node) -> bool:
-    """Rules fold sizes, from which it could tell. It cannot infer how many sizes a Compress leaves."""
+    """Rules fold sizes, from which onnxruntime could tell that the branches are unlike."""
     if not _has_unlike_branches(node) or editor.opset < 9:
         return False
     for branch in subgraphs(node):
         for index, value in enumerate(branch.outputs):
             if isinstance(value.type, ir.TensorType) and rank_of(value) and value.producer() is not None:
                 branch.append(last := ir.node("Identity", [value], name=editor.fresh_name("Identity")))
-                build = editor.before(last)
-                sizes = build.op("Shape", value)
-                hidden = build.op("Reshape", value, build.op("Compress", sizes, build.op("Equal", sizes, sizes)))
-                branch.outputs[index] = hidden
+                branch.outputs[index] = _with_hidden_sizes(editor.before(last), value)
                 branch.remove(last, safe=True)
+    return True
+
+
+def hide_resized_shapes(editor: Editor, node: ir.Node) -> bool:
+    """From the sizes that rules have folded, onnxruntime would infer that 10 times 0.7 is 6. Its kernel gives 7."""
+    if kind(node) != "Resize" or not _has_disputed_size(node):
+        return False
+    editor.set_input(node, 0, _with_hidden_sizes(editor.before(node), source(node)))
     return True
 
 
