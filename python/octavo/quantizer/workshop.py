@@ -17,7 +17,8 @@ from octavo.quantizer.planning import Plan, Planner, exposed
 from octavo.quantizer.recipe import Form, Recipe
 from octavo.quantizer.running import Runner
 from octavo.quantizer.static import Grid, Placement
-from octavo.quantizer.writer import Weights, quantized_copy
+from octavo.quantizer.weights import Weights
+from octavo.quantizer.writer import quantized_copy
 
 _PROBE_ROWS, SILENT_ROWS = 112, 16  # From an invented feed, and from a silenced one.
 
