@@ -303,3 +303,32 @@ def test_a_convolution_whose_grid_is_fed(convolve, scale, zero):
     result = compare(g, y)
     assert (result.theirs.keys() <= {"Transpose"}, result.db > ROUNDING) == (True, True)
     assert compare(g, g.q(g.Relu(y), f32(0.031), u8(7))).most_steps <= 1  # A tie may tip.
+
+
+def test_a_quantizer_is_not_copied_back_onto_an_output():
+    g = Graph()
+    y = g.Mul(g.Conv(dequantized_input(g, 2, 16, 1), g.dq_weight(16, 16, 1, axis=0)), g.free(g.normal(2, 16, 10), 0, 2))
+    cut = g.qdq(g.Slice(y, ints(0), g.given(ints(8)), ints(1)), *GRID)
+    assert_agrees(model_of(g, [y, g.Conv(cut, g.dq_weight(8, 8, 1, axis=0))]), g.feed)
+
+
+def test_a_cubic_resize_in_an_opset_without_sequences():
+    g = Graph()
+    x = g.Conv(dequantized_input(g, 1, 4, 5, 6), g.dq(g.rng.integers(0, 99, (4, 4, 1, 1), u8), f32(0.01)))
+    y = g.Transpose(g.Resize(x, f32([1, 1, 2, 3]), mode="cubic"), perm=[0, 2, 3, 1])
+    assert_agrees(model_of(g, y, 10), g.feed)
+
+
+def branch_on(g, condition, build):
+    bodies = [g.body(lambda: [helper.make_tensor_value_info(build(), TensorProto.FLOAT, None)]) for _ in range(2)]
+    return g.If(condition, then_branch=bodies[0], else_branch=bodies[1])
+
+
+@pytest.mark.parametrize("dtype", [u8, np.uint16])
+def test_a_body_reads_what_a_constant_branch_has_dequantized(dtype):
+    need_onnxruntime(21, "has no quantizers for 16 bits")
+    g = Graph()
+    codes = g.given(g.rng.integers(0, 256, (2, 6)).astype(dtype))
+    moved = g.Reshape(branch_on(g, np.array(True), lambda: g.dq(codes, f32(0.5), dtype(3))), g.given(ints(3, 4)))
+    y = branch_on(g, g.given(np.array(True)), lambda: g.Sin(moved))
+    assert_agrees(model_of(g, [y, g.Cos(moved)], 21), g.feed)

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 import octavo
@@ -142,11 +143,12 @@ def check_answers(session, feed, truths, optimized, tolerance):
     onnxruntime's optimizer has faults of its own, and its integer operators saturate. That is an excuse only if it
     spoils stock's answer too, and Octavo's is right without it.
     """
-    if (fault := fault_in(run(session, feed), feed, truths, tolerance)) is None:
+    if (fault := fault_in(answers := run(session, feed), feed, truths, tolerance)) is None:
         return False
     unoptimized, _ = open_session(tolerance.model, tolerance.strict, optimize=False)
     is_ours = fault_in(run(unoptimized, feed), feed, truths, tolerance)
-    if is_ours or not fault_in(optimized, feed, truths, tolerance):
+    is_as_in_stock = all(map(np.array_equal, answers, optimized)) or fault_in(optimized, feed, truths, tolerance)
+    if is_ours or not is_as_in_stock:
         sizes = [list(array.shape) for array in feed.values()]
         remark = "" if is_ours else ", only once onnxruntime optimizes it"
         raise Failure(fault.kind, f"{fault.detail} (strict={tolerance.strict}, inputs {sizes}{remark})")
@@ -192,6 +194,7 @@ def check(case, strict=True, saves=False, before_octavo=lambda: None):
             if not is_undefined(model, feed):
                 raise
             result.undefined += 1
-    result.is_vaguer = check_reports(model, session, stock, runs)
+    if not result.follows_stock:  # The optimizer's fault may be in an output's shape.
+        result.is_vaguer = check_reports(model, session, stock, runs)
     count_lowered(model, strict, left, result)
     return result

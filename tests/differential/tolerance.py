@@ -62,9 +62,13 @@ class _Disturber:
             return self.add("RandomUniformLike", like, low=middle - size, high=middle + size, seed=float(self.count))
         # From there on onnxruntime has no such kernel. A Dropout that is training gives 0 or twice its input.
         size *= 3**-0.5
-        sizes = self.add("Expand", self.constant(np.float32(size)), self.add("Shape", like))
+        # Its first draw in each run is the same, which would be all that a scale gets.
+        shape = self.add("Concat", self.constant(np.array([2])), self.add("Shape", like), axis=0)
+        sizes = self.add("Expand", self.constant(np.float32(size)), shape)
         drawn = self.add("Dropout", sizes, self.constant(np.float32(0.5)), self.constant(np.True_), seed=self.count)
-        return self.add("Add", drawn, self.constant(np.float32(middle - size)))
+        return self.add(
+            "Add", self.add("Gather", drawn, self.constant(np.array(1))), self.constant(np.float32(middle - size))
+        )
 
     def constant(self, value):
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(value)))
@@ -100,7 +104,7 @@ class _Disturber:
         if kind in ("LSTM", "GRU") and is_rounded:  # Errors in its state's weights stand for those in the state.
             node.input[2] = self.disturbed(node.input[2], is_rounded, self.precision)
         # Two dequantized terms may nearly cancel, and their errors do not.
-        if kind == "QLinearAdd" or (kind in ("Add", "Sub") and self.dequantized.issuperset(node.input)):
+        if kind == "QLinearAdd" or (kind in ("Add", "Sub") and len(self.dequantized.intersection(node.input)) == 2):
             place = int(kind == "QLinearAdd")
             node.input[place] = self.disturbed(node.input[place], False, self.precision)
         if kind == "DequantizeLinear":
@@ -123,10 +127,12 @@ def disturbed(model, strict):
     return copy
 
 
-def _errors(truth, answer):
+def _errors(truth, answer, is_dynamic):
     """The largest error and the root of the mean square. Infinite, unless what is not finite agrees."""
     truth, answer = truth.astype(float), answer.astype(float)
     finite = np.isfinite(truth)
+    if is_dynamic:  # A grid that is fitted to an infinite range may turn that into NaN.
+        truth, answer = (np.where(np.isfinite(x), x, np.nan) for x in (truth, answer))
     if not np.array_equal(truth[~finite], answer[~finite], equal_nan=True) or not np.isfinite(answer[finite]).all():
         return np.full(2, np.inf)
     errors = np.abs(answer[finite] - truth[finite])
@@ -137,6 +143,7 @@ class Tolerance:
     def __init__(self, model, strict):
         self.model, self.strict = model, strict
         self.precision = precision_of(model, strict)
+        self.is_dynamic = any(node.op_type in _DYNAMIC for owner in owners(model) for node in owner.node)
 
     @cached_property
     def session(self):
@@ -153,14 +160,14 @@ class Tolerance:
 
     def excess(self, feed, truths, answers):
         """Says which output is too far off, if any is. It draws no more often than it takes to accept them."""
-        errors = np.array([_errors(*pair) for pair in zip(truths, answers, strict=True)])
+        errors = np.array([_errors(*pair, self.is_dynamic) for pair in zip(truths, answers, strict=True)])
         least = np.array([[self.least(truth)] * 2 for truth in truths])
         spread = np.zeros_like(errors)
         for _ in range(DRAWS):
             if (errors <= least + MARGIN * spread).all():
                 return None
             drawn = self.session.run(None, feed)
-            spread = np.maximum(spread, [_errors(*pair) for pair in zip(truths, drawn, strict=True)])
+            spread = np.maximum(spread, [_errors(*pair, self.is_dynamic) for pair in zip(truths, drawn, strict=True)])
         for output, error, limit in zip(self.model.graph.output, errors, least + MARGIN * spread, strict=True):
             if (error > limit).any():
                 return f"{output.name} is off by {error[0]:.3g} at most and {error[1]:.3g} on average, " + (

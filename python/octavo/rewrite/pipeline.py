@@ -10,7 +10,7 @@ from octavo.rewrite.dialects.expansion import Originals, expand_at_once, expand_
 from octavo.rewrite.drafts import is_new
 from octavo.rewrite.finish.body_constants import copy_constants_into_bodies
 from octavo.rewrite.finish.pack import pack
-from octavo.rewrite.finish.shapes import declare_shapes, hide_branch_shapes, hide_resized_shapes
+from octavo.rewrite.finish.shapes import declare_shapes, hide_sizes
 from octavo.rewrite.finish.tidy import remove_unused, tidy
 from octavo.rewrite.fuse.attention import fuse_attention
 from octavo.rewrite.fuse.epilogue import fuse_epilogue
@@ -33,7 +33,7 @@ from octavo.rewrite.guard.fusions import (
 )
 from octavo.rewrite.guard.moves import (
     guard_bodies,
-    guard_output_types,
+    guard_quantizers,
     guard_traced_outputs,
     guard_transposes,
     guard_unusual_codes,
@@ -140,13 +140,12 @@ FINISHING_STAGES = (
     Stage(
         "guard",
         [
-            *map(sweep, (guard_bad_scales, guard_bodies, guard_leftovers, guard_reductions, guard_output_types)),
+            *map(sweep, (guard_bad_scales, guard_leftovers, guard_reductions, guard_quantizers)),
+            guard_bodies,
             sweep(guard_unusual_scales),
-            sweep(
-                guard_hidden_activations, guard_unusual_codes, guard_clamps, guard_traced_outputs, hide_branch_shapes
-            ),
+            sweep(guard_hidden_activations, guard_unusual_codes, guard_clamps, guard_traced_outputs),
             guard_transposes,
-            sweep(hide_resized_shapes),
+            hide_sizes,
             remove_unused,
         ],
         requires=(*_SOUND, conditions.products_are_decided),

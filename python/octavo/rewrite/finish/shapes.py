@@ -20,7 +20,7 @@ def declare_shapes(editor: Editor) -> None:
     for value in (value for node in nodes if node.domain in {"", MICROSOFT} for value in node.outputs):
         if not value.is_graph_output():
             value.shape = None
-    if any(_misleads_inference(node) or _has_unguarded_body(node) for node in nodes):
+    if any(_misleads_inference(node) or _has_unlike_branches(node) or _has_unguarded_body(node) for node in nodes):
         return  # The less onnxruntime knows of such a node's input, the less it gets wrong.
     for value in (value for node in filter(is_new, nodes) for value in node.outputs):
         _declare_shape(value)
@@ -34,7 +34,7 @@ def _misleads_inference(node: ir.Node) -> bool:
         return (rank_of(source(node, 1)) or 0) > (rank_of(source(node)) or MAX_RANK)
     if kind(node) == "ConvTranspose" and attribute(node, "output_shape"):
         return True
-    return (_has_disputed_size(node) and kind(node) != "Resize") or _has_unlike_branches(node)
+    return _has_disputed_size(node) and kind(node) != "Resize"  # That one's input is hidden instead.
 
 
 def _has_disputed_size(node: ir.Node) -> bool:
@@ -62,25 +62,25 @@ def _with_hidden_sizes(build: Builder, value: ir.Value) -> ir.Value:
     return build.op("Reshape", value, build.op("Compress", sizes, build.op("Equal", sizes, sizes)))
 
 
-def hide_branch_shapes(editor: Editor, node: ir.Node) -> bool:
-    """Rules fold sizes, from which onnxruntime could tell that the branches are unlike."""
-    if not _has_unlike_branches(node) or editor.opset < 9:
-        return False
-    for branch in subgraphs(node):
-        for index, value in enumerate(branch.outputs):
-            if isinstance(value.type, ir.TensorType) and rank_of(value) and value.producer() is not None:
-                branch.append(last := ir.node("Identity", [value], name=editor.fresh_name("Identity")))
-                branch.outputs[index] = _with_hidden_sizes(editor.before(last), value)
-                branch.remove(last, safe=True)
-    return True
+def hide_sizes(editor: Editor) -> None:
+    """Rules fold sizes, from which onnxruntime infers more than it would in the original. Two things must not follow:
+    that an old If has unlike branches, and that a Resize of 10 by 0.7 gives 6, where the kernel gives 7."""
+    nodes = list(walk(editor.model.graph))
+    if editor.opset < 9 or any(map(_misleads_inference, nodes)):
+        return  # The Shape that hides them could itself be folded, to false sizes.
+    for node in nodes:
+        if kind(node) == "Resize" and _has_disputed_size(node):
+            editor.set_input(node, 0, _with_hidden_sizes(editor.before(node), source(node)))
+        for branch in subgraphs(node) if _has_unlike_branches(node) else ():
+            _hide_results(editor, branch)
 
 
-def hide_resized_shapes(editor: Editor, node: ir.Node) -> bool:
-    """From the sizes that rules have folded, onnxruntime would infer that 10 times 0.7 is 6. Its kernel gives 7."""
-    if kind(node) != "Resize" or not _has_disputed_size(node):
-        return False
-    editor.set_input(node, 0, _with_hidden_sizes(editor.before(node), source(node)))
-    return True
+def _hide_results(editor: Editor, branch: ir.Graph) -> None:
+    for index, value in enumerate(branch.outputs):
+        if isinstance(value.type, ir.TensorType) and rank_of(value) and value.producer() is not None:
+            branch.append(last := ir.node("Identity", [value], name=editor.fresh_name("Identity")))
+            branch.outputs[index] = _with_hidden_sizes(editor.before(last), value)
+            branch.remove(last, safe=True)
 
 
 def _declare_shape(value: ir.Value) -> None:

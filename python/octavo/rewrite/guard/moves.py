@@ -4,30 +4,34 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.annotations import IS_NEW
-from octavo.graph.editor import Editor, like
+from octavo.graph.editor import Builder, Editor, like
 from octavo.graph.queries import (
     FLOAT,
     FLOAT16,
     MICROSOFT,
+    UINT8,
     attribute,
     follows_from_constants,
     kind,
     operand,
     producer,
     source,
+    subgraphs,
     walk,
 )
 from octavo.graph.shapes.dims import dims_of
+from octavo.rewrite.drafts import Draft, with_drafts
 from octavo.rewrite.emit.quantizers import hide_dequantizer, quantizer_inputs
-from octavo.rewrite.guard.paths import reaches_a_body, reaches_ours, separate
+from octavo.rewrite.guard.paths import reaches_a_body, reaches_a_fork, reaches_ours, separate
 from octavo.rewrite.match.quantized import Grid, grid_of, has_blocks, has_four_bits
+from octavo.rewrite.match.tables import IDENTITY
 from octavo.rewrite.normalize.move_quantizers import RESHAPING
 
 
-def guard_output_types(editor: Editor, node: ir.Node) -> bool:
-    """onnxruntime copies a QuantizeLinear back through nodes that only move elements. Where that reaches one of ours,
-    it gives our output a new name and no type, and the session fails to open."""
-    if kind(node) != "QuantizeLinear" or not reaches_ours(x := source(node)):
+def guard_quantizers(editor: Editor, node: ir.Node) -> bool:
+    """onnxruntime copies a QuantizeLinear back through movers. Where that reaches one of our nodes, it gives our output
+    no type, and the session fails to open. Where it reaches a graph's output, it rounds that too."""
+    if kind(node) != "QuantizeLinear" or not (reaches_ours(x := source(node)) or reaches_a_fork(x)):
         return False
     build, result = editor.before(node), node.outputs[0]
     if isinstance(grid := grid_of(node), Grid) and x.dtype == FLOAT:
@@ -37,11 +41,17 @@ def guard_output_types(editor: Editor, node: ir.Node) -> bool:
     return True
 
 
-def guard_bodies(editor: Editor, node: ir.Node) -> bool:
+def guard_bodies(editor: Editor) -> None:
     """onnxruntime copies a DequantizeLinear forward through movers too, and crashes if a body reads their result."""
-    if kind(node) != "DequantizeLinear" or follows_from_constants(source(node)):
-        return False
-    return reaches_a_body(node.outputs[0]) and hide_dequantizer(editor, node.outputs[0])
+    nodes = list(walk(editor.model.graph))
+    branches = [(node, branch) for node in nodes if kind(node) == "If" for branch in subgraphs(node)]
+    results = {own: outer for node, body in branches for own, outer in zip(body.outputs, node.outputs, strict=False)}
+    for node in nodes:
+        if kind(node) != "DequantizeLinear" or follows_from_constants(source(node)):
+            continue
+        if reaches_a_body(value := node.outputs[0], results) and not hide_dequantizer(editor, value):
+            build = editor.before(node)
+            editor.replace(value, build.op("Sum", build.copy(node, node.inputs).outputs[0]))
 
 
 def guard_unusual_codes(editor: Editor, node: ir.Node) -> bool:
@@ -81,12 +91,20 @@ def _minds_the_layout(node: ir.Node) -> bool:
     )
 
 
+def _behind_a_barrier(build: Builder, x: ir.Value) -> ir.Value:
+    """No Transpose passes a sequence. In an opset that has none, a node of ours that only copies must do."""
+    if build.editor.opset >= 11:
+        return build.op("SequenceAt", build.op("SequenceConstruct", x), np.int64(0))
+    if x.dtype == UINT8:
+        return build.ours("Lookup", {"x": x, "table": IDENTITY}, [like(x)]).outputs[0]
+    return with_drafts(build.ours("Elementwise", {"x": x}, [like(x)]), Draft()).outputs[0] if x.dtype == FLOAT else x
+
+
 def guard_transposes(editor: Editor) -> None:
-    """Ours must not reach such a node, and may travel far. A sequence is the one wrapper that they never pass."""
+    """Ours must not reach such a node, and may travel far."""
     nodes = list(walk(editor.model.graph))
-    if editor.opset < 11 or not any(kind(node) == "Transpose" and IS_NEW[node] for node in nodes):
+    if not any(kind(node) == "Transpose" and IS_NEW[node] for node in nodes):
         return
     for node in filter(_minds_the_layout, nodes):
-        build, x = editor.before(node), source(node)
-        if not follows_from_constants(x):
-            editor.set_input(node, 0, build.op("SequenceAt", build.op("SequenceConstruct", x), np.int64(0)))
+        if not follows_from_constants(x := source(node)):
+            editor.set_input(node, 0, _behind_a_barrier(editor.before(node), x))

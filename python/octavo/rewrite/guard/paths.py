@@ -1,9 +1,12 @@
 """The ways by which onnxruntime may bring two nodes together, and how to keep them apart."""
 
+from collections.abc import Mapping
+
 import onnx_ir as ir
 
+from octavo.graph.annotations import IS_NEW
 from octavo.graph.editor import Editor
-from octavo.graph.queries import follows_from_constants, kind, present, producer, source
+from octavo.graph.queries import follows_from_constants, kind, present, producer, sole_consumer, source
 from octavo.rewrite.drafts import is_new
 
 # A mover only moves elements. onnxruntime copies quantizers through these, forwards and backwards.
@@ -44,18 +47,34 @@ def reaches_ours(value: ir.Value) -> bool:
     return True
 
 
-def reaches_a_body(value: ir.Value) -> bool:
-    """Whether onnxruntime might find only movers between this value and one that a body reads from outside."""
-    pending = [value]
+def reaches_a_fork(value: ir.Value) -> bool:
+    """Whether only movers, one of them new, lie between this value and one that has other readers too."""
+    is_our_doing = False
+    for _ in range(_LONGEST_SEARCH):
+        if (mover := producer(value, *_MOVERS)) is None:
+            return False
+        is_our_doing, value = is_our_doing or IS_NEW[mover], source(mover)
+        if is_our_doing and sole_consumer(value) is None:
+            return True
+    return True
+
+
+def reaches_a_body(value: ir.Value, results: Mapping[ir.Value, ir.Value]) -> bool:
+    """Whether onnxruntime might find only movers between this value and one that a body reads from outside.
+
+    `results` has the output of each If for those of its branches, since it may be replaced by one of them.
+    """
+    pending = [(value, False)]
     for _ in range(_LONGEST_SEARCH):
         if not pending:
             return False
-        current = pending.pop()
+        current, has_moved = pending.pop()
+        pending += [(results[current], has_moved)] if current in results else []
         for node, index in current.uses():
-            if node.graph is not value.graph and current is not value:
+            if node.graph is not current.graph and has_moved:
                 return True
-            if node.graph is value.graph and _may_pass_on(node, index):
-                pending += node.outputs
+            if node.graph is current.graph and _may_pass_on(node, index):
+                pending += [(output, True) for output in node.outputs]
     return True
 
 
