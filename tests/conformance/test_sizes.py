@@ -163,3 +163,11 @@ def test_a_folded_size_does_not_reach_a_resize_that_inference_gets_wrong():
     model = model_of(g, g.Resize(g.Reshape(x, sizes), "", f32([1, 1, 2, 0.7]), mode="cubic"))
     assert_agrees(model, g.feed)
     assert octavo.InferenceSession(model).get_outputs()[1].shape[3:] != [6]
+
+
+def test_a_resize_that_opens_only_since_the_number_of_its_sizes_is_declared():
+    g = Graph()
+    sizes = g.Concat(g.free(ints(1), 0), ints(4, 2, 16), axis=0)
+    model = model_of(g, g.Resize(g.given(g.normal(1, 4, 5, 8)), "", "", sizes, mode="cubic"), 19)
+    model.graph.value_info.append(helper.make_tensor_value_info(sizes, TensorProto.INT64, [4]))
+    assert_agrees(model, g.feed)

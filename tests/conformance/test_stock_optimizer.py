@@ -314,9 +314,9 @@ def test_a_quantizer_is_not_copied_back_onto_an_output():
 
 def test_a_cubic_resize_in_an_opset_without_sequences():
     g = Graph()
-    x = g.Conv(dequantized_input(g, 1, 4, 5, 6), g.dq(g.rng.integers(0, 99, (4, 4, 1, 1), u8), f32(0.01)))
-    y = g.Transpose(g.Resize(x, f32([1, 1, 2, 3]), mode="cubic"), perm=[0, 2, 3, 1])
-    assert_agrees(model_of(g, y, 10), g.feed)
+    x = g.Reshape(g.Transpose(g.Sin(g.given(g.normal(1, 4, 16))), perm=[0, 2, 1]), ints(1, 16, 2, 2))
+    weight = g.dq(g.rng.integers(0, 256, (4, 16, 1, 1), u8), f32(0.003), u8(129))
+    assert_agrees(model_of(g, g.Conv(g.Resize(x, f32([1, 1, 2, 3]), mode="cubic"), weight), 10), g.feed)
 
 
 def branch_on(g, condition, build):

@@ -66,9 +66,8 @@ class _Disturber:
         shape = self.add("Concat", self.constant(np.array([2])), self.add("Shape", like), axis=0)
         sizes = self.add("Expand", self.constant(np.float32(size)), shape)
         drawn = self.add("Dropout", sizes, self.constant(np.float32(0.5)), self.constant(np.True_), seed=self.count)
-        return self.add(
-            "Add", self.add("Gather", drawn, self.constant(np.array(1))), self.constant(np.float32(middle - size))
-        )
+        drawn = self.add("Gather", drawn, self.constant(np.array(1)))
+        return self.add("Add", drawn, self.constant(np.float32(middle - size)))
 
     def constant(self, value):
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(value)))

@@ -5,7 +5,18 @@ import onnx_ir as ir
 from octavo.format.operators import MAX_RANK
 from octavo.graph.annotations import IS_OPAQUE
 from octavo.graph.editor import Builder, Editor
-from octavo.graph.queries import MICROSOFT, attribute, is_constant, kind, opset, present, source, subgraphs, walk
+from octavo.graph.queries import (
+    MICROSOFT,
+    attribute,
+    is_constant,
+    kind,
+    operand,
+    opset,
+    present,
+    source,
+    subgraphs,
+    walk,
+)
 from octavo.graph.shapes.dims import dims_of, fixed_dims, rank_of
 from octavo.graph.shapes.image_rules import RULES as IMAGE_RULES
 from octavo.rewrite.drafts import is_new
@@ -15,10 +26,12 @@ _UNKNOWN = ir.SymbolicDim(None)
 
 def declare_shapes(editor: Editor) -> None:
     nodes = list(walk(editor.model.graph))
+    # ONNX refuses a Resize whose sizes are of unknown number, and that number is the same for every sample.
+    resized_to = {operand(node, 3) for node in nodes if kind(node) == "Resize"}
     # What a model declares for inner values may be the shapes of one sample. onnxruntime would fold them into the nodes
     # that rules have changed, and it infers the true ones by itself.
     for value in (value for node in nodes if node.domain in {"", MICROSOFT} for value in node.outputs):
-        if not value.is_graph_output():
+        if not value.is_graph_output() and value not in resized_to:
             value.shape = None
     if any(_misleads_inference(node) or _has_unlike_branches(node) or _has_unguarded_body(node) for node in nodes):
         return  # The less onnxruntime knows of such a node's input, the less it gets wrong.

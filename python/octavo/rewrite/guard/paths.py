@@ -48,14 +48,13 @@ def reaches_ours(value: ir.Value) -> bool:
 
 
 def reaches_a_fork(value: ir.Value) -> bool:
-    """Whether only movers, one of them new, lie between this value and one that has other readers too."""
-    is_our_doing = False
+    """Whether at most movers lie between this value and one with several readers, of which a new mover is one."""
     for _ in range(_LONGEST_SEARCH):
+        if sole_consumer(value) is None and any(kind(x) in _MOVERS and IS_NEW[x] for x in value.consumers()):
+            return True
         if (mover := producer(value, *_MOVERS)) is None:
             return False
-        is_our_doing, value = is_our_doing or IS_NEW[mover], source(mover)
-        if is_our_doing and sole_consumer(value) is None:
-            return True
+        value = source(mover)
     return True
 
 
