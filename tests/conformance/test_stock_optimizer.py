@@ -1,5 +1,6 @@
 """onnxruntime optimizes the rewritten model too. What Octavo adds must not lead it into its own faults."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy import float32 as f32
@@ -332,3 +333,28 @@ def test_a_body_reads_what_a_constant_branch_has_dequantized(dtype):
     moved = g.Reshape(branch_on(g, np.array(True), lambda: g.dq(codes, f32(0.5), dtype(3))), g.given(ints(3, 4)))
     y = branch_on(g, g.given(np.array(True)), lambda: g.Sin(moved))
     assert_agrees(model_of(g, [y, g.Cos(moved)], 21), g.feed)
+
+
+def test_a_float_weight_is_not_rounded_for_a_quantizer_that_moved_before_a_concat():
+    g = Graph()
+    x = dequantized_input(g, 2, 8, 4, 2, 2)
+    y = g.Clip(g.Clip(g.Conv(x, g.normal(6, 8, 1, 1, 1) / 9, g.normal(6)), f32(0), f32(6)), "", f32(1))
+    assert_agrees(model_of(g, g.qdq(g.Concat(x, y, axis=1), f32(0.011), u8(140))), g.feed)
+
+
+def test_a_product_of_activations_by_channel_and_a_weight_of_4_bits():
+    need_onnxruntime(21, "has no 4-bit types")
+    g = Graph()
+    x = g.dq(g.given(g.rng.integers(0, 256, (8, 32), u8)), g.spread(32) / 50, np.full(32, 120, u8), axis=1)
+    weight = g.dq(g.rng.integers(-8, 8, (32, 16)).astype(ml_dtypes.int4), f32(0.04))
+    model = model_of(g, g.MatMul(x, weight), 21)
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    assert_agrees(model, g.feed)
+
+
+def test_a_convolution_that_stays_does_not_take_the_codes_from_another():
+    g = Graph()
+    x = dequantized_input(g, 1, 4, 9)
+    along_the_sum = g.dq(g.rng.integers(-60, 60, (4, 1, 3), np.int8), g.spread(3) / 99, axis=2)
+    result = compare(g, [g.Conv(x, along_the_sum, group=4), g.Conv(x, g.dq_weight(4, 4, 1, axis=0))])
+    assert (result.ours["Conv"], result.db > ROUNDING) == (1, True)

@@ -34,6 +34,8 @@ def release_weights(value: ir.Value) -> None:
 
 # No rule may read this node: it is invalid, or has something that Octavo does not know.
 IS_OPAQUE = Annotation[ir.Node, bool]("is opaque", False)
+# ONNX's inference refuses this node, given the sizes that we know. Its kernel may still run.
+FAILS_INFERENCE = Annotation[ir.Node, bool]("fails inference", False)
 # The rewriter made this node. Octavo's nodes in a model that was optimized before are not new.
 IS_NEW = Annotation[ir.Node, bool]("is new", False)
 # onnxruntime will compute this node once, when it opens the model.

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from octavo.format.operators import MAX_RANK
-from octavo.graph.annotations import IS_FOLDABLE, IS_OPAQUE
+from octavo.graph.annotations import FAILS_INFERENCE, IS_FOLDABLE, IS_OPAQUE
 from octavo.graph.contrib import is_contrib, unknown_part
 from octavo.graph.noise import RANDOM
 from octavo.graph.queries import (
@@ -128,6 +128,7 @@ def _infer_standard(node: ir.Node) -> None:
                 describe(node.outputs[0], ir.DataType(attribute(node, "to")), dims_of(inputs[0]))
             return None
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        FAILS_INFERENCE[node] = isinstance(error, onnx.shape_inference.InferenceError)
         return make_opaque(node, Reason(f"ONNX refuses it: {squeezed(error)[:120]}", Remedy.FIX_MODEL))
     for value in node.outputs:
         result = results.get(value.name or "")

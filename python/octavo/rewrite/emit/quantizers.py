@@ -37,13 +37,23 @@ def quantizer_inputs(x: ir.Value, grid: Grid, codes: ir.DataType | None = UINT8)
 
 
 def hide_dequantizer(editor: Editor, value: ir.Value) -> bool:
-    """Replaces the DequantizeLinear that makes `value` by Octavo's, which onnxruntime cannot fuse with its reader."""
-    node = producer(value, "DequantizeLinear")
-    if node is None or source(node).dtype not in CODES or attribute(node, "block_size", 0):
+    """Keeps onnxruntime from fusing the DequantizeLinear that makes `value` with its reader. False if there is none."""
+    if (node := producer(value, "DequantizeLinear")) is None:
         return False
-    if {value.dtype, source(node, 1).dtype} != {FLOAT}:
-        return False
+    has_usual_types = source(node).dtype in CODES and {value.dtype, source(node, 1).dtype} == {FLOAT}
+    if not has_usual_types or attribute(node, "block_size", 0):
+        build = editor.before(node)  # Ours cannot do its work. A Sum of one term copies, and is never removed.
+        editor.replace(value, build.op("Sum", build.copy(node, node.inputs).outputs[0]))
+        return True
     inputs = {"x": source(node), "scale": source(node, 1), "zero_point": operand(node, 2)}
     hidden = editor.before(node).ours("Dequantize", inputs, [like(value)], axis=attribute(node, "axis", 1))
     editor.substitute(node, hidden)
     return True
+
+
+def hide_dequantizer_from(editor: Editor, reader: ir.Node, index: int = 0) -> bool:
+    """The same for one reader's input alone, so that other readers can still be lowered."""
+    if (node := producer(source(reader, index), "DequantizeLinear")) is None:
+        return False
+    editor.set_input(reader, index, editor.before(reader).copy(node, node.inputs).outputs[0])
+    return hide_dequantizer(editor, source(reader, index))

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from octavo.format.operators import MAX_RANK
-from octavo.graph.annotations import IS_OPAQUE
+from octavo.graph.annotations import FAILS_INFERENCE, IS_OPAQUE
 from octavo.graph.editor import Builder, Editor
 from octavo.graph.queries import (
     MICROSOFT,
@@ -26,19 +26,27 @@ _UNKNOWN = ir.SymbolicDim(None)
 
 def declare_shapes(editor: Editor) -> None:
     nodes = list(walk(editor.model.graph))
-    # ONNX refuses a Resize whose sizes are of unknown number, and that number is the same for every sample.
-    resized_to = {operand(node, 3) for node in nodes if kind(node) == "Resize"}
-    # What a model declares for inner values may be the shapes of one sample. onnxruntime would fold them into the nodes
-    # that rules have changed, and it infers the true ones by itself.
-    for value in (value for node in nodes if node.domain in {"", MICROSOFT} for value in node.outputs):
-        if not value.is_graph_output() and value not in resized_to:
-            value.shape = None
+    _forget_traced_shapes(nodes)
     if any(_misleads_inference(node) or _has_unlike_branches(node) or _has_unguarded_body(node) for node in nodes):
         return  # The less onnxruntime knows of such a node's input, the less it gets wrong.
     for value in (value for node in filter(is_new, nodes) for value in node.outputs):
         _declare_shape(value)
     for graph in editor.model.graphs():
         _declare_outputs(graph)
+
+
+def _forget_traced_shapes(nodes: list[ir.Node]) -> None:
+    """What a model declares for inner values may be the shapes of one sample. onnxruntime would fold them into the
+    nodes that rules have changed, and it infers the true ones by itself."""
+    # ONNX refuses a Resize whose sizes are of unknown number, and that number is the same for every sample.
+    resized_to = {operand(node, 3) for node in nodes if node.op_type == "Resize"}
+    for value in (value for node in nodes if node.domain in {"", MICROSOFT} for value in node.outputs):
+        if not value.is_graph_output() and value not in resized_to:
+            value.shape = None
+    for branch in (branch for node in nodes if kind(node) == "If" for branch in subgraphs(node)):
+        for value in branch.outputs:
+            if value.shape is not None and value.producer() is not None:
+                value.shape = ir.Shape([None] * len(value.shape))
 
 
 def _misleads_inference(node: ir.Node) -> bool:
@@ -76,14 +84,16 @@ def _with_hidden_sizes(build: Builder, value: ir.Value) -> ir.Value:
 
 
 def hide_sizes(editor: Editor) -> None:
-    """Rules fold sizes, from which onnxruntime infers more than it would in the original. Two things must not follow:
-    that an old If has unlike branches, and that a Resize of 10 by 0.7 gives 6, where the kernel gives 7."""
+    """Rules fold sizes, from which onnxruntime infers more than it would in the original. That must not reach a node
+    that ONNX would then refuse although its kernel runs, or a Resize of 10 by 0.7, which ONNX takes to give 6."""
     nodes = list(walk(editor.model.graph))
     if editor.opset < 9 or any(map(_misleads_inference, nodes)):
         return  # The Shape that hides them could itself be folded, to false sizes.
     for node in nodes:
-        if kind(node) == "Resize" and _has_disputed_size(node):
-            editor.set_input(node, 0, _with_hidden_sizes(editor.before(node), source(node)))
+        if FAILS_INFERENCE[node] or (kind(node) == "Resize" and _has_disputed_size(node)):
+            for index, x in enumerate(node.inputs):
+                if x is not None and isinstance(x.type, ir.TensorType) and rank_of(x) and not is_constant(x):
+                    editor.set_input(node, index, _with_hidden_sizes(editor.before(node), x))
         for branch in subgraphs(node) if _has_unlike_branches(node) else ():
             _hide_results(editor, branch)
 

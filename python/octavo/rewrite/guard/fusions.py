@@ -18,7 +18,7 @@ from octavo.graph.queries import (
 from octavo.graph.reasons import REASON, Reason
 from octavo.rewrite.drafts import is_new
 from octavo.rewrite.emit.quantizers import hide_dequantizer
-from octavo.rewrite.guard.paths import before_movers, separate
+from octavo.rewrite.guard.paths import before_movers, quantizers_after, separate
 from octavo.rewrite.match.quantized import grid_of, has_blocks, has_four_bits
 from octavo.rewrite.match.weights import Weight, read_weight
 from octavo.rewrite.normalize.signs import SIGNED_IN_STOCK
@@ -82,11 +82,8 @@ def guard_leftovers(editor: Editor, node: ir.Node) -> bool:
         return hide_dequantizer(editor, source(node)) or hide_dequantizer(editor, source(node, 1))
     if producer(operand(node, 2), "DequantizeLinear") and not all(map(_has_constant_scale, node.inputs)):
         return hide_dequantizer(editor, source(node))  # Fused, the bias would be taken to have the scale of the sums.
-    readers = list(node.outputs[0].consumers())
-    readers += [y for x in readers if kind(x) in {"Clip", "Relu"} for y in x.outputs[0].consumers()]
-    neighbours = [producer(x, "DequantizeLinear") for x in node.inputs[: 1 if is_conv else 2]]
-    neighbours += [reader for reader in readers if kind(reader) == "QuantizeLinear"]
-    quantizers = [x for x in neighbours if x is not None]
+    dequantizers = [producer(x, "DequantizeLinear") for x in node.inputs[: 1 if is_conv else 2]]
+    quantizers = [*filter(None, dequantizers), *quantizers_after(node.outputs[0])]
     is_our_doing = _HAD_OTHER_READERS[node] or any(IS_NEW[x] or SIGNED_IN_STOCK[x] for x in quantizers)
     may_do_harm = not is_conv or _is_spoiled_by_fusion(source(node, 1))
     return is_our_doing and may_do_harm and hide_dequantizer(editor, source(node))

@@ -31,7 +31,7 @@ from octavo.rewrite.normalize.move_quantizers import RESHAPING
 def guard_quantizers(editor: Editor, node: ir.Node) -> bool:
     """onnxruntime copies a QuantizeLinear back through movers. Where that reaches one of our nodes, it gives our output
     no type, and the session fails to open. Where it reaches a graph's output, it rounds that too."""
-    if kind(node) != "QuantizeLinear" or not (reaches_ours(x := source(node)) or reaches_a_fork(x)):
+    if kind(node) != "QuantizeLinear" or not (reaches_ours(x := source(node)) or reaches_a_fork(x, IS_NEW[node])):
         return False
     build, result = editor.before(node), node.outputs[0]
     if isinstance(grid := grid_of(node), Grid) and x.dtype == FLOAT:
@@ -49,9 +49,8 @@ def guard_bodies(editor: Editor) -> None:
     for node in nodes:
         if kind(node) != "DequantizeLinear" or follows_from_constants(source(node)):
             continue
-        if reaches_a_body(value := node.outputs[0], results) and not hide_dequantizer(editor, value):
-            build = editor.before(node)
-            editor.replace(value, build.op("Sum", build.copy(node, node.inputs).outputs[0]))
+        if reaches_a_body(node.outputs[0], results):
+            hide_dequantizer(editor, node.outputs[0])
 
 
 def guard_unusual_codes(editor: Editor, node: ir.Node) -> bool:

@@ -1,6 +1,7 @@
 """The ways by which onnxruntime may bring two nodes together, and how to keep them apart."""
 
 from collections.abc import Mapping
+from itertools import islice
 
 import onnx_ir as ir
 
@@ -47,10 +48,11 @@ def reaches_ours(value: ir.Value) -> bool:
     return True
 
 
-def reaches_a_fork(value: ir.Value) -> bool:
-    """Whether at most movers lie between this value and one with several readers, of which a new mover is one."""
+def reaches_a_fork(value: ir.Value, has_new_reader: bool) -> bool:
+    """Whether at most movers lie between this value and one with several readers, as the rewriter has left them."""
     for _ in range(_LONGEST_SEARCH):
-        if sole_consumer(value) is None and any(kind(x) in _MOVERS and IS_NEW[x] for x in value.consumers()):
+        movers = [node for node in value.consumers() if kind(node) in _MOVERS]
+        if movers and sole_consumer(value) is None and (has_new_reader or any(IS_NEW[node] for node in movers)):
             return True
         if (mover := producer(value, *_MOVERS)) is None:
             return False
@@ -81,3 +83,11 @@ def _may_pass_on(node: ir.Node, index: int) -> bool:
     if kind(node) in _MOVERS:
         return index == 0
     return kind(node) in _MAY_VANISH and sum(not follows_from_constants(x) for x in present(node.inputs)) == 1
+
+
+def quantizers_after(value: ir.Value) -> list[ir.Node]:
+    """Those that read it, or would once onnxruntime has removed the clamps between."""
+    readers = list(value.consumers())
+    for node in islice(readers, _LONGEST_SEARCH):  # The list grows on the way.
+        readers += node.outputs[0].consumers() if kind(node) in {"Clip", "Relu"} else ()
+    return [node for node in readers if kind(node) == "QuantizeLinear"]

@@ -26,7 +26,7 @@ from octavo.graph.reasons import NOT_FLOAT, Reason, Remedy, refuse
 from octavo.graph.rounding_marks import KEEPS_FLOATS, mark_of
 from octavo.graph.shapes.dims import dims_of, rank_of
 from octavo.rewrite.drafts import Draft, with_drafts
-from octavo.rewrite.emit.quantizers import code_inputs, hide_dequantizer
+from octavo.rewrite.emit.quantizers import code_inputs, hide_dequantizer_from
 from octavo.rewrite.lower.float_conv import fold_weight, lower_float_conv
 from octavo.rewrite.lower.layout import channels_first, input_image, result_image
 from octavo.rewrite.lower.product import row_attributes
@@ -100,7 +100,7 @@ def lower_conv(editor: Editor, node: ir.Node) -> bool:
     refuse(node, reason)
     if lower_float_conv(editor, node) or fold_weight(editor, node):
         return True
-    return reason.is_hazard and (hide_dequantizer(editor, source(node, 1)) or hide_dequantizer(editor, source(node)))
+    return reason.is_hazard and (hide_dequantizer_from(editor, node, 1) or hide_dequantizer_from(editor, node))
 
 
 def _lower(editor: Editor, node: ir.Node) -> Reason | None:

@@ -12,12 +12,12 @@ import onnx_ir as ir
 from octavo.format.packing import Array
 from octavo.graph.annotations import STANDS_FOR, Annotation
 from octavo.graph.editor import Editor
-from octavo.graph.queries import FLOAT, constant, is_constant, kind, operand, producer, source, walk
+from octavo.graph.queries import FLOAT, constant, is_constant, kind, operand, source, walk
 from octavo.graph.reasons import REASON, Reason
 from octavo.graph.rounding_marks import KEEPS_FLOATS
 from octavo.graph.shapes.dims import fixed_dims
 from octavo.rewrite.drafts import Draft, with_drafts
-from octavo.rewrite.emit.quantizers import hide_dequantizer
+from octavo.rewrite.emit.quantizers import hide_dequantizer_from
 from octavo.rewrite.lower.layout import channels_first, input_image, result_image
 from octavo.rewrite.match.convolutions import read_geometry
 from octavo.rewrite.match.quantized import float_constant, read_activation
@@ -85,14 +85,14 @@ def lower_float_conv(editor: Editor, node: ir.Node) -> bool:
 
 def fold_weight(editor: Editor, node: ir.Node) -> bool:
     """onnxruntime would dequantize a weight in each run, and has its fast convolutions only for constant ones."""
-    weight, x = source(node, 1), source(node)
+    weight = source(node, 1)
     if is_constant(weight) or not _is_meant_for_floats(node) or read_weight(weight) is None:
         return False
     folded = _FOLDED[weight]
     array = _floats(weight) if folded is None or not folded.is_initializer() else constant(folded)
-    # Between quantizers that it can see, onnxruntime would round a float weight.
-    if array is None or (producer(x, "DequantizeLinear") and not hide_dequantizer(editor, x)):
+    if array is None:
         return False
+    hide_dequantizer_from(editor, node)  # Between quantizers that it can see, onnxruntime would round a float weight.
     _FOLDED[weight] = folded = folded if folded is not None and folded.is_initializer() else editor.constant(array)
     editor.set_input(node, 1, folded)
     if (bias := operand(node, 2)) is not None and not is_constant(bias) and (array := float_constant(bias)) is not None:
