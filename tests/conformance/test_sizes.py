@@ -171,3 +171,11 @@ def test_a_resize_that_opens_only_since_the_number_of_its_sizes_is_declared():
     model = model_of(g, g.Resize(g.given(g.normal(1, 4, 5, 8)), "", "", sizes, mode="cubic"), 19)
     model.graph.value_info.append(helper.make_tensor_value_info(sizes, TensorProto.INT64, [4]))
     assert_agrees(model, g.feed)
+
+
+def test_an_empty_batch_in_a_reshape_whose_other_sizes_are_folded():
+    g = Graph()
+    x = g.free(g.normal(0, 7, 5), 0, 1)
+    batch = g.Unsqueeze(g.Gather(g.Shape(x), np.array(0)), ints(0))
+    sizes = g.Concat(batch, g.Gather(g.Shape(x), ints(2)), g.Gather(g.Shape(x), ints(1)), axis=0)
+    assert_agrees(model_of(g, g.Sin(g.Reshape(x, sizes))), g.feed)

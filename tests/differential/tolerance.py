@@ -102,6 +102,9 @@ class _Disturber:
             node.input[place] = self.disturbed(node.input[place], is_rounded, error)
         if kind in ("LSTM", "GRU") and is_rounded:  # Errors in its state's weights stand for those in the state.
             node.input[2] = self.disturbed(node.input[2], is_rounded, self.precision)
+        if kind == "InstanceNormalization":  # It ignores a shift, but onnxruntime's rounding grows with the mean.
+            largest = self.add("ReduceMax", self.add("Abs", node.input[0]), keepdims=0)
+            node.input[0] = self.add("Add", node.input[0], self.disturbed(largest, False, 0.9))
         # Two dequantized terms may nearly cancel, and their errors do not.
         if kind == "QLinearAdd" or (kind in ("Add", "Sub") and len(self.dequantized.intersection(node.input)) == 2):
             place = int(kind == "QLinearAdd")

@@ -33,6 +33,7 @@ from octavo.rewrite.guard.fusions import (
 )
 from octavo.rewrite.guard.moves import (
     guard_bodies,
+    guard_empty_reshapes,
     guard_quantizers,
     guard_traced_outputs,
     guard_transposes,
@@ -143,7 +144,8 @@ FINISHING_STAGES = (
             *map(sweep, (guard_bad_scales, guard_leftovers, guard_reductions, guard_quantizers)),
             guard_bodies,
             sweep(guard_unusual_scales),
-            sweep(guard_hidden_activations, guard_unusual_codes, guard_clamps, guard_traced_outputs),
+            sweep(guard_hidden_activations, guard_unusual_codes, guard_clamps),
+            sweep(guard_traced_outputs, guard_empty_reshapes),
             guard_transposes,
             hide_sizes,
             remove_unused,

@@ -19,7 +19,8 @@ from octavo.graph.queries import (
     subgraphs,
     walk,
 )
-from octavo.graph.shapes.dims import dims_of
+from octavo.graph.shapes.dims import Symbol, dims_of, is_size
+from octavo.graph.shapes.size_values import sizes_in
 from octavo.rewrite.drafts import Draft, with_drafts
 from octavo.rewrite.emit.quantizers import hide_dequantizer, quantizer_inputs
 from octavo.rewrite.guard.paths import reaches_a_body, reaches_a_fork, reaches_ours, separate
@@ -73,6 +74,19 @@ def guard_traced_outputs(editor: Editor, node: ir.Node) -> bool:
     if not is_traced or not producer(source(node), *RESHAPING):
         return False
     separate(editor, node)
+    return True
+
+
+def guard_empty_reshapes(editor: Editor, node: ir.Node) -> bool:
+    """Once we have folded a target's other sizes, onnxruntime writes -1 for the last that it cannot copy from the
+    input. That fails where a copied size is 0."""
+    if kind(node) != "Reshape" or not producer(operand(node, 1), "Concat"):
+        return False
+    before, target = dims_of(source(node)) or (), sizes_in(source(node, 1)) or ()
+    is_copied = [before[axis : axis + 1] == (size,) for axis, size in enumerate(target) if isinstance(size, Symbol)]
+    if is_copied.count(False) != 1 or not any(is_copied) or not all(map(is_size, target)):
+        return False
+    editor.set_input(node, 1, editor.before(node).op("Abs", source(node, 1)))
     return True
 
 
