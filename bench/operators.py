@@ -51,7 +51,7 @@ def _attention_products(given: dict[str, Any], inputs: list[list[int]], results:
     return 2 * results * keys / (2 if given.get("causal") else 1)
 
 
-def _arithmetic_seconds(node: onnx.NodeProto, event: dict[str, Any], feed: Feed) -> float:
+def _arithmetic_seconds(node: onnx.NodeProto, event: dict[str, Any], feed: Feed, peaks: dict[str, float]) -> float:
     given = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
     inputs, outputs = _shapes(event["input_type_shape"]), _shapes(event["output_type_shape"])
     results, taps = math.prod(outputs[0]), math.prod(given.get("kernel", ()))
@@ -74,7 +74,7 @@ def _arithmetic_seconds(node: onnx.NodeProto, event: dict[str, Any], feed: Feed)
         case "Attention":
             products = _attention_products(given, inputs, results, feed)
             arithmetic = "int16" if given.get("integer") else "fp32"
-    return 2 * products / limits.peak(arithmetic)
+    return 2 * products / peaks[arithmetic]
 
 
 def _bandwidth_seconds(event: dict[str, Any]) -> float:
@@ -91,8 +91,11 @@ def profile(folder: Path, feed: Feed, threads: int, runs: int) -> list[Node]:
         ours = {node.name: node for node in onnx.load(fast).graph.node if node.domain == "ai.octavo"}
         options.enable_profiling, options.profile_file_prefix = True, str(Path(scratch, "profile"))
         session = ort.InferenceSession(fast, options)
+        looks = []
         for _ in range(runs):
             session.run(None, feed)
+            looks.append(limits.peaks_now())
+        peaks = {name: statistics.median(look[name] for look in looks) for name in looks[0]}
         events = defaultdict(list)
         for event in json.loads(Path(session.end_profiling()).read_text()):
             if event["name"].endswith("_kernel_time"):
@@ -103,7 +106,7 @@ def profile(folder: Path, feed: Feed, threads: int, runs: int) -> list[Node]:
         shapes = _shapes(details["input_type_shape"][:1] + details["output_type_shape"])
         limit = math.nan
         if name in ours:
-            limit = max(_arithmetic_seconds(ours[name], details, feed), _bandwidth_seconds(details))
+            limit = max(_arithmetic_seconds(ours[name], details, feed, peaks), _bandwidth_seconds(details))
         operator = details["op_name"] + ("" if name in ours else " (onnxruntime)")
         nodes.append(Node(operator, " ".join("x".join(map(str, shape)) for shape in shapes), seconds, limit / threads))
     return nodes

@@ -23,9 +23,14 @@ def _best_rate(work: Callable[[], float], repeats: int = 30) -> float:
 @functools.cache
 def peak(arithmetic: str) -> float:
     """Operations a second, from multiply-adds in registers. A multiply-add is two."""
-    if arithmetic == "int16":  # Without VNNI, the exact product of bytes widens them to 16 bits anyway.
-        return peak("int8") / (1 if _native.isa() in {"avx2", "avx512"} else 2)
     return _best_rate(lambda: PEAKS[arithmetic](PEAK_ROUNDS), 200)
+
+
+def peaks_now() -> dict[str, float]:
+    """From one brief look, for a caller that takes turns with it. A shared machine's speed drifts within seconds."""
+    rates = {name: _best_rate(functools.partial(work, PEAK_ROUNDS), 3) for name, work in PEAKS.items()}
+    # Without VNNI, the exact product of bytes widens them to 16 bits anyway.
+    return rates | {"int16": rates["int8"] / (1 if _native.isa() in {"avx2", "avx512"} else 2)}
 
 
 def streamer(size: int) -> Callable[[], float]:
