@@ -137,6 +137,7 @@ def main():
     for key in sorted(key for key in totals if ":" in key):
         print(f"{totals[key]} {key}")
     print(f"{totals['feeds']} feeds were compared, and stock refuses {totals['feeds refused']} more")
+    print(f"{totals['undefined']} of the compared feeds do not count, since stock answers from unwritten memory")
     print(f"in {totals['follows_stock']} graphs onnxruntime's optimizer changes an answer, with Octavo and without")
     print(
         f"in {totals['is_vaguer']} graphs stock reports an output's size that it only finds by inlining or optimizing"
