@@ -259,6 +259,7 @@ def test_a_pool_after_scales_in_blocks():
 
 def test_a_body_that_is_left_alone_learns_no_new_sizes():
     """onnxruntime would drop the Expand and fuse the Gemm, taking its bias to have the scale of the sums."""
+    need_onnxruntime(21, "cannot run a Scan whose body does not declare its outputs' shapes")
     g = Graph()
     rows = g.dq(g.q("rows", *GRID), *GRID)
     bias = g.dq(g.rng.integers(-900, 900, 8, np.int32), f32(0.001))

@@ -91,7 +91,8 @@ def hide_sizes(editor: Editor) -> None:
         return  # The Shape that hides them could itself be folded, to false sizes.
     for node in nodes:
         if FAILS_INFERENCE[node] or (kind(node) == "Resize" and _has_disputed_size(node)):
-            for index, x in enumerate(node.inputs):
+            # A Resize's sizes keep their declared number.
+            for index, x in enumerate(node.inputs[: 1 if node.op_type == "Resize" else None]):
                 if x is not None and isinstance(x.type, ir.TensorType) and rank_of(x) and not is_constant(x):
                     editor.set_input(node, index, _with_hidden_sizes(editor.before(node), x))
         for branch in subgraphs(node) if _has_unlike_branches(node) else ():
