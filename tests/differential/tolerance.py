@@ -87,13 +87,7 @@ class _Disturber:
         is_rounded |= any(a.name == "accuracy_level" and a.i == 4 for a in node.attribute)
         if kind.startswith("QLinear") or kind == "QGemm":
             place = _RESULT_SCALE.get(kind, 3)
-        elif (
-            kind in _SUMS
-            or kind in _DYNAMIC
-            or kind == "QuantizeLinear"
-            or kind.endswith("Normalization")
-            or kind == "SplitToSequence"
-        ):
+        elif kind in _SUMS | _DYNAMIC | _BEFORE_ROUNDING or kind.endswith("Normalization"):
             place = 0
         else:
             place = None

@@ -79,7 +79,7 @@ def guard_leftovers(editor: Editor, node: ir.Node) -> bool:
     if not (is_conv or kind(node) in {"Gemm", "MatMul"}) or not producer(source(node), "DequantizeLinear"):
         return False
     if not is_conv and (reason := REASON[node]) and reason.is_hazard:
-        return hide_dequantizer(editor, source(node)) or hide_dequantizer(editor, source(node, 1))
+        return hide_dequantizer(editor, source(node))
     if producer(operand(node, 2), "DequantizeLinear") and not all(map(_has_constant_scale, node.inputs)):
         return hide_dequantizer(editor, source(node))  # Fused, the bias would be taken to have the scale of the sums.
     dequantizers = [producer(x, "DequantizeLinear") for x in node.inputs[: 1 if is_conv else 2]]

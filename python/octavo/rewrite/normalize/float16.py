@@ -48,7 +48,7 @@ def _is_narrowed(value: ir.Value) -> bool:
 def _broadcasts_bias(node: ir.Node) -> bool:
     """onnxruntime spells a float16 FastGelu out, with an Add. Its kernel for float32 wants a bias for each column."""
     bias = operand(node, 1) if node.op_type == "FastGelu" else None
-    return bias is not None and (dims_of(bias) in {None, (1,)} or rank_of(bias) != 1)
+    return bias is not None and (rank_of(bias) != 1 or dims_of(bias) == (1,))
 
 
 def _suits_float32(node: ir.Node, halves: list[ir.Value]) -> bool:
